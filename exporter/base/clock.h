@@ -1,0 +1,28 @@
+// Time in nanoseconds.
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_SECOND UINT64_C(1000000000)
+
+static inline uint64_t clock_ns(clockid_t clock) {
+    struct timespec now = {0};
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t monotonic_ns(void) {
+    return clock_ns(CLOCK_MONOTONIC);
+}
+
+static inline double ns_to_seconds(uint64_t ns) {
+    return (double)ns / 1e9;
+}
+
+// Seconds since the epoch, to the millisecond.
+static inline double unix_time_seconds(void) {
+    uint64_t ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
+    return (double)ms / 1e3;
+}

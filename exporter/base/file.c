@@ -1,0 +1,62 @@
+#include "base/file.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+#define FORMAT_PATH(path, format)                                                                  \
+    ({                                                                                             \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        int length_ = vsnprintf(path, PATH_MAX, format, arguments);                                \
+        va_end(arguments);                                                                         \
+        length_ < PATH_MAX ? 0 : -ENAMETOOLONG;                                                    \
+    })
+
+int path_format(char path[PATH_MAX], const char *format, ...) {
+    return FORMAT_PATH(path, format);
+}
+
+int file_read(const char *path, size_t max_bytes, Buffer *content) {
+    CLEANUP(close_fd) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return last_error();
+    for (size_t total = 0; total <= max_bytes;) {
+        char chunk[4096];
+        ssize_t length = read(fd, chunk, sizeof chunk);
+        if (length < 0)
+            return last_error();
+        if (length == 0)
+            return content->failed ? -ENOMEM : 0;
+        buffer_add(content, chunk, (size_t)length);
+        total += (size_t)length;
+    }
+    return -EFBIG;
+}
+
+int file_read_value(char *value, size_t size, const char *path_format, ...) {
+    char path[PATH_MAX];
+    TRY(FORMAT_PATH(path, path_format));
+    CLEANUP(buffer_free) Buffer content = {0};
+    TRY(file_read(path, size - 1, &content));
+    while (content.length > 0 && isspace((unsigned char)content.data[content.length - 1]))
+        content.length--;
+    memcpy(value, buffer_string(&content), content.length + 1);
+    return 0;
+}
+
+int file_read_integer(long *value, const char *path_format, ...) {
+    char path[PATH_MAX];
+    char text[32];
+    TRY(FORMAT_PATH(path, path_format));
+    TRY(file_read_value(text, sizeof text, "%s", path));
+    char *end = NULL;
+    long number = strtol(text, &end, 10);
+    if (end == text || *end != '\0')
+        return -EINVAL;
+    *value = number;
+    return 0;
+}

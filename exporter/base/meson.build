@@ -1,0 +1,25 @@
+sources = files(
+  'arena.c',
+  'buffer.c',
+  'cpuset.c',
+  'error.c',
+  'file.c',
+  'log.c',
+  'loop.c',
+  'nearest.c',
+  'table.c',
+  'text.c',
+)
+
+needs = []
+base_layer = declare_dependency(
+  link_with: static_library(
+    'base',
+    sources,
+    c_args: strict,
+    include_directories: includes,
+    dependencies: needs,
+  ),
+  include_directories: includes,
+  dependencies: needs,
+)

@@ -1,0 +1,19 @@
+// A hash table from byte strings to pointers. It borrows its keys, which usually lie in the
+// value, and a lookup never allocates.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    struct TableSlot *slots;
+    size_t capacity;
+    size_t count;
+} Table;
+
+void *table_get(const Table *table, const void *key, size_t key_size);
+
+// The key must not be in the table yet.
+int table_put(Table *table, const void *key, size_t key_size, void *value);
+void table_remove(Table *table, const void *key, size_t key_size);
+void table_free(Table *table);

@@ -1,0 +1,127 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+#define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
+
+static const struct {
+    const char *suffix;
+    uint64_t ns;
+} time_units[] = {
+    {"d", 86400 * NS_PER_SECOND}, {"h", 3600 * NS_PER_SECOND}, {"m", 60 * NS_PER_SECOND},
+    {"s", NS_PER_SECOND},         {"ms", NS_PER_MS},
+};
+
+bool text_ends_with(const char *text, const char *suffix) {
+    size_t length = strlen(text);
+    size_t suffix_length = strlen(suffix);
+    return length >= suffix_length && strcmp(text + length - suffix_length, suffix) == 0;
+}
+
+int text_index(const char *text, const char *const *list) {
+    for (int i = 0; list[i]; i++)
+        if (strcasecmp(text, list[i]) == 0)
+            return i;
+    return -1;
+}
+
+int text_to_u64(const char *text, uint64_t *value) {
+    if (!isdigit((unsigned char)text[0]))
+        return -EINVAL;
+    char *end = NULL;
+    errno = 0;
+    uint64_t number = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
+    if (*end != '\0')
+        return -EINVAL;
+    if (errno != 0)
+        return -ERANGE;
+    *value = number;
+    return 0;
+}
+
+static uint64_t time_unit_ns(const char *suffix, size_t length) {
+    for (size_t i = 0; i < ARRAY_SIZE(time_units); i++)
+        if (strlen(time_units[i].suffix) == length &&
+            strncasecmp(suffix, time_units[i].suffix, length) == 0)
+            return time_units[i].ns;
+    return 0;
+}
+
+int text_to_duration(const char *text, uint64_t *ns) {
+    double total_ns = 0;
+    if (text_equal(text, "0"))
+        text = "0s";
+    do {
+        char *end = NULL;
+        double amount = strtod(text, &end);
+        if (end == text || (size_t)(end - text) != strspn(text, "0123456789."))
+            return -EINVAL;
+        end += strspn(end, " ");
+        size_t length = strcspn(end, "0123456789. ");
+        uint64_t unit_ns = time_unit_ns(end, length);
+        if (unit_ns == 0)
+            return -EINVAL;
+        total_ns += amount * (double)unit_ns;
+        text = end + length + strspn(end + length, " ");
+    } while (*text);
+    if (total_ns > 1e18)
+        return -ERANGE;
+    *ns = (uint64_t)(total_ns / 1e6 + 0.5) * NS_PER_MS;
+    return 0;
+}
+
+void text_add_duration(Buffer *out, uint64_t ns) {
+    if (ns == 0)
+        buffer_add_text(out, "0s");
+    for (size_t i = 0; i < ARRAY_SIZE(time_units); i++) {
+        if (ns >= time_units[i].ns)
+            buffer_printf(out, "%" PRIu64 "%s", ns / time_units[i].ns, time_units[i].suffix);
+        ns %= time_units[i].ns;
+    }
+}
+
+// The length of the well-formed UTF-8 sequence at `bytes`, or 0.
+static size_t sequence_length(const unsigned char *bytes) {
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    if (bytes[0] < 0x80)
+        return 1;
+    size_t length = (size_t)__builtin_clz(~((uint32_t)bytes[0] << 24));
+    if (length < 2 || length > 4)
+        return 0;
+    uint32_t code = bytes[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (bytes[i] & 0x3fU);
+    }
+    bool surrogate = code >= 0xd800 && code <= 0xdfff;
+    return code < smallest[length] || code > 0x10ffff || surrogate ? 0 : length;
+}
+
+void text_add_utf8(Buffer *out, const char *bytes) {
+    while (*bytes) {
+        size_t length = sequence_length((const unsigned char *)bytes);
+        if (length == 0 || (length == 3 && text_after(bytes, REPLACEMENT_CHARACTER))) {
+            buffer_printf(out, REPLACEMENT_CHARACTER "%02x", (unsigned char)*bytes++);
+            continue;
+        }
+        buffer_add(out, bytes, length);
+        bytes += length;
+    }
+}
+
+void text_add_escaped(Buffer *out, const char *text, const char *special) {
+    for (;;) {
+        size_t plain = strcspn(text, special);
+        buffer_add(out, text, plain);
+        if (text[plain] == '\0')
+            return;
+        buffer_printf(out, "\\%c", text[plain] == '\n' ? 'n' : text[plain]);
+        text += plain + 1;
+    }
+}

@@ -1,0 +1,35 @@
+// Strings: comparing, numbers, durations, and making arbitrary bytes printable.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+static inline bool text_equal(const char *a, const char *b) {
+    return a == b || (a && b && strcmp(a, b) == 0);
+}
+
+// What follows `prefix`, or NULL if the text doesn't start with it.
+static inline const char *text_after(const char *text, const char *prefix) {
+    size_t length = strlen(prefix);
+    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+bool text_ends_with(const char *text, const char *suffix);
+
+// The index of `text` in a NULL-terminated list, ignoring letter case; -1 if it is not there.
+int text_index(const char *text, const char *const *list);
+
+// Decimal, or hexadecimal after 0x.
+int text_to_u64(const char *text, uint64_t *value);
+
+// Prometheus's durations, such as 500ms, 5m and 1h30m; fractions are taken too.
+int text_to_duration(const char *text, uint64_t *ns);
+void text_add_duration(Buffer *out, uint64_t ns);
+
+// Appends `bytes` as valid UTF-8. Each byte that isn't becomes U+FFFD and two hex digits, and so
+// do the bytes of a real U+FFFD, so different names stay different.
+void text_add_utf8(Buffer *out, const char *bytes);
+
+// Appends `text` with a backslash before each of the `special` characters; a line feed is \n.
+void text_add_escaped(Buffer *out, const char *text, const char *special);
