@@ -1,0 +1,10 @@
+// Splits what perf takes after -e, such as "cycles,{a,b}:u,cpu/event=1,umask=2/", into events and
+// groups. It doesn't look inside an event.
+#pragma once
+
+#include "config/config.h"
+
+int event_list_parse(Arena *arena, Word list, EntryList *entries, Error *error);
+
+// Whether the text stops between the two slashes of pmu/terms/.
+bool event_list_is_cut_short(const char *text);

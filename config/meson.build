@@ -1,0 +1,21 @@
+sources = files(
+  'config.c',
+  'entries.c',
+  'event_list.c',
+  'printer.c',
+  'reader.c',
+  'types.c',
+)
+
+needs = [base_layer, libyaml]
+config_layer = declare_dependency(
+  link_with: static_library(
+    'config',
+    sources,
+    c_args: strict,
+    include_directories: includes,
+    dependencies: needs,
+  ),
+  include_directories: includes,
+  dependencies: needs,
+)

@@ -1,0 +1,162 @@
+// Walks a YAML document along a schema, and words its errors.
+#include "base/nearest.h"
+#include "base/text.h"
+#include "config/schema.h"
+
+enum { MAX_NODES = 100000 };
+
+const char *reader_origin(Reader *reader, const yaml_node_t *node) {
+    return arena_printf(reader->arena, "%s:%zu:%zu", reader->file, node->start_mark.line + 1,
+                        node->start_mark.column + 1);
+}
+
+int reader_node(Reader *reader, int index, const yaml_node_t **node) {
+    *node = yaml_document_get_node(&reader->document, index);
+    if (reader->nodes_left-- == 0)
+        return READER_FAIL(reader, *node, "more than %d values once aliases are expanded",
+                           MAX_NODES);
+    return 0;
+}
+
+bool reader_is_null(const yaml_node_t *node) {
+    static const char *const nulls[] = {"", "~", "null", NULL};
+    return node->type == YAML_SCALAR_NODE && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+           text_index((const char *)node->data.scalar.value, nulls) >= 0;
+}
+
+int reader_word(Reader *reader, const char *key, const yaml_node_t *node, Word *word) {
+    if (node->type != YAML_SCALAR_NODE)
+        return READER_FAIL(reader, node, "'%s' takes a single value here, not a %s", key,
+                           node->type == YAML_MAPPING_NODE ? "mapping" : "list");
+    const char *text = (const char *)node->data.scalar.value;
+    if (strlen(text) != node->data.scalar.length)
+        return READER_FAIL(reader, node, "'%s' holds a NUL character; remove it", key);
+    text += strspn(text, " \t\n");
+    size_t length = strlen(text);
+    while (length > 0 && strchr(" \t\n", text[length - 1]))
+        length--;
+    *word = (Word){arena_text(reader->arena, text, length), reader_origin(reader, node)};
+    return 0;
+}
+
+int reader_each(Reader *reader, const Field *field, const yaml_node_t *node, ItemReader *read,
+                void *value) {
+    if (node->type != YAML_SEQUENCE_NODE)
+        return read(reader, field, node, value);
+    for (const yaml_node_item_t *item = node->data.sequence.items.start;
+         item < node->data.sequence.items.top; item++) {
+        const yaml_node_t *child = NULL;
+        TRY(reader_node(reader, *item, &child));
+        if (!reader_is_null(child))
+            TRY(read(reader, field, child, value));
+    }
+    return 0;
+}
+
+static void list_keys(const Field *fields, Buffer *keys) {
+    for (; fields->key; fields++)
+        buffer_add_item(keys, fields->key);
+}
+
+static int fail_unknown_key(Reader *reader, const Field *fields, Word key) {
+    CLEANUP(buffer_free) Buffer keys = {0};
+    list_keys(fields, &keys);
+    Nearest nearest = {.typed = key.text};
+    for (; fields->key; fields++)
+        nearest_offer(&nearest, fields->key);
+    return FAIL(reader->error, -EINVAL,
+                "%s: unknown key '%s'; did you mean '%s'? The keys here are: %s", key.origin,
+                key.text, nearest.name, buffer_string(&keys));
+}
+
+static int read_pair(Reader *reader, const Field *fields, const yaml_node_pair_t *pair,
+                     uint64_t *seen, char *base) {
+    const yaml_node_t *key_node = NULL;
+    const yaml_node_t *value = NULL;
+    Word key;
+    TRY(reader_node(reader, pair->key, &key_node));
+    TRY(reader_node(reader, pair->value, &value));
+    TRY(reader_word(reader, "a key", key_node, &key));
+    const Field *field = fields;
+    while (field->key && !text_equal(field->key, key.text))
+        field++;
+    if (!field->key)
+        return fail_unknown_key(reader, fields, key);
+    uint64_t bit = UINT64_C(1) << (field - fields);
+    if (*seen & bit)
+        return READER_FAIL(reader, key_node, "'%s' is given twice; keep one", key.text);
+    *seen |= bit;
+    // A key whose lines are all commented out keeps its default.
+    if (reader_is_null(value))
+        return 0;
+    return field->type->read(reader, field, value, base + field->offset);
+}
+
+int reader_mapping(Reader *reader, const Field *fields, const yaml_node_t *node, void *base) {
+    if (node->type != YAML_MAPPING_NODE) {
+        CLEANUP(buffer_free) Buffer keys = {0};
+        list_keys(fields, &keys);
+        return READER_FAIL(reader, node,
+                           "expected 'key: value' pairs, with a space after the colon. The keys "
+                           "here are: %s",
+                           buffer_string(&keys));
+    }
+    uint64_t seen = 0;
+    for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
+         pair < node->data.mapping.pairs.top; pair++)
+        TRY(read_pair(reader, fields, pair, &seen, base));
+    return 0;
+}
+
+static int fail_encoding(Reader *reader, const yaml_parser_t *parser, const char *yaml) {
+    size_t line = 1;
+    size_t column = 1;
+    for (size_t i = 0; i < parser->problem_offset; i++) {
+        column = yaml[i] == '\n' ? 1 : column + 1;
+        line += yaml[i] == '\n';
+    }
+    return FAIL(reader->error, -EINVAL, "%s:%zu:%zu: %s; save the file as UTF-8", reader->file,
+                line, column, parser->problem);
+}
+
+static int fail_syntax(Reader *reader, const yaml_parser_t *parser, const char *yaml) {
+    if (parser->error == YAML_MEMORY_ERROR || !parser->problem)
+        return FAIL_NO_MEMORY(reader->error);
+    if (parser->error == YAML_READER_ERROR)
+        return fail_encoding(reader, parser, yaml);
+    bool at_tab = parser->buffer.pointer < parser->buffer.last && *parser->buffer.pointer == '\t';
+    return FAIL(reader->error, -EINVAL, "%s:%zu:%zu: not valid YAML: %s%s%s; %s", reader->file,
+                parser->problem_mark.line + 1, parser->problem_mark.column + 1, parser->problem,
+                parser->context ? " " : "", parser->context ? parser->context : "",
+                at_tab ? "indent with spaces, not tabs"
+                       : "check the indentation, and quote values that hold any of {}[]*&:#");
+}
+
+// Reads the next document; 1 if there was one.
+static int read_document(Reader *reader, const Field *fields, void *base, bool *has_content) {
+    const yaml_node_t *root = yaml_document_get_root_node(&reader->document);
+    if (!root || reader_is_null(root))
+        return root != NULL;
+    if (*has_content)
+        return READER_FAIL(reader, root, "a second YAML document; remove the '---' before it");
+    *has_content = true;
+    TRY(reader_mapping(reader, fields, root, base));
+    return 1;
+}
+
+int reader_load(Reader *reader, const char *yaml, size_t length, const Field *fields, void *base) {
+    CLEANUP(yaml_parser_delete) yaml_parser_t parser = {0};
+    if (!yaml_parser_initialize(&parser))
+        return FAIL_NO_MEMORY(reader->error);
+    yaml_parser_set_input_string(&parser, (const unsigned char *)yaml, length);
+    reader->nodes_left = MAX_NODES;
+    bool has_content = false;
+    int result = 1;
+    while (result > 0) {
+        if (!yaml_parser_load(&parser, &reader->document))
+            return fail_syntax(reader, &parser, yaml);
+        result = read_document(reader, fields, base, &has_content);
+        yaml_document_delete(&reader->document);
+    }
+    return reader->arena->failed ? FAIL_NO_MEMORY(reader->error) : result;
+}

@@ -1,0 +1,76 @@
+// Describes a YAML mapping as a table of fields, which drives both reading and printing.
+#pragma once
+
+#include <yaml.h>
+
+#include "config/config.h"
+
+typedef struct {
+    Arena *arena;
+    const char *file;
+    yaml_document_t document;
+    size_t nodes_left; // bounds what aliases can expand to
+    Error *error;
+} Reader;
+
+typedef struct {
+    yaml_emitter_t emitter;
+    bool failed;
+} Printer;
+
+typedef struct Field Field;
+
+typedef struct {
+    int (*read)(Reader *reader, const Field *field, const yaml_node_t *node, void *value);
+    // Prints the key and the value, or nothing for a value that was not given.
+    void (*print)(Printer *printer, const Field *field, const void *value);
+} FieldType;
+
+// Tables end with an entry without a key.
+struct Field {
+    const char *key;
+    const FieldType *type;
+    size_t offset;
+    union {
+        const Field *fields;        // of a mapping
+        const char *const *choices; // of a choice, in the order of its enum
+        uint64_t max;               // of a count
+    };
+};
+
+#define FIELD(name, kind, owner, member, ...)                                                      \
+    { .key = (name), .type = &(kind), .offset = offsetof(owner, member), __VA_ARGS__ }
+
+extern const FieldType type_mapping;
+extern const FieldType type_bool;
+extern const FieldType type_choice;   // an enum
+extern const FieldType type_count;    // uint64_t, from 1 up
+extern const FieldType type_duration; // uint64_t nanoseconds
+extern const FieldType type_cpus;     // CpuSet
+extern const FieldType type_word;     // Word
+extern const FieldType type_words;    // WordList
+extern const FieldType type_entries;  // EntryList
+
+// reader.c
+#define READER_FAIL(reader, node, format, ...)                                                     \
+    FAIL((reader)->error, -EINVAL, "%s: " format, reader_origin(reader, node), ##__VA_ARGS__)
+
+typedef int ItemReader(Reader *reader, const Field *field, const yaml_node_t *node, void *value);
+
+int reader_load(Reader *reader, const char *yaml, size_t length, const Field *fields, void *base);
+int reader_node(Reader *reader, int index, const yaml_node_t **node);
+const char *reader_origin(Reader *reader, const yaml_node_t *node);
+bool reader_is_null(const yaml_node_t *node);
+int reader_word(Reader *reader, const char *key, const yaml_node_t *node, Word *word);
+int reader_mapping(Reader *reader, const Field *fields, const yaml_node_t *node, void *base);
+// Reads each item of a sequence; anything else counts as a sequence of one.
+int reader_each(Reader *reader, const Field *field, const yaml_node_t *node, ItemReader *read,
+                void *value);
+
+// printer.c
+int printer_dump(const Field *fields, const void *base, Buffer *out);
+void printer_scalar(Printer *printer, const char *text);
+void printer_pair(Printer *printer, const char *key, const char *value);
+void printer_mapping(Printer *printer, const Field *fields, const void *base);
+void printer_begin_list(Printer *printer, const char *key, bool on_one_line);
+void printer_end_list(Printer *printer);

@@ -1,0 +1,195 @@
+// How each kind of value is read and printed.
+#include <inttypes.h>
+
+#include "base/nearest.h"
+#include "base/text.h"
+#include "config/schema.h"
+
+static int fail_value(Reader *reader, const Field *field, Word word, const char *expected) {
+    return FAIL(reader->error, -EINVAL, "%s: '%s' takes %s, not '%s'", word.origin, field->key,
+                expected, word.text);
+}
+
+static void print_buffer(Printer *printer, const Field *field, Buffer *text) {
+    printer->failed |= text->failed;
+    printer_pair(printer, field->key, buffer_string(text));
+}
+
+static int read_mapping(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    return reader_mapping(reader, field->fields, node, value);
+}
+
+static void print_mapping(Printer *printer, const Field *field, const void *value) {
+    printer_scalar(printer, field->key);
+    printer_mapping(printer, field->fields, value);
+}
+
+const FieldType type_mapping = {read_mapping, print_mapping};
+
+static int read_bool(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    static const char *const no_yes[] = {"false", "true", "no", "yes", "off", "on",
+                                         "n",     "y",    "0",  "1",   NULL};
+    Word word;
+    TRY(reader_word(reader, field->key, node, &word));
+    int index = text_index(word.text, no_yes);
+    if (index < 0)
+        return fail_value(reader, field, word, "true or false");
+    *(bool *)value = index % 2;
+    return 0;
+}
+
+static void print_bool(Printer *printer, const Field *field, const void *value) {
+    printer_pair(printer, field->key, *(const bool *)value ? "true" : "false");
+}
+
+const FieldType type_bool = {read_bool, print_bool};
+
+static int read_choice(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    Word word;
+    TRY(reader_word(reader, field->key, node, &word));
+    int index = text_index(word.text, field->choices);
+    if (index >= 0) {
+        *(unsigned *)value = (unsigned)index;
+        return 0;
+    }
+    CLEANUP(buffer_free) Buffer choices = {0};
+    for (const char *const *choice = field->choices; *choice; choice++)
+        buffer_add_item(&choices, *choice);
+    Nearest nearest = nearest_of(word.text, field->choices);
+    return READER_FAIL(reader, node, "unknown %s '%s'; did you mean '%s'? The choices are: %s",
+                       field->key, word.text, nearest.name, buffer_string(&choices));
+}
+
+static void print_choice(Printer *printer, const Field *field, const void *value) {
+    printer_pair(printer, field->key, field->choices[*(const unsigned *)value]);
+}
+
+const FieldType type_choice = {read_choice, print_choice};
+
+static int read_count(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    Word word;
+    uint64_t count = 0;
+    TRY(reader_word(reader, field->key, node, &word));
+    if (text_to_u64(word.text, &count) < 0 || count < 1 || count > field->max)
+        return fail_value(reader, field, word,
+                          arena_printf(reader->arena,
+                                       "a whole number from 1 to %" PRIu64 ", in digits only",
+                                       field->max));
+    *(uint64_t *)value = count;
+    return 0;
+}
+
+static void print_count(Printer *printer, const Field *field, const void *value) {
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, *(const uint64_t *)value);
+    if (*(const uint64_t *)value > 0)
+        printer_pair(printer, field->key, text);
+}
+
+const FieldType type_count = {read_count, print_count};
+
+static int read_duration(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    Word word;
+    TRY(reader_word(reader, field->key, node, &word));
+    if (text_to_duration(word.text, value) < 0)
+        return fail_value(reader, field, word, "a duration with a unit, such as 30s or 5m");
+    return 0;
+}
+
+static void print_duration(Printer *printer, const Field *field, const void *value) {
+    CLEANUP(buffer_free) Buffer text = {0};
+    text_add_duration(&text, *(const uint64_t *)value);
+    print_buffer(printer, field, &text);
+}
+
+const FieldType type_duration = {read_duration, print_duration};
+
+static int add_cpus(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    Word word;
+    CpuSet cpus = cpuset_all();
+    TRY(reader_word(reader, field->key, node, &word));
+    if (strcasecmp(word.text, "all") != 0 && cpuset_parse(word.text, &cpus) < 0)
+        return fail_value(reader, field, word, "'all' or CPU numbers such as 0-3,8");
+    FOR_EACH_CPU (cpu, &cpus)
+        cpuset_add(value, cpu);
+    return 0;
+}
+
+static int read_cpus(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    *(CpuSet *)value = (CpuSet){0};
+    TRY(reader_each(reader, field, node, add_cpus, value));
+    if (cpuset_count(value) == 0)
+        return READER_FAIL(reader, node, "'%s' names no CPU; for none, set 'enabled: false'",
+                           field->key);
+    return 0;
+}
+
+static void print_cpus(Printer *printer, const Field *field, const void *value) {
+    CLEANUP(buffer_free) Buffer text = {0};
+    if (cpuset_count(value) == MAX_CPUS)
+        buffer_add_text(&text, "all");
+    else
+        cpuset_format(value, &text);
+    print_buffer(printer, field, &text);
+}
+
+const FieldType type_cpus = {read_cpus, print_cpus};
+
+static int read_word(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    Word *word = value;
+    TRY(reader_word(reader, field->key, node, word));
+    if (!word->text[0])
+        return READER_FAIL(reader, node, "'%s' is empty; give a value or remove it", field->key);
+    return 0;
+}
+
+static void print_word(Printer *printer, const Field *field, const void *value) {
+    const Word *word = value;
+    if (word->text)
+        printer_pair(printer, field->key, word->text);
+}
+
+const FieldType type_word = {read_word, print_word};
+
+static int add_word(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    WordList *list = value;
+    Word word;
+    TRY(read_word(reader, field, node, &word));
+    ARENA_APPEND(reader->arena, *list, word);
+    return 0;
+}
+
+// A list typed without brackets: "presets: ipc, cache".
+static int add_comma_list(Reader *reader, const Field *field, const yaml_node_t *node,
+                          WordList *list) {
+    Word word;
+    TRY(reader_word(reader, field->key, node, &word));
+    for (const char *text = word.text; *(text += strspn(text, ", "));) {
+        size_t length = strcspn(text, ",");
+        while (text[length - 1] == ' ')
+            length--;
+        Word item = {arena_text(reader->arena, text, length), word.origin};
+        ARENA_APPEND(reader->arena, *list, item);
+        text += length;
+    }
+    return 0;
+}
+
+static int read_words(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    *(WordList *)value = (WordList){.given = true};
+    if (node->type == YAML_SCALAR_NODE)
+        return add_comma_list(reader, field, node, value);
+    return reader_each(reader, field, node, add_word, value);
+}
+
+static void print_words(Printer *printer, const Field *field, const void *value) {
+    const WordList *list = value;
+    if (!list->given)
+        return;
+    printer_begin_list(printer, field->key, true);
+    FOR_EACH (word, *list)
+        printer_scalar(printer, word->text);
+    printer_end_list(printer);
+}
+
+const FieldType type_words = {read_words, print_words};
