@@ -1,0 +1,57 @@
+#include "collectors/bounds.h"
+
+#include <sys/resource.h>
+
+#include "host/self.h"
+
+enum { MAX_CONNECTIONS = 1024, FILES_RESERVE = 16 };
+
+static size_t reserve_under(size_t descriptor_limit) {
+    return MIN(MAX(descriptor_limit / 4, FILES_RESERVE + 4), MAX_CONNECTIONS + FILES_RESERVE);
+}
+
+void limits_init(Limits *limits) {
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
+        files.rlim_cur = files.rlim_max;
+    size_t reserve = reserve_under(files.rlim_cur);
+    size_t taken = reserve + self_open_descriptors();
+    *limits = (Limits){.descriptor_limit = files.rlim_cur,
+                       .event_descriptors = MAX(files.rlim_cur, taken) - taken,
+                       .max_connections = reserve - FILES_RESERVE};
+}
+
+void limits_hold(Limits *limits, LimitKind *held_by, LimitKind kind) {
+    if (*held_by == kind)
+        return;
+    if (*held_by != LIMIT_NONE)
+        limits->kinds[*held_by].holding--;
+    if (kind != LIMIT_NONE) {
+        limits->kinds[kind].holding++;
+        limits->kinds[kind].dropped++;
+    }
+    *held_by = kind;
+}
+
+size_t limits_descriptors_needed(const Limits *limits, size_t more) {
+    size_t events = limits->event_descriptors_used + more;
+    size_t needed = events;
+    while (needed < events + reserve_under(needed) + FILES_RESERVE)
+        needed++;
+    return needed;
+}
+
+void limits_collect(const Limits *limits, Snapshot *snapshot) {
+    static const char *const names[LIMIT_KINDS] = {NULL, "cgroups", "series", "descriptors",
+                                                   "connections"};
+    static const FamilySpec reached = {"perf_event_exporter_limit_reached", METRIC_GAUGE, NULL,
+                                       "1 while the limit keeps something out."};
+    static const FamilySpec dropped = {"perf_event_exporter_dropped", METRIC_COUNTER, NULL,
+                                       "Things that the limit has turned away."};
+    for (size_t kind = LIMIT_NONE + 1; kind < LIMIT_KINDS; kind++) {
+        const Labels *labels = LABELS(&snapshot->arena, {"limit", names[kind]});
+        snapshot_put(snapshot, &reached, labels, limits->kinds[kind].holding > 0);
+        snapshot_put(snapshot, &dropped, labels, (double)limits->kinds[kind].dropped);
+    }
+}

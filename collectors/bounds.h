@@ -1,0 +1,40 @@
+// The bounds on whatever the host can multiply, and the record of what they turned away.
+#pragma once
+
+#include <stdint.h>
+
+#include "collectors/metrics.h"
+
+typedef enum {
+    LIMIT_NONE,
+    LIMIT_CGROUPS,
+    LIMIT_SERIES,
+    LIMIT_DESCRIPTORS,
+    LIMIT_CONNECTIONS,
+    LIMIT_KINDS,
+} LimitKind;
+
+typedef struct {
+    struct {
+        size_t holding; // things it keeps out right now
+        uint64_t dropped;
+    } kinds[LIMIT_KINDS];
+    size_t descriptor_limit;
+    size_t event_descriptors;      // the share of the limit that events may take
+    size_t event_descriptors_used; // and how much of it they hold
+    size_t max_connections;
+} Limits;
+
+// Raises the descriptor limit as far as allowed, and sets a reserve aside for HTTP and files.
+void limits_init(Limits *limits);
+
+// Records which limit, or LIMIT_NONE, now keeps out the thing that owns `held_by`.
+void limits_hold(Limits *limits, LimitKind *held_by, LimitKind kind);
+
+static inline bool limits_have_descriptors(const Limits *limits, size_t count) {
+    return limits->event_descriptors_used + count <= limits->event_descriptors;
+}
+
+// The RLIMIT_NOFILE under which `more` further event descriptors would fit.
+size_t limits_descriptors_needed(const Limits *limits, size_t more);
+void limits_collect(const Limits *limits, Snapshot *snapshot);

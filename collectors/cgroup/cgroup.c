@@ -1,0 +1,222 @@
+// The cgroup collector: events for each selected cgroup, its descendants included.
+#include "collectors/cgroup/cgroup.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "counting/export.h"
+
+#define MAX_RETRY_DELAY_NS (30 * NS_PER_SECOND)
+
+static const char *const reserved_names[] = {COUNTERS_RESERVED_NAMES, "start_time_seconds", NULL};
+
+static const CgroupConfig *config_of(const Instance *self) {
+    return &self->context->config->collectors.cgroup;
+}
+
+// Gives the account its totals; -E2BIG past max_series.
+static int admit(Instance *self, Account *account) {
+    CgroupCollector *state = self->state;
+    const CgroupConfig *config = config_of(self);
+    if (account->tally.totals)
+        return 0;
+    size_t rows = config->per_cpu ? cpuset_count(&self->context->cpus.online) : 1;
+    size_t series = rows * export_series_per_row(&state->counters) + 1;
+    if (state->series + series > config->max_series)
+        return -E2BIG;
+    TRY(tally_init(&account->tally, &state->counters, config->per_cpu));
+    account->series = series;
+    state->series += series;
+    return 0;
+}
+
+static void report_failure(Instance *self, const Workload *workload, Account *account, int code) {
+    CgroupCollector *state = self->state;
+    log_message(code == state->last_failure ? LEVEL_DEBUG : LEVEL_WARN,
+                "can't count the cgroup %s: %s; %s", workload->cgroup.path, strerror(-code),
+                code == -ENOENT ? "until a controller is enabled the kernel keeps no perf state "
+                                  "for cgroups: write +pids to the root's cgroup.subtree_control"
+                                : "trying again");
+    state->last_failure = code;
+    account->retry_delay_ns =
+        MIN(MAX(2 * account->retry_delay_ns, NS_PER_SECOND / 2), MAX_RETRY_DELAY_NS);
+    account->retry_ns = monotonic_ns() + account->retry_delay_ns;
+}
+
+// A cgroup is counted on all CPUs or not at all, since a part would be a wrong number.
+static void attach(Instance *self, Workload *workload, Account *account) {
+    CgroupCollector *state = self->state;
+    if (!account->was_counted)
+        account->start_time_seconds = unix_time_seconds();
+    int result = admit(self, account) ?: state->engine->attach(self, workload, account);
+    account->attached = result == 0;
+    account->was_counted |= account->attached;
+    account->retry_ns = 0;
+    if (result < 0 && account->tally.totals)
+        state->engine->detach(self, workload, account);
+    LimitKind limit = result == -E2BIG    ? LIMIT_SERIES
+                      : result == -EMFILE ? LIMIT_DESCRIPTORS
+                                          : LIMIT_NONE;
+    limits_hold(&self->context->limits, &account->held_by, limit);
+    if (result < 0 && result != -ESTALE && limit == LIMIT_NONE)
+        report_failure(self, workload, account, result);
+    state->has_unattached |= result < 0;
+}
+
+static void on_appear(Instance *self, Workload *workload) {
+    CgroupCollector *state = self->state;
+    void **account = &workload->data[state->observer.slot];
+    if (!*account)
+        *account = calloc(1, sizeof(Account));
+    if (*account)
+        attach(self, workload, *account);
+    else
+        state->has_unattached = true;
+}
+
+static void on_vanish(Instance *self, Workload *workload) {
+    const CgroupCollector *state = self->state;
+    Account *account = account_of(self, workload);
+    if (!account)
+        return;
+    if (account->attached)
+        state->engine->detach(self, workload, account);
+    account->attached = false;
+    limits_hold(&self->context->limits, &account->held_by, LIMIT_NONE);
+}
+
+static void on_forget(Instance *self, Workload *workload) {
+    CgroupCollector *state = self->state;
+    Account *account = account_of(self, workload);
+    if (!account)
+        return;
+    on_vanish(self, workload);
+    state->series -= account->series;
+    tally_free(&account->tally);
+    free(account);
+    workload->data[state->observer.slot] = NULL;
+}
+
+static bool cgroup_is_enabled(const Config *config) {
+    return config->collectors.cgroup.enabled;
+}
+
+static EventSelection selection_of(const Config *config) {
+    return config_selection(config, &config->collectors.cgroup.selection);
+}
+
+static int cgroup_check(const Config *config, Error *error) {
+    return counters_check(selection_of(config), reserved_names, error);
+}
+
+static int cgroup_open(Instance *self, Error *error) {
+    CgroupCollector *state = self->state;
+    Context *context = self->context;
+    TRY(workloads_require(context, error));
+    const char *root = workloads_tree(context->workloads)->hierarchy.root;
+    CLEANUP(close_fd) int root_fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (root_fd < 0)
+        return FAIL(error, last_error(), "can't open %s: %s", root, strerror(errno));
+    Plan plan;
+    TRY(plan_build(&state->counters.arena, selection_of(context->config), reserved_names, &plan,
+                   error));
+    PerfTarget probe = {TARGET_CGROUP, cpuset_next(&context->cpus.online, 0), root_fd};
+    TRY(counters_build(&state->counters, self, &plan, probe, error));
+    state->engine = &events_engine;
+    self->engine = state->engine->name;
+    context->cgroups_take_counters = counters_use_pmu(&state->counters);
+    state->observer = (Observer){self, on_appear, on_vanish, on_forget, 0};
+    if (state->counters.columns.count > 0)
+        workloads_observe(context->workloads, &state->observer);
+    return 0;
+}
+
+// Logs when a limit starts to keep cgroups out, and again whenever their number has doubled.
+static size_t newly_held(Instance *self, LimitKind kind, size_t held) {
+    size_t *reported = &((CgroupCollector *)self->state)->reported_holding[kind];
+    if (held > 0 && held < 2 * *reported)
+        return 0;
+    return *reported = held;
+}
+
+static void report_limits(Instance *self, const size_t held[LIMIT_KINDS]) {
+    const CgroupCollector *state = self->state;
+    const Limits *limits = &self->context->limits;
+    size_t each = state->counters.counter_count * cpuset_count(&self->context->cpus.online);
+    if (newly_held(self, LIMIT_DESCRIPTORS, held[LIMIT_DESCRIPTORS]))
+        log_warn("%zu cgroups are not counted for lack of file descriptors: the limit is %zu and "
+                 "%zu are needed; raise it (ulimit -n, LimitNOFILE=) or count fewer events",
+                 held[LIMIT_DESCRIPTORS], limits->descriptor_limit,
+                 limits_descriptors_needed(limits, held[LIMIT_DESCRIPTORS] * each));
+    if (newly_held(self, LIMIT_SERIES, held[LIMIT_SERIES]))
+        log_warn("%zu cgroups are not counted: max_series is %" PRIu64
+                 "; raise it in collectors.cgroup, or count fewer events",
+                 held[LIMIT_SERIES], config_of(self)->max_series);
+}
+
+static void cgroup_refresh(Instance *self) {
+    CgroupCollector *state = self->state;
+    bool cpus_changed = state->cpus_version != self->context->cpus.version;
+    if (state->counters.columns.count == 0 || !(cpus_changed || state->has_unattached))
+        return;
+    state->cpus_version = self->context->cpus.version;
+    state->has_unattached = false;
+    size_t held[LIMIT_KINDS] = {0};
+    uint64_t now_ns = monotonic_ns();
+    FOR_EACH_WORKLOAD (workload, self->context->workloads) {
+        const Account *account = account_of(self, workload);
+        if (workload->state != WORKLOAD_LIVE || (account && account->attached && !cpus_changed))
+            continue;
+        if (account && account->retry_ns > now_ns)
+            state->has_unattached = true;
+        else
+            on_appear(self, workload);
+        if (account)
+            held[account->held_by]++;
+    }
+    report_limits(self, held);
+}
+
+static int cgroup_collect(Instance *self, Snapshot *snapshot) {
+    static const FamilySpec start_time = {"perf_cgroup_start_time_seconds", METRIC_GAUGE, "seconds",
+                                          "When the cgroup's counters were zero, in Unix time."};
+    CgroupCollector *state = self->state;
+    if (state->counters.columns.count == 0)
+        return 0;
+    int result = state->engine->read(self);
+    Export export = export_begin(&state->counters, snapshot);
+    Family *start_times = snapshot_family(snapshot, &start_time);
+    FOR_EACH_WORKLOAD (workload, self->context->workloads) {
+        const Account *account = account_of(self, workload);
+        bool is_live = workload->state == WORKLOAD_LIVE;
+        if (is_live && (!account || (!account->attached && account->retry_ns)))
+            result = -EIO;
+        if (!account || !account->was_counted || (is_live && !account->attached))
+            continue;
+        export_tally(&export, &account->tally, workload->labels, is_live);
+        snapshot_add(snapshot, start_times,
+                     (Sample){{workload->labels}, .value = account->start_time_seconds});
+    }
+    export_end(&export);
+    return result;
+}
+
+static void cgroup_close(Instance *self) {
+    CgroupCollector *state = self->state;
+    workloads_leave(self->context->workloads, &state->observer);
+    counters_free(&state->counters);
+}
+
+const Collector cgroup_collector = {
+    .name = "cgroup",
+    .state_size = sizeof(CgroupCollector),
+    .is_enabled = cgroup_is_enabled,
+    .check = cgroup_check,
+    .open = cgroup_open,
+    .refresh = cgroup_refresh,
+    .collect = cgroup_collect,
+    .close = cgroup_close,
+};

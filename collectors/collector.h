@@ -1,0 +1,48 @@
+// The contract between a collector and the rest of the exporter.
+#pragma once
+
+#include "base/loop.h"
+#include "collectors/bounds.h"
+#include "collectors/cpu_watch.h"
+#include "collectors/status.h"
+#include "config/config.h"
+
+// What all collectors share.
+typedef struct {
+    const Config *config;
+    const HostPaths *paths;
+    Loop *loop;
+    CpuWatch cpus;
+    Limits limits;
+    StatusBoard statuses;
+    struct Workloads *workloads; // NULL until a collector asks for them
+    bool cgroups_take_counters;  // each cgroup has hardware events of its own
+} Context;
+
+// One running collector.
+typedef struct {
+    const struct Collector *type;
+    Context *context;
+    void *state; // `state_size` zeroed bytes when `open` is called
+    const char *engine;
+    const char *read;
+    uint64_t read_errors;
+} Instance;
+
+typedef struct Collector {
+    const char *name;
+    size_t state_size;
+    bool (*is_enabled)(const Config *config);
+    // Finds mistakes in the configuration, without opening any event.
+    int (*check)(const Config *config, Error *error);
+    // After a failure `close` is called, and `open` again some seconds later.
+    int (*open)(Instance *self, Error *error);
+    // Catches up with the host: once all collectors are open, every second, and before `collect`.
+    void (*refresh)(Instance *self);
+    // Adds what it can; fails if anything is missing that should be there.
+    int (*collect)(Instance *self, Snapshot *snapshot);
+    void (*close)(Instance *self);
+} Collector;
+
+extern const Collector cgroup_collector;
+extern const Collector cpu_collector;

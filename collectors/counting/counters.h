@@ -1,0 +1,46 @@
+// The events of one counting collector that the kernel accepts, arranged twice: into the groups
+// that are opened, and into the columns that are exported.
+#pragma once
+
+#include "collectors/collector.h"
+#include "events/plan.h"
+
+typedef struct {
+    EventStatus *status;
+    FamilySpec scaled;
+    FamilySpec raw;
+    double counts_per_unit;
+    const Labels *labels;
+    const Labels *time_labels; // set on the one column that reports its event group's times
+    bool multiplexed;
+} Column;
+
+typedef struct {
+    size_t count;
+    size_t first; // the place of its first member among all counters of the set
+    PerfSpec specs[GROUP_MAX_EVENTS];
+    size_t columns[GROUP_MAX_EVENTS];
+    bool multiplexed;
+} CounterGroup;
+
+typedef struct {
+    Arena arena;
+    Instance *owner;
+    VECTOR(Column) columns;
+    VECTOR(CounterGroup) groups;
+    size_t counter_count;
+    FamilySpec time_enabled;
+    FamilySpec time_running;
+} Counters;
+
+// What follows perf_<scope>_ in the families that every counting collector has.
+#define COUNTERS_RESERVED_NAMES "time_enabled_seconds", "time_running_seconds"
+
+// For a collector's `check`.
+int counters_check(EventSelection selection, const char *const *reserved, Error *error);
+
+// Tries each event of the plan on `probe`, keeps those that open, and records why others don't.
+int counters_build(Counters *counters, Instance *owner, const Plan *plan, PerfTarget probe,
+                   Error *error);
+bool counters_use_pmu(const Counters *counters);
+void counters_free(Counters *counters);

@@ -1,0 +1,102 @@
+// The cpu collector: events on each CPU, whatever runs there.
+#include "base/log.h"
+#include "counting/export.h"
+
+typedef struct {
+    Counters counters;
+    Tally tally;
+    LimitKind held_by;
+    int attach_error;
+} CpuCollector;
+
+static const char *const reserved_names[] = {COUNTERS_RESERVED_NAMES, NULL};
+
+static bool cpu_is_enabled(const Config *config) {
+    return config->collectors.cpu.enabled;
+}
+
+static EventSelection selection_of(const Config *config) {
+    return config_selection(config, &config->collectors.cpu.selection);
+}
+
+static int cpu_check(const Config *config, Error *error) {
+    return counters_check(selection_of(config), reserved_names, error);
+}
+
+// A second set of the same events would take as many counters again and force multiplexing.
+static void leave_hardware_to_cgroups(const Context *context, EventSelection *selection) {
+    static Word software = {"software", "the defaults"};
+    const Config *config = context->config;
+    if (!context->cgroups_take_counters ||
+        !config_inherits_default_presets(config, &config->collectors.cpu.selection))
+        return;
+    selection->presets = (WordList){&software, 1, true};
+    log_info("the cpu collector leaves the presets ipc and cache to the cgroup collector, since "
+             "hardware counters are few; list them in collectors.cpu.presets to count both");
+}
+
+static int cpu_open(Instance *self, Error *error) {
+    CpuCollector *state = self->state;
+    const Context *context = self->context;
+    const CpuConfig *config = &context->config->collectors.cpu;
+    CpuSet cpus = cpuset_both(&config->cpus, &context->cpus.online);
+    if (cpuset_count(&cpus) == 0)
+        return FAIL(error, -ENODEV, "no CPU of collectors.cpu.cpus is online; correct the list");
+    EventSelection selection = selection_of(context->config);
+    leave_hardware_to_cgroups(context, &selection);
+    Plan plan;
+    TRY(plan_build(&state->counters.arena, selection, reserved_names, &plan, error));
+    PerfTarget probe = {TARGET_CPU, cpuset_next(&cpus, 0), -1};
+    TRY(counters_build(&state->counters, self, &plan, probe, error));
+    if (tally_init(&state->tally, &state->counters, config->per_cpu) < 0)
+        return FAIL_NO_MEMORY(error);
+    self->type->refresh(self); // takes its descriptors before the cgroups can
+    return 0;
+}
+
+static void cpu_refresh(Instance *self) {
+    CpuCollector *state = self->state;
+    Limits *limits = &self->context->limits;
+    const CpuSet *cpus = &self->context->config->collectors.cpu.cpus;
+    size_t needed = tally_prune(&state->tally, cpus);
+    size_t limit_needed = limits_descriptors_needed(limits, needed);
+    int result = needed > 0 ? tally_attach(&state->tally, cpus, TARGET_CPU, -1) : 0;
+    limits_hold(limits, &state->held_by, result == -EMFILE ? LIMIT_DESCRIPTORS : LIMIT_NONE);
+    if (result == -EMFILE && result != state->attach_error)
+        log_warn("cpu collector: some CPUs are not counted for lack of file descriptors; raise "
+                 "the limit from %zu to %zu (ulimit -n, LimitNOFILE=)",
+                 limits->descriptor_limit, limit_needed);
+    else if (result < 0 && result != state->attach_error)
+        log_warn("cpu collector: some CPUs are not counted: %s; trying again", strerror(-result));
+    state->attach_error = result;
+}
+
+static int cpu_collect(Instance *self, Snapshot *snapshot) {
+    CpuCollector *state = self->state;
+    int result = tally_read(&state->tally);
+    // A sum that lacks some CPUs would be a wrong number.
+    if (state->attach_error < 0 && !state->tally.per_cpu)
+        return state->attach_error;
+    Export export = export_begin(&state->counters, snapshot);
+    export_tally(&export, &state->tally, NULL, true);
+    export_end(&export);
+    return result ?: state->attach_error;
+}
+
+static void cpu_close(Instance *self) {
+    CpuCollector *state = self->state;
+    limits_hold(&self->context->limits, &state->held_by, LIMIT_NONE);
+    tally_free(&state->tally);
+    counters_free(&state->counters);
+}
+
+const Collector cpu_collector = {
+    .name = "cpu",
+    .state_size = sizeof(CpuCollector),
+    .is_enabled = cpu_is_enabled,
+    .check = cpu_check,
+    .open = cpu_open,
+    .refresh = cpu_refresh,
+    .collect = cpu_collect,
+    .close = cpu_close,
+};

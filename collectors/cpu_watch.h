@@ -1,0 +1,26 @@
+// Follows CPUs as they go offline and come back.
+#pragma once
+
+#include "base/cpuset.h"
+#include "base/error.h"
+#include "collectors/labels.h"
+#include "host/paths.h"
+
+typedef struct {
+    // Tells one stay online from the next, since events don't survive the gap. 0 while offline.
+    uint64_t generation;
+    const Labels *labels;
+} CpuSlot;
+
+typedef struct {
+    Arena arena;
+    const HostPaths *paths;
+    CpuSet online;
+    CpuSlot *slots; // by CPU number, up to the highest possible one
+    int slot_count;
+    uint64_t version; // rises with every change
+} CpuWatch;
+
+int cpu_watch_open(CpuWatch *cpus, const HostPaths *paths, Error *error);
+void cpu_watch_update(CpuWatch *cpus);
+void cpu_watch_close(CpuWatch *cpus);

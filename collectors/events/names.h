@@ -1,0 +1,25 @@
+// Keeps the metric families of one collector's events apart, in every exposition format.
+#pragma once
+
+#include "events/event.h"
+
+typedef struct {
+    Event event;
+    const char *families[2]; // scaled and raw
+} Claim;
+
+typedef struct {
+    Arena *arena;
+    const char *const *reserved;
+    VECTOR(Claim) claims;
+} Names;
+
+// 1 for a new event, 0 for one that is there already, an error for another one of the same name.
+int names_claim(Names *names, const Event *event, Error *error);
+
+// Gives the event the name that the user chose.
+int names_rename(Arena *arena, Event *event, Word name, Error *error);
+
+// Whether two families would share a name, or one's samples would be taken for the other's.
+bool names_clash(const char *a, const char *b);
+int names_check(Word name, Error *error);

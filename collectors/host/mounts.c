@@ -1,0 +1,79 @@
+#include "host/mounts.h"
+
+#include <linux/magic.h>
+#include <mntent.h>
+#include <sys/vfs.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+// How well a mount serves; 0 for not at all.
+typedef int MountRank(const struct mntent *mount);
+
+static int find_best_mount(const HostPaths *paths, MountRank *rank, char found[PATH_MAX]) {
+    char table[PATH_MAX];
+    TRY(path_format(table, "%s/self/mounts", paths->procfs));
+    CLEANUP(close_file) FILE *file = fopen(table, "re");
+    if (!file)
+        return last_error();
+    int best = 0;
+    struct mntent mount;
+    char line[2 * PATH_MAX];
+    while (getmntent_r(file, &mount, line, sizeof line)) {
+        int score = rank(&mount);
+        if (score > best && path_format(found, "%s", mount.mnt_dir) == 0)
+            best = score;
+    }
+    return best > 0 ? 0 : -ENODEV;
+}
+
+static bool has_file(const char *directory, const char *name) {
+    char path[PATH_MAX];
+    return path_format(path, "%s/%s", directory, name) == 0 && access(path, F_OK) == 0;
+}
+
+// Only the true root has a release agent (v1), and only it lacks a type (v2).
+static bool is_partial(const char *root, bool is_v1) {
+    return is_v1 ? !has_file(root, "release_agent") : has_file(root, "cgroup.type");
+}
+
+// A v1 mount takes perf_event away from v2. Among equals, the whole tree beats a part of it.
+static int rank_cgroup_mount(const struct mntent *mount) {
+    bool is_v1 = text_equal(mount->mnt_type, "cgroup") && hasmntopt(mount, "perf_event");
+    if (!is_v1 && !text_equal(mount->mnt_type, "cgroup2"))
+        return 0;
+    return (is_v1 ? 3 : 1) + !is_partial(mount->mnt_dir, is_v1);
+}
+
+// On v1 and hybrid hosts /sys/fs/cgroup only holds the hierarchies, so look inside too.
+static bool describe_hierarchy(const char *directory, Hierarchy *hierarchy) {
+    static const char *const places[] = {"", "/perf_event", "/unified"};
+    for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+        struct statfs filesystem;
+        if (path_format(hierarchy->root, "%s%s", directory, places[i]) < 0 ||
+            statfs(hierarchy->root, &filesystem) < 0)
+            continue;
+        hierarchy->is_v1 = filesystem.f_type == CGROUP_SUPER_MAGIC;
+        hierarchy->is_partial = is_partial(hierarchy->root, hierarchy->is_v1);
+        if (hierarchy->is_v1 || filesystem.f_type == CGROUP2_SUPER_MAGIC)
+            return true;
+    }
+    return false;
+}
+
+int mounts_find_hierarchy(const HostPaths *paths, Hierarchy *hierarchy, Error *error) {
+    char mounted[PATH_MAX];
+    int result = paths->cgroupfs ? 0 : find_best_mount(paths, rank_cgroup_mount, mounted);
+    if (result == -ENODEV)
+        return FAIL(error, result,
+                    "neither cgroup v2 nor v1's perf_event is mounted; run 'mount -t cgroup2 none "
+                    "/sys/fs/cgroup' or give --path.cgroupfs");
+    if (result < 0)
+        return FAIL(error, result, "can't read %s/self/mounts: %s; check --path.procfs",
+                    paths->procfs, strerror(-result));
+    const char *directory = paths->cgroupfs ? paths->cgroupfs : mounted;
+    if (!describe_hierarchy(directory, hierarchy))
+        return FAIL(error, -ENOTDIR, "%s is not a cgroup file system; check --path.cgroupfs",
+                    directory);
+    return 0;
+}

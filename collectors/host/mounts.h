@@ -1,0 +1,18 @@
+// Finds the kernel's file systems in the mount table.
+#pragma once
+
+#include <limits.h>
+
+#include "base/error.h"
+#include "host/paths.h"
+
+#include <stdbool.h>
+
+// The cgroup hierarchy that carries perf_event.
+typedef struct {
+    char root[PATH_MAX];
+    bool is_v1;
+    bool is_partial; // its root is some container's cgroup, not the host's
+} Hierarchy;
+
+int mounts_find_hierarchy(const HostPaths *paths, Hierarchy *hierarchy, Error *error);

@@ -1,0 +1,10 @@
+// Where the host's file systems are; in a container they are often mounted elsewhere.
+#pragma once
+
+typedef struct {
+    const char *sysfs;
+    const char *procfs;
+    const char *rootfs;
+    const char *cgroupfs; // NULL: found in the mount table
+    const char *tracefs;  // likewise
+} HostPaths;

@@ -1,0 +1,10 @@
+// Facts about this process.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+size_t self_open_descriptors(void);
+
+// Whether the capability is in the effective set.
+bool self_has_capability(int capability);

@@ -1,0 +1,44 @@
+// The metric model: what collectors produce and every writer consumes.
+#pragma once
+
+#include "collectors/labels.h"
+
+typedef enum { METRIC_COUNTER, METRIC_GAUGE } MetricType;
+
+typedef struct {
+    const char *name; // a counter's without _total
+    MetricType type;
+    const char *unit; // what the name ends with, or NULL
+    const char *help;
+} FamilySpec;
+
+enum { SAMPLE_LABEL_SETS = 3 };
+
+typedef struct {
+    const Labels *labels[SAMPLE_LABEL_SETS]; // written one after the other; any may be NULL
+    double value;
+} Sample;
+
+typedef struct {
+    FamilySpec spec;
+    VECTOR(Sample) samples;
+} Family;
+
+// One scrape. It borrows names and labels from the collectors, so it must be written out before
+// they run again. It is incomplete if its arena has failed.
+typedef struct {
+    Arena arena;
+    VECTOR(Family *) families;
+} Snapshot;
+
+// Finds or adds the family; NULL, which snapshot_add accepts, when memory runs out.
+Family *snapshot_family(Snapshot *snapshot, const FamilySpec *spec);
+
+static inline void snapshot_add(Snapshot *snapshot, Family *family, Sample sample) {
+    if (family)
+        ARENA_APPEND(&snapshot->arena, family->samples, sample);
+}
+
+// Both steps at once, for families with few samples.
+void snapshot_put(Snapshot *snapshot, const FamilySpec *spec, const Labels *labels, double value);
+void snapshot_free(Snapshot *snapshot);

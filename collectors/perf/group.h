@@ -1,0 +1,39 @@
+// Opens and reads groups: events that are on the PMU together and come back in one read().
+#pragma once
+
+#include <linux/perf_event.h>
+#include <sys/types.h>
+
+#include "perf/scale.h"
+
+enum { GROUP_MAX_EVENTS = 32 };
+
+typedef struct {
+    struct perf_event_attr attr;
+} PerfSpec;
+
+typedef enum { TARGET_CPU, TARGET_CGROUP, TARGET_THREAD } TargetKind;
+
+typedef struct {
+    TargetKind kind;
+    int cpu; // -1 for a thread on any CPU
+    int id;  // the cgroup's descriptor, or the thread's id
+} PerfTarget;
+
+// Opens one event, disabled if it leads. Returns its descriptor.
+int perf_open(const PerfSpec *spec, PerfTarget target, int leader_fd);
+
+// Opens all of the group and starts it, or leaves nothing open.
+int perf_group_open(const PerfSpec *specs, size_t count, PerfTarget target, int *fds);
+int perf_group_read(const int *fds, size_t count, Reading *readings);
+void perf_group_close(int *fds, size_t count);
+
+// Whether the event competes for hardware counters, so that its times can differ.
+bool perf_can_multiplex(const struct perf_event_attr *attr);
+
+static inline bool perf_is_clock(const struct perf_event_attr *attr) {
+    return attr->type == PERF_TYPE_SOFTWARE &&
+           (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
+}
+
+bool perf_spec_equal(const PerfSpec *a, const PerfSpec *b);

@@ -1,0 +1,51 @@
+#include "perf/scale.h"
+
+#include "base/clock.h"
+
+#define STARVED_AFTER_NS NS_PER_SECOND
+
+static uint64_t add_saturating(uint64_t a, unsigned __int128 b) {
+    return b > UINT64_MAX - a ? UINT64_MAX : a + (uint64_t)b;
+}
+
+static unsigned __int128 extrapolate(uint64_t count, uint64_t enabled_ns, uint64_t running_ns) {
+    if (running_ns >= enabled_ns)
+        return count;
+    return ((unsigned __int128)count * enabled_ns + running_ns / 2) / running_ns;
+}
+
+// Two ways of reading one event can differ by a few ticks, so a step back only stands still.
+static uint64_t at_least(uint64_t value, uint64_t floor) {
+    return value < floor ? floor : value;
+}
+
+void meter_advance(Meter *meter, Reading now, bool multiplexed, Total *total) {
+    const Reading *base = &meter->base;
+    now = (Reading){at_least(now.count, base->count), at_least(now.enabled_ns, meter->enabled_ns),
+                    at_least(now.running_ns, base->running_ns)};
+    uint64_t count = now.count - base->count;
+    uint64_t enabled_ns = now.enabled_ns - base->enabled_ns;
+    uint64_t running_ns = now.running_ns - base->running_ns;
+    uint64_t newly_enabled_ns = now.enabled_ns - meter->enabled_ns;
+
+    total->opened = true;
+    total->enabled_ns += newly_enabled_ns;
+    meter->enabled_ns = now.enabled_ns;
+    if (multiplexed && running_ns == 0) {
+        // No estimate is possible. The base stays, so this time joins the next interval.
+        total->stalled |= newly_enabled_ns > 0 && enabled_ns >= STARVED_AFTER_NS;
+        return;
+    }
+    total->scaled = add_saturating(
+        total->scaled, multiplexed ? extrapolate(count, enabled_ns, running_ns) : count);
+    total->raw = add_saturating(total->raw, count);
+    total->running_ns += multiplexed ? running_ns : newly_enabled_ns;
+    total->ran = true;
+    meter->base = now;
+}
+
+void total_settle(Total *total) {
+    if (total->stalled || total->ran)
+        total->starved = total->stalled;
+    total->stalled = total->ran = false;
+}

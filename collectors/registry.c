@@ -1,0 +1,160 @@
+#include "collectors/registry.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "collectors/workloads.h"
+
+#define REFRESH_NS NS_PER_SECOND
+#define REOPEN_NS (3 * NS_PER_SECOND)
+
+// They open in this order: what the cgroup collector takes decides what is left for the cpu's.
+static const Collector *const collectors[] = {&cgroup_collector, &cpu_collector};
+
+typedef struct {
+    Instance instance; // without state while it is not open
+    uint64_t reopen_ns;
+    Error failure;
+} Slot;
+
+struct Registry {
+    Context context;
+    Watch tick;
+    VECTOR(Slot) slots;
+    Slot storage[ARRAY_SIZE(collectors)];
+};
+
+int registry_check(const Config *config, Error *error) {
+    for (size_t i = 0; i < ARRAY_SIZE(collectors); i++)
+        TRY(collectors[i]->check(config, error));
+    return 0;
+}
+
+static void close_instance(Instance *instance) {
+    if (instance->state)
+        instance->type->close(instance);
+    free(instance->state);
+    instance->state = NULL;
+}
+
+static void open_slot(Slot *slot) {
+    Instance *instance = &slot->instance;
+    Error error = {""};
+    instance->state = calloc(1, instance->type->state_size);
+    int result = instance->state ? instance->type->open(instance, &error) : FAIL_NO_MEMORY(&error);
+    if (result < 0) {
+        close_instance(instance);
+        slot->reopen_ns = monotonic_ns() + REOPEN_NS;
+        if (!text_equal(error.message, slot->failure.message))
+            log_error("%s collector: %s", instance->type->name, error.message);
+    }
+    slot->failure = result < 0 ? error : (Error){""};
+}
+
+static void refresh(Registry *registry, bool for_scrape) {
+    Context *context = &registry->context;
+    cpu_watch_update(&context->cpus);
+    FOR_EACH (slot, registry->slots)
+        if (!slot->instance.state && slot->reopen_ns <= monotonic_ns())
+            open_slot(slot);
+    if (context->workloads && for_scrape)
+        workloads_catch_up(context->workloads);
+    FOR_EACH (slot, registry->slots)
+        if (slot->instance.state)
+            slot->instance.type->refresh(&slot->instance);
+    status_log_changes(&context->statuses);
+    registry->tick.due_ns = monotonic_ns() + REFRESH_NS;
+}
+
+static void on_tick(void *registry) {
+    refresh(registry, false);
+}
+
+int registry_open(const Config *config, const HostPaths *paths, Loop *loop, Registry **registry,
+                  Error *error) {
+    CLEANUP(registry_close) Registry *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return FAIL_NO_MEMORY(error);
+    opened->context = (Context){.config = config, .paths = paths, .loop = loop};
+    limits_init(&opened->context.limits);
+    TRY(cpu_watch_open(&opened->context.cpus, paths, error));
+    opened->slots.items = opened->storage;
+    for (size_t i = 0; i < ARRAY_SIZE(collectors); i++)
+        if (collectors[i]->is_enabled(config))
+            opened->slots.items[opened->slots.count++].instance =
+                (Instance){collectors[i], &opened->context, .engine = "events", .read = "syscall"};
+    opened->tick = (Watch){-1, 0, on_tick, opened};
+    loop_add(loop, &opened->tick);
+    refresh(opened, true);
+    *registry = opened;
+    opened = NULL;
+    return 0;
+}
+
+void registry_close(Registry **registry) {
+    Registry *closing = *registry;
+    if (!closing)
+        return;
+    loop_remove(closing->context.loop, &closing->tick);
+    FOR_EACH (slot, closing->slots)
+        close_instance(&slot->instance);
+    workloads_close(closing->context.workloads);
+    cpu_watch_close(&closing->context.cpus);
+    arena_free(&closing->context.statuses.arena);
+    free(closing);
+    *registry = NULL;
+}
+
+Context *registry_context(Registry *registry) {
+    return &registry->context;
+}
+
+int registry_find(const Registry *registry, const char *name, CollectorMask *bit, Error *error) {
+    CLEANUP(buffer_free) Buffer names = {0};
+    for (size_t i = 0; i < registry->slots.count; i++) {
+        const char *enabled = registry->slots.items[i].instance.type->name;
+        if (text_equal(enabled, name)) {
+            *bit = 1U << i;
+            return 0;
+        }
+        buffer_add_item(&names, enabled);
+    }
+    return FAIL(error, -ENOENT, "no collector '%.64s' is enabled; these are: %s", name,
+                buffer_string(&names));
+}
+
+static void collect_instance(Instance *instance, Snapshot *snapshot) {
+    static const FamilySpec info = {"perf_event_exporter_collector_info", METRIC_GAUGE, NULL,
+                                    "How the collector attaches its events and reads them."};
+    static const FamilySpec success = {"perf_event_exporter_scrape_collector_success", METRIC_GAUGE,
+                                       NULL, "Whether the collector delivered all that it should."};
+    static const FamilySpec duration = {"perf_event_exporter_scrape_collector_duration_seconds",
+                                        METRIC_GAUGE, "seconds", "How long the collector took."};
+    static const FamilySpec read_errors = {"perf_event_exporter_read_errors", METRIC_COUNTER, NULL,
+                                           "Reads of an event group that failed."};
+    const char *name = instance->type->name;
+    StatusBoard *statuses = &instance->context->statuses;
+    uint64_t start_ns = monotonic_ns();
+    bool succeeded = instance->state && instance->type->collect(instance, snapshot) == 0 &&
+                     !status_all_refused(statuses, name);
+    const Labels *labels = LABELS(&snapshot->arena, {"collector", name});
+    snapshot_put(snapshot, &duration, labels, ns_to_seconds(monotonic_ns() - start_ns));
+    snapshot_put(snapshot, &success, labels, succeeded);
+    snapshot_put(snapshot, &read_errors, labels, (double)instance->read_errors);
+    snapshot_put(snapshot, &info,
+                 LABELS(&snapshot->arena, {"collector", name}, {"engine", instance->engine},
+                        {"read", instance->read}),
+                 1);
+    status_collect(statuses, name, snapshot);
+}
+
+void registry_collect(Registry *registry, CollectorMask wanted, Snapshot *snapshot) {
+    refresh(registry, true);
+    for (size_t i = 0; i < registry->slots.count; i++)
+        if (wanted & 1U << i)
+            collect_instance(&registry->slots.items[i].instance, snapshot);
+    limits_collect(&registry->context.limits, snapshot);
+    status_log_changes(&registry->context.statuses);
+}

@@ -1,0 +1,22 @@
+// Runs the enabled collectors, and keeps the failure of one away from the others.
+#pragma once
+
+#include "collectors/collector.h"
+
+typedef struct Registry Registry;
+
+// A set of collectors, one bit each.
+typedef uint32_t CollectorMask;
+#define ALL_COLLECTORS UINT32_MAX
+
+// Finds mistakes in the events of every enabled collector, without opening any.
+int registry_check(const Config *config, Error *error);
+
+int registry_open(const Config *config, const HostPaths *paths, Loop *loop, Registry **registry,
+                  Error *error);
+void registry_close(Registry **registry);
+Context *registry_context(Registry *registry);
+
+// The bit of an enabled collector; otherwise an error that lists them.
+int registry_find(const Registry *registry, const char *name, CollectorMask *bit, Error *error);
+void registry_collect(Registry *registry, CollectorMask wanted, Snapshot *snapshot);

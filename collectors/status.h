@@ -1,0 +1,45 @@
+// Whether each event counts and, if not, why: the source of perf_event_status and of the log's
+// explanations.
+#pragma once
+
+#include "collectors/metrics.h"
+
+typedef enum {
+    STATE_COUNTING,
+    STATE_USER_ONLY,
+    STATE_UNSUPPORTED,
+    STATE_DENIED,
+    STATE_STARVED,
+    STATE_IMPLAUSIBLE,
+    STATE_UNRELIABLE,
+    STATE_FAILED,
+} EventState;
+
+extern const char *const event_state_names[];
+
+typedef struct {
+    const char *collector;
+    const char *event;
+    const char *group;
+    EventState state;
+    const char *reason; // the cause and the remedy; "" while counting
+    const char *logged_reason;
+} EventStatus;
+
+typedef struct {
+    Arena arena;
+    VECTOR(EventStatus *) entries;
+    VECTOR(const char *) reasons; // each distinct text once
+} StatusBoard;
+
+// Finds or adds the entry; NULL when memory runs out.
+EventStatus *status_entry(StatusBoard *board, const char *collector, const char *event,
+                          const char *group);
+void status_set(StatusBoard *board, EventStatus *status, EventState state, const char *reason);
+
+// Logs each new reason once, with all the events it applies to.
+void status_log_changes(StatusBoard *board);
+
+// Whether the collector was refused events and counts none.
+bool status_all_refused(const StatusBoard *board, const char *collector);
+void status_collect(const StatusBoard *board, const char *collector, Snapshot *snapshot);

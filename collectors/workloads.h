@@ -1,0 +1,58 @@
+// The selected cgroups, as they come, go and linger. Every collector that reports per cgroup
+// observes this one list, so all of them agree on selection and labels.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "collectors/collector.h"
+#include "host/cgroup_tree.h"
+
+enum { MAX_OBSERVERS = 4 };
+
+typedef enum {
+    WORKLOAD_WAITING, // past max_cgroups; observers don't know of it
+    WORKLOAD_LIVE,
+    WORKLOAD_GONE, // removed, and still served for `linger`
+} WorkloadState;
+
+typedef struct Workload {
+    TAILQ_ENTRY(Workload) link;
+    Arena arena;
+    FoundCgroup cgroup;
+    const Labels *labels;
+    WorkloadState state;
+    LimitKind held_by;
+    uint64_t seen_in_scan;
+    uint64_t gone_ns;
+    void *data[MAX_OBSERVERS]; // each observer's own
+} Workload;
+
+// A workload appears, vanishes, may appear again under the same path, and is forgotten.
+typedef struct {
+    Instance *owner;
+    void (*appear)(Instance *owner, Workload *workload);
+    void (*vanish)(Instance *owner, Workload *workload);
+    void (*forget)(Instance *owner, Workload *workload);
+    size_t slot; // in a workload's `data`; set by workloads_observe
+} Observer;
+
+typedef struct Workloads Workloads;
+
+// Opens the context's list if this is its first user.
+int workloads_require(Context *context, Error *error);
+void workloads_close(Workloads *workloads);
+
+// The observer hears at once of the workloads that are there, and of their end when it leaves.
+void workloads_observe(Workloads *workloads, Observer *observer);
+void workloads_leave(Workloads *workloads, const Observer *observer);
+
+// Takes in pending changes now, for a scrape.
+void workloads_catch_up(Workloads *workloads);
+
+const CgroupTree *workloads_tree(const Workloads *workloads);
+
+// Steps through the live and lingering workloads; NULL starts and ends.
+Workload *workloads_next(const Workloads *workloads, const Workload *previous);
+
+#define FOR_EACH_WORKLOAD(workload, workloads)                                                     \
+    for (Workload *workload = NULL; (workload = workloads_next(workloads, workload));)
