@@ -1,0 +1,58 @@
+#include "exporter/app.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "base/log.h"
+#include "exporter/process_metrics.h"
+
+int app_configure(App *app, const Options *options, Error *error) {
+    *app = (App){.options = options, .signals.fd = -1};
+    TRY(config_load(&app->config, options->config_file, error));
+    // The file's own events must be right too, even where -e replaces them.
+    TRY(registry_check(&app->config, error));
+    if (options->events.count == 0)
+        return 0;
+    TRY(config_replace_events(&app->config, &options->events, error));
+    return registry_check(&app->config, error);
+}
+
+static void on_signal(void *data) {
+    App *app = data;
+    struct signalfd_siginfo signal;
+    if (read(app->signals.fd, &signal, sizeof signal) != sizeof signal)
+        return;
+    log_info("stopping on SIG%s", sigabbrev_np((int)signal.ssi_signo));
+    app->loop.stopped = true;
+}
+
+int app_start(App *app, Error *error) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    app->signals = (Watch){signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), 0, on_signal, app};
+    if (app->signals.fd < 0)
+        return FAIL(error, last_error(), "can't watch for signals: %s", strerror(errno));
+    loop_add(&app->loop, &app->signals);
+    return registry_open(&app->config, &app->options->paths, &app->loop, &app->registry, error);
+}
+
+void app_scrape(App *app, CollectorMask wanted, const Format *format, Buffer *out) {
+    CLEANUP(snapshot_free) Snapshot snapshot = {0};
+    registry_collect(app->registry, wanted, &snapshot);
+    process_metrics_collect(&snapshot);
+    if (snapshot.arena.failed)
+        out->failed = true;
+    else
+        format->write(&snapshot, out);
+}
+
+void app_close(App *app) {
+    registry_close(&app->registry);
+    if (app->options)
+        close_fd(&app->signals.fd);
+    config_free(&app->config);
+}

@@ -1,0 +1,24 @@
+// A running exporter: the configuration, the collectors and the loop that drives them.
+#pragma once
+
+#include "collectors/registry.h"
+#include "exporter/options.h"
+#include "formats/formats.h"
+
+typedef struct {
+    const Options *options;
+    Config config;
+    Loop loop;
+    Watch signals;
+    Registry *registry;
+} App;
+
+// Loads and checks the configuration that the options name. Call app_close either way.
+int app_configure(App *app, const Options *options, Error *error);
+
+// Starts counting. SIGTERM and SIGINT stop the loop from here on.
+int app_start(App *app, Error *error);
+
+// Appends one exposition; the buffer is marked as failed if it is incomplete.
+void app_scrape(App *app, CollectorMask wanted, const Format *format, Buffer *out);
+void app_close(App *app);

@@ -1,0 +1,53 @@
+// Writes sample values. Nearly all are whole counts or whole nanoseconds, which need no printf.
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "formats/formats.h"
+
+// Writes `digits` with `decimals` of them after the point, less any trailing zeros.
+static void add_decimal(Buffer *out, uint64_t digits, int decimals) {
+    char text[32];
+    char *start = text + sizeof text;
+    for (; decimals > 0 && digits % 10 == 0; decimals--)
+        digits /= 10;
+    do {
+        *--start = (char)('0' + digits % 10);
+        digits /= 10;
+        if (--decimals == 0)
+            *--start = '.';
+    } while (digits > 0 || decimals >= 0);
+    buffer_add(out, start, (size_t)(text + sizeof text - start));
+}
+
+static void add_with_printf(Buffer *out, double value) {
+    char text[32];
+    for (int precision = 15; precision <= 17; precision++) {
+        snprintf(text, sizeof text, "%.*g", precision, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    buffer_add_text(out, text);
+}
+
+void format_number(Buffer *out, double value) {
+    static const struct {
+        double factor;
+        int decimals;
+    } scales[] = {{1, 0}, {1e9, 9}, {1e3, 3}};
+    // Below 2^53 integers are exact, so the division rounds just as a parser will.
+    for (size_t i = 0; i < ARRAY_SIZE(scales); i++) {
+        double scaled = value * scales[i].factor;
+        if (!(scaled >= 0 && scaled < 0x1p53))
+            continue;
+        uint64_t digits = (uint64_t)llrint(scaled);
+        if ((double)digits / scales[i].factor == value) {
+            add_decimal(out, digits, scales[i].decimals);
+            return;
+        }
+    }
+    if (isfinite(value))
+        add_with_printf(out, value);
+    else
+        buffer_add_text(out, isnan(value) ? "NaN" : value > 0 ? "+Inf" : "-Inf");
+}

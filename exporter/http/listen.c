@@ -1,0 +1,76 @@
+#include "http/listen.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "base/text.h"
+
+int listen_parse(const char *text, ListenAddress *address, Error *error) {
+    const char *colon = strrchr(text, ':');
+    const char *host = text;
+    size_t length = colon ? (size_t)(colon - text) : 0;
+    bool bracketed = length >= 2 && host[0] == '[' && host[length - 1] == ']';
+    if (bracketed) {
+        host++;
+        length -= 2;
+    }
+    uint64_t port = 0;
+    if (!colon || text_to_u64(colon + 1, &port) < 0 || port > UINT16_MAX ||
+        length >= sizeof address->host || (!bracketed && memchr(host, ':', length)))
+        return FAIL(error, -EINVAL,
+                    "bad listen address '%s'; write :9465, 127.0.0.1:9465 or [::1]:9465", text);
+    snprintf(address->host, sizeof address->host, "%.*s", (int)length, host);
+    snprintf(address->port, sizeof address->port, "%hu", (unsigned short)port);
+    return 0;
+}
+
+static int bind_to(const struct addrinfo *info) {
+    const int on = 1;
+    const int off = 0;
+    CLEANUP(close_fd)
+    int fd = socket(info->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) < 0)
+        return last_error();
+    if (info->ai_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+    if (bind(fd, info->ai_addr, info->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0)
+        return last_error();
+    return take_fd(&fd);
+}
+
+// Like Go's servers, prefers IPv4 for a name that has both kinds of address.
+static int open_host(const char *host, const char *port) {
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *found = NULL;
+    if (getaddrinfo(host, port, &hints, &found) != 0)
+        return -EADDRNOTAVAIL;
+    const struct addrinfo *chosen = found;
+    while (chosen && chosen->ai_family != AF_INET)
+        chosen = chosen->ai_next;
+    int fd = bind_to(chosen ? chosen : found);
+    freeaddrinfo(found);
+    return fd;
+}
+
+int listen_open(const char *text, Error *error) {
+    ListenAddress address;
+    TRY(listen_parse(text, &address, error));
+    int fd = open_host(address.host[0] ? address.host : "::", address.port);
+    if (!address.host[0] && (fd == -EAFNOSUPPORT || fd == -EADDRNOTAVAIL))
+        fd = open_host("0.0.0.0", address.port);
+    if (fd < 0)
+        return FAIL(error, fd, "can't listen on %s: %s; choose another --web.listen-address", text,
+                    strerror(-fd));
+    return fd;
+}
+
+void listen_describe(int fd, char *text, size_t size) {
+    struct sockaddr_storage bound = {0};
+    socklen_t length = sizeof bound;
+    ListenAddress address = {"?", "?"};
+    if (getsockname(fd, (struct sockaddr *)&bound, &length) == 0)
+        getnameinfo((struct sockaddr *)&bound, length, address.host, sizeof address.host,
+                    address.port, sizeof address.port, NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(text, size, bound.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", address.host,
+             address.port);
+}

@@ -1,0 +1,20 @@
+// Listening sockets.
+#pragma once
+
+#include <netdb.h>
+
+#include "base/error.h"
+
+typedef struct {
+    char host[256]; // empty for all addresses
+    char port[8];
+} ListenAddress;
+
+// Takes HOST:PORT, [IPV6]:PORT and :PORT.
+int listen_parse(const char *text, ListenAddress *address, Error *error);
+
+// Returns the descriptor.
+int listen_open(const char *text, Error *error);
+
+// The address that a socket is bound to, which tells the port when 0 was asked for.
+void listen_describe(int fd, char *text, size_t size);

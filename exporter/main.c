@@ -1,0 +1,98 @@
+// Picks the command, and turns its result into a message and an exit status.
+#include <stdlib.h>
+
+#include "base/nearest.h"
+#include "base/text.h"
+#include "commands/commands.h"
+
+enum { EXIT_USAGE = 2 };
+
+typedef struct {
+    const char *name;
+    const char *operands;
+    size_t min_operands;
+    size_t max_operands;
+    CommandFunction *run;
+    const char *help;
+} Command;
+
+static const Command commands[] = {
+    {"", "", 0, 0, command_serve, "without a command: serve metrics"},
+    {"once", "", 0, 0, command_once, "measure for --duration, print the metrics and exit"},
+    {"check-config", "FILE", 0, 1, command_check_config,
+     "check a config file and print it in canonical form"},
+};
+
+static void print_help(void) {
+    puts("Usage: perf_event_exporter [COMMAND] [FLAGS]\n\n"
+         "Exports Linux perf events to Prometheus, per cgroup and per CPU.\n\nCommands:");
+    for (const Command *command = commands; command < commands + ARRAY_SIZE(commands); command++)
+        printf("  %s %-*s %s\n", command->name, (int)(18 - strlen(command->name)),
+               command->operands, command->help);
+    puts("\nFlags:");
+    options_print_flags(stdout);
+    puts("\nExit status: 0 success, 1 failure at run time, 2 bad usage or config.");
+}
+
+static int find_command(WordList *arguments, const Command **found, Error *error) {
+    Nearest nearest = {.typed = ""};
+    if (arguments->count > 0) {
+        nearest.typed = arguments->items++->text;
+        arguments->count--;
+    }
+    for (const Command *command = commands; command < commands + ARRAY_SIZE(commands); command++) {
+        if (text_equal(command->name, nearest.typed))
+            *found = command;
+        else if (command->name[0])
+            nearest_offer(&nearest, command->name);
+    }
+    if (!*found)
+        return FAIL(error, -EINVAL, "unknown command '%s'; did you mean '%s'? See --help",
+                    nearest.typed, nearest.name);
+    if (arguments->count < (*found)->min_operands || arguments->count > (*found)->max_operands)
+        return FAIL(error, -EINVAL, "usage: perf_event_exporter %s [FLAGS] %s", (*found)->name,
+                    (*found)->operands);
+    return 0;
+}
+
+static int prepare(App *app, Options *options, const Command **command, Error *error) {
+    TRY(find_command(&options->arguments, command, error));
+    if ((*command)->run == command_check_config) {
+        if (options->arguments.count > 0)
+            options->config_file = options->arguments.items[0].text;
+        if (!options->config_file)
+            return FAIL(error, -EINVAL, "usage: perf_event_exporter check-config FILE");
+    }
+    return app_configure(app, options, error);
+}
+
+// Mistakes in usage and config are for a person to read, and for an editor to jump to.
+static int fail_usage(int code, const Error *error) {
+    CLEANUP(buffer_free) Buffer text = {0};
+    text_add_utf8(&text, error->message);
+    fprintf(stderr, "%s\n", text.failed ? "out of memory" : buffer_string(&text));
+    return code == -ENOMEM || code == -EMFILE ? EXIT_FAILURE : EXIT_USAGE;
+}
+
+int main(int argc, char **argv) {
+    CLEANUP(options_free) Options options = {0};
+    CLEANUP(app_close) App app = {0};
+    const Command *command = NULL;
+    Error error = {""};
+    int result = options_parse(&options, argc, argv, &error);
+    if (result < 0)
+        return fail_usage(result, &error);
+    if (options.help || options.version) {
+        options.help ? print_help() : (void)puts("perf_event_exporter " EXPORTER_VERSION);
+        return EXIT_SUCCESS;
+    }
+    log_configure(options.log_level, options.log_format);
+    result = prepare(&app, &options, &command, &error);
+    if (result < 0)
+        return fail_usage(result, &error);
+    if (command->run(&app, options.arguments, &error) < 0) {
+        log_error("%s", error.message);
+        return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
+}

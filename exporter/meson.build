@@ -1,0 +1,30 @@
+sources = files(
+  'app.c',
+  'commands/check_config.c',
+  'commands/once.c',
+  'commands/print.c',
+  'commands/serve.c',
+  'formats/number.c',
+  'formats/text.c',
+  'http/gzip.c',
+  'http/listen.c',
+  'http/negotiate.c',
+  'http/server.c',
+  'options.c',
+  'process_metrics.c',
+  'routes.c',
+)
+main_source = files('main.c')
+
+needs = [collectors_layer, libdeflate, libm, libmicrohttpd]
+exporter_layer = declare_dependency(
+  link_with: static_library(
+    'exporter',
+    sources,
+    c_args: strict,
+    include_directories: includes,
+    dependencies: needs,
+  ),
+  include_directories: includes,
+  dependencies: needs,
+)

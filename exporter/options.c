@@ -1,0 +1,153 @@
+#include "exporter/options.h"
+
+#include <ctype.h>
+
+#include "base/clock.h"
+#include "base/nearest.h"
+#include "base/text.h"
+#include "http/listen.h"
+#include "http/server.h"
+
+typedef enum { FLAG_SWITCH, FLAG_TEXT, FLAG_LIST, FLAG_CHOICE, FLAG_DURATION } FlagKind;
+
+typedef struct {
+    const char *name;
+    char letter;
+    FlagKind kind;
+    size_t offset;
+    const char *operand;
+    const char *help;
+    const char *const *choices;
+} Flag;
+
+#define FLAG(flag, flag_kind, member, ...)                                                         \
+    {                                                                                              \
+        .name = (flag), .kind = (flag_kind), .offset = offsetof(Options, member),                  \
+        .operand = __VA_ARGS__                                                                     \
+    }
+
+// Not getopt_long: it takes abbreviations, which every new flag could then break.
+static const Flag flags[] = {
+    FLAG("config.file", FLAG_TEXT, config_file, "FILE", "YAML configuration; none is needed"),
+    FLAG("event", FLAG_LIST, events, "EVENTS",
+         "events as for perf stat, in place of the top-level presets and events; repeatable",
+         .letter = 'e'),
+    FLAG("duration", FLAG_DURATION, duration_ns, "1s", "how long 'once' measures"),
+    FLAG("web.listen-address", FLAG_LIST, listen_addresses, ":9465", "where to listen; repeatable"),
+    FLAG("web.telemetry-path", FLAG_TEXT, telemetry_path, "/metrics", "the path of the metrics"),
+    FLAG("path.sysfs", FLAG_TEXT, paths.sysfs, "/sys", "the host's sysfs"),
+    FLAG("path.procfs", FLAG_TEXT, paths.procfs, "/proc", "the host's procfs"),
+    FLAG("path.cgroupfs", FLAG_TEXT, paths.cgroupfs, "DIR",
+         "the cgroup hierarchy; by default from the mount table"),
+    FLAG("log.level", FLAG_CHOICE, log_level, "info", "debug, info, warn or error",
+         log_level_names),
+    FLAG("log.format", FLAG_CHOICE, log_format, "logfmt", "logfmt or json", log_format_names),
+    FLAG("version", FLAG_SWITCH, version, NULL, "print the version"),
+    FLAG("help", FLAG_SWITCH, help, NULL, "print this text", .letter = 'h'),
+};
+
+void options_print_flags(FILE *out) {
+    for (const Flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
+        if (flag->letter)
+            fprintf(out, "  -%c, --%s", flag->letter, flag->name);
+        else
+            fprintf(out, "  --%s", flag->name);
+        fprintf(out, "%s%s\n        %s\n", flag->operand ? "=" : "", flag->operand ?: "",
+                flag->help);
+    }
+}
+
+static int set_flag(Options *options, const Flag *flag, const char *text, Error *error) {
+    void *value = (char *)options + flag->offset;
+    Word word = {text, arena_printf(&options->arena, "--%s", flag->name)};
+    int choice = flag->choices ? text_index(text, flag->choices) : 0;
+    if (choice < 0)
+        return FAIL(error, -EINVAL, "%s takes %s, not '%s'", word.origin, flag->help, text);
+    if (flag->kind == FLAG_DURATION && text_to_duration(text, value) < 0)
+        return FAIL(error, -EINVAL,
+                    "%s takes a duration with a unit, such as 500ms or 2s, not '%s'", word.origin,
+                    text);
+    if (flag->kind == FLAG_CHOICE)
+        *(unsigned *)value = (unsigned)choice;
+    else if (flag->kind == FLAG_TEXT)
+        *(const char **)value = text[0] ? text : *(const char **)value;
+    else if (flag->kind == FLAG_LIST)
+        ARENA_APPEND(&options->arena, *(WordList *)value, word);
+    return 0;
+}
+
+// Finds the flag, and the value that is attached to it as in --flag=value or -evalue.
+static int find_flag(const char *argument, const Flag **found, const char **attached,
+                     Error *error) {
+    const char *name = argument + strspn(argument, "-");
+    bool is_long = name - argument == 2;
+    char typed[64];
+    snprintf(typed, sizeof typed, "%.*s", (int)strcspn(name, "="), name);
+    Nearest nearest = {.typed = typed};
+    for (const Flag *flag = flags; flag < flags + ARRAY_SIZE(flags); flag++) {
+        if (is_long ? text_equal(flag->name, typed) : flag->letter && flag->letter == argument[1]) {
+            const char *rest = name + (is_long ? strlen(typed) : 1);
+            *attached = *rest ? rest + (*rest == '=') : NULL;
+            *found = flag;
+            return 0;
+        }
+        nearest_offer(&nearest, flag->name);
+    }
+    return FAIL(error, -EINVAL, "unknown flag '%s'; did you mean --%s? See --help", argument,
+                nearest.name);
+}
+
+// Takes the flag at `*cursor`, and its value if that is the next argument.
+static int take_flag(Options *options, char ***cursor, Error *error) {
+    const Flag *flag = NULL;
+    const char *value = NULL;
+    TRY(find_flag(**cursor, &flag, &value, error));
+    if (flag->kind == FLAG_SWITCH) {
+        *(bool *)((char *)options + flag->offset) = true;
+        return value ? FAIL(error, -EINVAL, "--%s takes no value", flag->name) : 0;
+    }
+    if (!value && !(value = *++*cursor))
+        return FAIL(error, -EINVAL, "--%s needs a value, as in --%s=%s", flag->name, flag->name,
+                    flag->operand);
+    return set_flag(options, flag, value, error);
+}
+
+static int check_web_options(Options *options, Error *error) {
+    if (options->listen_addresses.count == 0)
+        ARENA_APPEND(&options->arena, options->listen_addresses, (Word){":9465", "the defaults"});
+    if (options->listen_addresses.count > MAX_LISTENERS)
+        return FAIL(error, -EINVAL, "give at most %d listen addresses", MAX_LISTENERS);
+    FOR_EACH (address, options->listen_addresses)
+        TRY(listen_parse(address->text, &(ListenAddress){0}, error));
+    const char *end = options->telemetry_path;
+    while (isalnum((unsigned char)*end) || (*end && strchr("/-._~", *end)))
+        end++;
+    if (options->telemetry_path[0] != '/' || *end || text_after(options->telemetry_path, "/-/"))
+        return FAIL(error, -EINVAL,
+                    "--web.telemetry-path takes a path such as /metrics, of letters, digits and "
+                    "/-._~ and not under /-/, not '%s'",
+                    options->telemetry_path);
+    return 0;
+}
+
+int options_parse(Options *options, int argc, char **argv, Error *error) {
+    *options = (Options){.telemetry_path = "/metrics",
+                         .paths = {.sysfs = "/sys", .procfs = "/proc", .rootfs = "/"},
+                         .log_level = LEVEL_INFO,
+                         .duration_ns = NS_PER_SECOND};
+    bool flags_ended = false;
+    for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
+        if (!flags_ended && text_equal(*cursor, "--"))
+            flags_ended = true;
+        else if (!flags_ended && (*cursor)[0] == '-' && (*cursor)[1])
+            TRY(take_flag(options, &cursor, error));
+        else
+            ARENA_APPEND(&options->arena, options->arguments, (Word){*cursor, "the command line"});
+    }
+    TRY(check_web_options(options, error));
+    return options->arena.failed ? FAIL_NO_MEMORY(error) : 0;
+}
+
+void options_free(Options *options) {
+    arena_free(&options->arena);
+}

@@ -1,0 +1,26 @@
+// The command line.
+#pragma once
+
+#include "base/log.h"
+#include "config/config.h"
+#include "host/paths.h"
+
+typedef struct {
+    Arena arena;
+    WordList arguments; // the command, then its operands
+    const char *config_file;
+    WordList events;
+    WordList listen_addresses;
+    const char *telemetry_path;
+    HostPaths paths;
+    LogLevel log_level;
+    LogFormat log_format;
+    uint64_t duration_ns;
+    bool help;
+    bool version;
+} Options;
+
+// Call options_free whether it succeeds or not.
+int options_parse(Options *options, int argc, char **argv, Error *error);
+void options_print_flags(FILE *out);
+void options_free(Options *options);

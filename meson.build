@@ -1,0 +1,41 @@
+project(
+  'perf_event_exporter',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2', 'b_pie=true'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DEXPORTER_VERSION="@0@"'.format(meson.project_version()),
+  language: 'c',
+)
+
+# For the product alone; `./dev lint` turns them into errors.
+strict = ['-Wconversion', '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla']
+includes = include_directories('.', 'exporter', 'collectors')
+
+libm = cc.find_library('m')
+libcap = dependency('libcap')
+libdeflate = dependency('libdeflate')
+libmicrohttpd = dependency('libmicrohttpd', version: '>= 0.9.75')
+libyaml = dependency('yaml-0.1')
+
+subdir('exporter/base')
+subdir('config')
+subdir('collectors')
+subdir('exporter')
+
+exporter = executable(
+  'perf_event_exporter',
+  main_source,
+  perf_syscalls,
+  c_args: strict,
+  dependencies: exporter_layer,
+  install: true,
+)
+
+subdir('tests')

@@ -1,0 +1,124 @@
+// The command line and the config file, through check-config.
+#include <glob.h>
+
+#include "support/exporter.h"
+
+#define PROGRAM built_file("perf_event_exporter")
+
+static const char *canonical(const char *yaml) {
+    return process_output(ARGS(PROGRAM, "check-config", scratch_file("c.yml", yaml)));
+}
+
+static void assert_refused(Arguments arguments, Arguments parts) {
+    const Process *process = process_run(join_arguments(ARGS(PROGRAM), arguments));
+    for (; *parts; parts++)
+        assert_contains(process_err(process), *parts);
+    assert_int_equal(process->status, 2);
+    assert_string_equal(process_out(process), "");
+}
+
+#define REFUSED(yaml, ...)                                                                         \
+    assert_refused(ARGS("check-config", scratch_file("c.yml", yaml)), ARGS(__VA_ARGS__))
+
+TEST(an_empty_file_means_the_defaults) {
+    const char *defaults = canonical("");
+    assert_contains(defaults, "presets: [ipc, cache, software]\n");
+    assert_contains(defaults, "    include: [workloads]\n");
+    assert_contains(defaults, "    linger: 5m\n    max_cgroups: 4096\n    max_series: 200000\n");
+    assert_string_equal(canonical("---\n# nothing\ncollectors:\n  cpu:\n"), defaults);
+}
+
+TEST(yaml_as_people_type_it) {
+    static const char *const same[][2] = {
+        {"events:\n- {cycles,instructions}\n", "events: [[cycles, instructions]]"},
+        {"events: {cycles,instructions}", "events: [[cycles, instructions]]"},
+        {"events: '{cycles,branches}:u'", "events: [['cycles:u', 'branches:u']]"},
+        {"events: cycles,instructions", "events: [cycles, instructions]"},
+        {"presets: ipc, tlb", "presets: [ipc, tlb]"},
+        {"collectors: {cpu: {cpus: 0}}", "collectors: {cpu: {cpus: '0-0'}}"},
+        {"collectors: {cpu: {cpus: [0, 1, 5]}}", "collectors: {cpu: {cpus: '0-1,5'}}"},
+        {"collectors: {cpu: {enabled: yes}}\nraw: On", "raw: true"},
+        {"collectors: {cgroup: {linger: 90s}}", "collectors: {cgroup: {linger: 1m30s}}"},
+        {"\xef\xbb\xbfraw: true\r\nevents:\r\n  - cs\r\n", "{raw: true, events: [cs]}"},
+        {"events: &e [cs]\ncollectors: {cpu: {events: *e}}",
+         "{events: [cs], collectors: {cpu: {events: [cs]}}}"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(same); i++) {
+        assert_string_equal(canonical(same[i][0]), canonical(same[i][1]));
+        assert_string_not_equal(canonical(same[i][0]), canonical(""));
+    }
+}
+
+TEST(the_examples_load_and_their_canonical_form_is_stable) {
+    glob_t examples;
+    REQUIRE(glob(source_file("config/examples/*.yml"), 0, NULL, &examples) == 0);
+    for (size_t i = 0; i < examples.gl_pathc; i++) {
+        const char *printed = canonical(read_text(examples.gl_pathv[i]));
+        assert_string_equal(canonical(printed), printed);
+    }
+    globfree(&examples);
+}
+
+TEST(mistakes_get_a_place_and_the_nearest_name) {
+    REFUSED("events:\n  - instrucions\n", "c.yml:2:5: ", "did you mean 'instructions'");
+    REFUSED("events:\n  - [abcd, cycles]\n", "c.yml:2:6: unknown event 'abcd'", "did you mean");
+    REFUSED("collectors:\n  cgroup:\n    lingre: 1m\n", "c.yml:3:5: ", "did you mean 'linger'");
+    REFUSED("presets: [softwear]", "c.yml:1:11: ", "did you mean 'software'");
+    REFUSED("collectors: {cgroup: {engine: evnets}}", "c.yml:1:31: ", "did you mean 'events'");
+    REFUSED("collectors: {cgroup: {include: [workload]}}", "did you mean 'workloads'");
+    REFUSED("collectors: {cgroup: {exclude: [batch/*]}}", "did you mean '/batch/*'");
+    REFUSED("collectors: {cpu: {enabled: false, events: [cyles]}}", "did you mean 'cycles'");
+}
+
+TEST(bad_values_name_the_cause) {
+    REFUSED("raw: maybe", "c.yml:1:6: ", "true or false");
+    REFUSED("raw: true\nraw: false", "c.yml:2:1: ", "twice");
+    REFUSED("raw:true", "space after the colon");
+    REFUSED("collectors:\n\tcpu: {}", "c.yml:2:1: ", "not tabs");
+    REFUSED("raw: true\n---\nraw: false", "second YAML document");
+    REFUSED("# caf\xe9\nraw: true", "c.yml:1:", "UTF-8");
+    REFUSED("collectors: {cgroup: {linger: 300}}", "with a unit");
+    REFUSED("collectors: {cgroup: {max_cgroups: -1}}", "whole number");
+    REFUSED("collectors: {cpu: {cpus: 3-1}}", "0-3,8");
+    REFUSED("events: [[cs, [faults]]]", "can't hold a group");
+    REFUSED("events: &a [*a]", "can't hold a group");
+    REFUSED("events: [{name: x}]", "needs either 'event'");
+    REFUSED("events: ['cycles:z']", "modifier");
+    REFUSED("events: [{event: cs, name: a-b}]", "letters, digits and _");
+}
+
+TEST(clashing_families_name_both_entries) {
+    REFUSED("events:\n- {event: cs, name: x}\n- {event: faults, name: x}", "c.yml:3:11", "'faults'",
+            "'cs' from ", "c.yml:2:11");
+    REFUSED("events: [{event: cs, name: cycles_total}]", "clashes with 'cycles'");
+    REFUSED("events: [{event: cs, name: cycles_created}]", "clashes with 'cycles'");
+    REFUSED("events: [{event: cs, name: cycles_raw}]", "clashes with 'cycles'");
+    REFUSED("events: [{event: cpu-clock, name: time_enabled}]", "built-in");
+    REFUSED("events: [{group: ipc, events: [branches]}]", "same name as the preset");
+}
+
+TEST(bad_usage_exits_with_2) {
+    assert_refused(ARGS("--web.listen-adress=:1"), ARGS("did you mean --web.listen-address"));
+    assert_refused(ARGS("onse"), ARGS("did you mean 'once'"));
+    assert_refused(ARGS("once", "--duration"), ARGS("needs a value"));
+    assert_refused(ARGS("once", "--duration=5"), ARGS("with a unit"));
+    assert_refused(ARGS("once", "-e", "{cs,faults"), ARGS("--event: bad group"));
+    assert_refused(ARGS("once", "--log.level=loud"), ARGS("debug, info, warn or error"));
+    assert_refused(ARGS("once", "--web.listen-address=9465"), ARGS("write :9465"));
+    assert_refused(ARGS("check-config"), ARGS("FILE"));
+    assert_refused(ARGS("check-config", "/no/such.yml"), ARGS("/no/such.yml", "No such file"));
+}
+
+TEST(help_and_version) {
+    assert_contains(process_output(ARGS(PROGRAM, "--help")), "--web.listen-address=:9465");
+    assert_string_equal(process_output(ARGS(PROGRAM, "--version")),
+                        "perf_event_exporter " EXPORTER_VERSION "\n");
+}
+
+int main(void) {
+    return RUN_CASES(CASE(an_empty_file_means_the_defaults), CASE(yaml_as_people_type_it),
+                     CASE(the_examples_load_and_their_canonical_form_is_stable),
+                     CASE(mistakes_get_a_place_and_the_nearest_name),
+                     CASE(bad_values_name_the_cause), CASE(clashing_families_name_both_entries),
+                     CASE(bad_usage_exits_with_2), CASE(help_and_version));
+}

@@ -1,0 +1,94 @@
+// The real kernel says no, and the exporter says why and goes on.
+#include <errno.h>
+
+#include "support/cgroup_exporter.h"
+
+static void assert_refused(Arguments wrapper, const char *state, const char *explanation) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(.wrapper = wrapper);
+    const Exposition *exposition = scrape(exporter);
+    assert_string_equal(event_state(exposition, "cpu", "page_faults"), state);
+    assert_string_equal(event_state(exposition, "cgroup", "page_faults"), state);
+    assert_absent(faults_of(exposition, "/a"));
+    assert_absent(metric(exposition, "perf_cpu_page_faults_total"));
+    assert_contains(exporter_log(exporter), explanation);
+}
+
+#define DENY_PERF(code) ARGS(built_file("tests/deny"), "perf_event_open", TEXT("%d", code))
+
+TEST(without_privilege_it_says_what_to_grant) {
+    assert_refused(ARGS(AS_NOBODY), "denied", "grant CAP_PERFMON");
+}
+
+TEST(a_seccomp_filter_is_told_from_a_missing_capability) {
+    assert_refused(DENY_PERF(EPERM), "denied", "although the capability is held");
+}
+
+TEST(a_kernel_without_perf_events) {
+    assert_refused(DENY_PERF(ENOSYS), "unsupported", "CONFIG_PERF_EVENTS");
+}
+
+TEST(no_descriptor_to_be_had) {
+    Exporter *exporter = EXPORTER(.wrapper = DENY_PERF(EMFILE));
+    assert_string_equal(event_state(scrape(exporter), "cpu", "cycles"), "failed");
+    assert_exactly(metric(exporter->last, "perf_event_exporter_scrape_collector_success"), 0);
+    assert_contains(exporter_log(exporter), "ulimit -n");
+}
+
+TEST(the_defaults_count_what_this_machine_has) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(0);
+    WORK("/a", ANY_CPU, "faults", "20000");
+    const Exposition *exposition = scrape(exporter);
+    assert_near(faults_of(exposition, "/a"), 20000, 1);
+    assert_exactly(
+        metric(exposition, "perf_event_exporter_scrape_collector_success{collector='cgroup'}"), 1);
+    bool counts_cycles = text_equal(event_state(exposition, "cgroup", "cycles"), "counting");
+    assert_int_equal(series_count(exposition, "perf_cgroup_cycles_total"), counts_cycles);
+}
+
+TEST(too_few_descriptors_skip_whole_cgroups) {
+    cgroups_create("/c", 100);
+    Exporter *exporter = EXPORTER(.config = "{presets: [software], collectors: {cgroup: {engine: "
+                                            "events}, cpu: {cpus: 0}}}",
+                                  .wrapper = ARGS("prlimit", "--nofile=128"));
+    const Exposition *exposition = scrape(exporter);
+    size_t counted = cgroup_count(exposition);
+    assert_in_range(counted, online_cpus() <= 8, 99);
+    assert_int_equal(count_occurrences(exposition->text, "\nperf_cgroup_"), 6 * counted);
+    assert_exactly(metric(exposition, "perf_event_exporter_dropped_total{limit='descriptors'}"),
+                   100 - counted);
+    assert_exactly(metric(exposition, "perf_event_exporter_limit_reached{limit='descriptors'}"), 1);
+    assert_int_equal(series_count(exposition, "perf_cpu_page_faults_total"), 1);
+    for (int idle = 0; idle < 10; idle++)
+        tcp_connect(exporter->port, false);
+    assert_int_equal(cgroup_count(scrape(exporter)), counted);
+
+    // The figure in the log is enough, and a soft limit is raised without being asked.
+    const char *needed = strstr(exporter_log(exporter), "the limit is 128 and ");
+    REQUIRE(needed);
+    long limit = strtol(needed + strlen("the limit is 128 and "), NULL, 10);
+    exporter = EXPORTER(.config = "{presets: [software], collectors: {cgroup: {engine: events}, "
+                                  "cpu: {cpus: 0}}}",
+                        .wrapper = ARGS("prlimit", TEXT("--nofile=64:%ld", limit)));
+    assert_int_equal(cgroup_count(scrape(exporter)), 100);
+}
+
+TEST(a_missing_hierarchy_spares_the_cpu_collector) {
+    Exporter *exporter = EXPORTER(.flags = ARGS("--path.cgroupfs", scratch_directory()));
+    const Exposition *exposition = scrape(exporter);
+    assert_exactly(
+        metric(exposition, "perf_event_exporter_scrape_collector_success{collector='cgroup'}"), 0);
+    assert_int_equal(series_count(exposition, "perf_cpu_page_faults_total"), online_cpus());
+    assert_contains(exporter_log(exporter), "is not a cgroup file system; check --path.cgroupfs");
+}
+
+int main(void) {
+    require_root();
+    return RUN_CASES(CASE(without_privilege_it_says_what_to_grant),
+                     CASE(a_seccomp_filter_is_told_from_a_missing_capability),
+                     CASE(a_kernel_without_perf_events), CASE(no_descriptor_to_be_had),
+                     CASE(the_defaults_count_what_this_machine_has),
+                     CASE(too_few_descriptors_skip_whole_cgroups),
+                     CASE(a_missing_hierarchy_spares_the_cpu_collector));
+}

@@ -1,0 +1,127 @@
+// Readings and errors that no kernel gives on demand, from support/scripted_kernel.c.
+#include <errno.h>
+
+#include "support/exporter.h"
+
+#define CYCLES "type=0 config=0 "
+#define INSTRUCTIONS "type=0 config=1 "
+#define SUMMED "collectors: {cpu: {per_cpu: false}, cgroup: {enabled: false}}\n"
+#define PER_CPU "collectors: {cgroup: {enabled: false}}\n"
+
+static void set_online(const char *cpus) {
+    scratch_file("sys/devices/system/cpu/possible", "0-3\n");
+    scratch_file("sys/devices/system/cpu/online", cpus);
+}
+
+static Exporter *start(const char *online, const char *config, const char *kernel) {
+    set_online(online);
+    return EXPORTER(.config = config, .kernel = kernel, .whole_host = true,
+                    .flags = ARGS(TEXT("--path.sysfs=%s/sys", scratch_directory())));
+}
+
+TEST(a_first_reading_that_never_ran_is_starved) {
+    Exporter *exporter = start("0", SUMMED, CYCLES "count=0 enabled=1000 running=0");
+    assert_absent(metric(scrape(exporter), "perf_cpu_cycles_total"));
+    assert_string_equal(event_state(exporter->last, "cpu", "cycles"), "starved");
+    assert_exactly(metric(exporter->last, "perf_cpu_time_enabled_seconds_total{event_group='ipc'}"),
+                   1e-6);
+    assert_contains(exporter_log(exporter), "nmi_watchdog");
+    script_kernel(CYCLES "count=50 enabled=2000 running=500");
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total"), 200);
+    assert_string_equal(event_state(exporter->last, "cpu", "cycles"), "counting");
+}
+
+TEST(each_cpu_is_scaled_then_summed) {
+    Exporter *exporter = start("0-1", SUMMED "raw: true",
+                               CYCLES "cpu=0 count=1000 enabled=100 running=100\n" //
+                               CYCLES "cpu=1 count=50 enabled=100 running=10");
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total"), 1500);
+    assert_exactly(metric(exporter->last, "perf_cpu_cycles_raw_total"), 1050);
+    assert_exactly(metric(exporter->last, "perf_cpu_time_running_seconds_total{event_group='ipc'}"),
+                   110e-9);
+}
+
+TEST(a_failed_read_is_counted_and_made_up_for) {
+    Exporter *exporter = start("0-1", SUMMED, CYCLES "count=100 enabled=10 running=10");
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total"), 200);
+    script_kernel(TEXT(CYCLES "cpu=1 read=%d\n" CYCLES "count=150 enabled=20 running=20", EIO));
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total"), 250);
+    assert_exactly(metric(exporter->last, "perf_event_exporter_read_errors_total{collector='cpu'}"),
+                   1);
+    assert_exactly(
+        metric(exporter->last, "perf_event_exporter_scrape_collector_success{collector='cpu'}"), 0);
+    script_kernel(CYCLES "count=300 enabled=30 running=30");
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total"), 600);
+}
+
+TEST(a_refused_member_spares_its_group) {
+    Exporter *exporter =
+        start("0", SUMMED, TEXT(INSTRUCTIONS "open=%d\n" CYCLES "count=7", ENOENT));
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total"), 7);
+    assert_absent(metric(exporter->last, "perf_cpu_instructions_total"));
+    assert_string_equal(event_state(exporter->last, "cpu", "instructions"), "unsupported");
+    assert_string_equal(event_state(exporter->last, "cpu", "cycles"), "counting");
+}
+
+TEST(a_member_that_doesnt_fit_is_named) {
+    Exporter *exporter = start("0", SUMMED, TEXT(INSTRUCTIONS "member=1 open=%d", EINVAL));
+    assert_string_equal(event_state(scrape(exporter), "cpu", "instructions"), "failed");
+    assert_contains(exporter_log(exporter), "split the group");
+}
+
+TEST(a_refused_group_spares_the_others) {
+    Exporter *exporter =
+        start("0", SUMMED,
+              TEXT("type=0 config=2 open=%d\ntype=0 config=3 open=%d\ncount=7", ENOENT, ENOENT));
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total"), 7);
+    assert_exactly(metric(exporter->last, "perf_cpu_page_faults_total"), 7);
+    assert_null(strstr(exporter->last->text, "seconds_total{event_group=\"cache\""));
+    assert_exactly(metric(exporter->last, "perf_event_status{state='unsupported'}"), 2);
+}
+
+TEST(an_event_in_two_groups_is_one_series) {
+    Exporter *exporter = start(
+        "0", SUMMED "events: [cpu-cycles, [instructions, branches], [instructions, bus-cycles]]",
+        "count=7");
+    assert_exactly(metric(scrape(exporter), "perf_cpu_instructions_total"), 7);
+    assert_exactly(metric(exporter->last, "perf_cpu_cycles_total"), 7);
+    assert_exactly(metric(exporter->last, "perf_cpu_branches_total"), 7);
+    assert_exactly(metric(exporter->last, "perf_cpu_bus_cycles_total"), 7);
+}
+
+TEST(without_a_pmu_it_says_so_once) {
+    Exporter *exporter = start("0", NULL, TEXT("type=0 open=%d\ncount=7", ENOENT));
+    scrape(exporter);
+    assert_exactly(metric(scrape(exporter), "perf_cpu_page_faults_total"), 7);
+    assert_int_equal(count_occurrences(exporter_log(exporter), "no hardware PMU"), 1);
+    assert_contains(exporter_log(exporter), "cycles, instructions, cache_references, cache_misses");
+}
+
+TEST(the_cpu_collector_leaves_default_hardware_presets_to_cgroups) {
+    Exporter *exporter = start("0", "collectors: {cgroup: {engine: events}}", "count=7");
+    assert_absent(metric(scrape(exporter), "perf_cpu_cycles_total"));
+    assert_contains(exporter_log(exporter), "leaves the presets");
+    exporter = start("0", "{presets: [ipc], collectors: {cgroup: {engine: events}}}", "count=7");
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total"), 7);
+}
+
+TEST(exactly_the_online_cpus_are_counted) {
+    Exporter *exporter = start("0,2-3\n", PER_CPU, "count=7");
+    assert_int_equal(series_count(scrape(exporter), "perf_cpu_cycles_total"), 3);
+    assert_absent(metric(exporter->last, "perf_cpu_cycles_total{cpu='1'}"));
+    set_online("0,3\n");
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total{cpu='2'}"), 7);
+    set_online("0-3\n");
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total{cpu='2'}"), 14);
+    assert_exactly(metric(exporter->last, "perf_cpu_cycles_total{cpu='1'}"), 7);
+}
+
+int main(void) {
+    return RUN_CASES(
+        CASE(a_first_reading_that_never_ran_is_starved), CASE(each_cpu_is_scaled_then_summed),
+        CASE(a_failed_read_is_counted_and_made_up_for), CASE(a_refused_member_spares_its_group),
+        CASE(a_member_that_doesnt_fit_is_named), CASE(a_refused_group_spares_the_others),
+        CASE(an_event_in_two_groups_is_one_series), CASE(without_a_pmu_it_says_so_once),
+        CASE(the_cpu_collector_leaves_default_hardware_presets_to_cgroups),
+        CASE(exactly_the_online_cpus_are_counted));
+}

@@ -1,0 +1,59 @@
+cmocka = dependency('cmocka', required: get_option('tests'))
+libcurl = dependency('libcurl', required: get_option('tests'))
+libseccomp = dependency('libseccomp', required: get_option('tests'))
+if not (cmocka.found() and libcurl.found() and libseccomp.found())
+  subdir_done()
+endif
+
+test_arguments = [
+  '-DBUILD_ROOT="@0@"'.format(meson.project_build_root()),
+  '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+  '-DSANITIZED=@0@'.format((get_option('b_sanitize') != 'none').to_int()),
+]
+support = declare_dependency(
+  link_with: static_library(
+    'support',
+    'support/cgroups.c',
+    'support/exporter.c',
+    'support/exposition.c',
+    'support/http.c',
+    'support/judges.c',
+    'support/process.c',
+    'support/prometheus.c',
+    'support/test.c',
+    perf_syscalls,
+    c_args: test_arguments,
+    dependencies: [exporter_layer, cmocka, libcurl],
+  ),
+  compile_args: test_arguments,
+  include_directories: '.',
+  dependencies: [exporter_layer, cmocka, libcurl],
+)
+
+unsanitized = ['b_sanitize=none']
+programs = [
+  exporter,
+  executable(
+    'perf_event_exporter_scripted',
+    main_source,
+    'support/scripted_kernel.c',
+    dependencies: exporter_layer,
+  ),
+  executable(
+    'workload',
+    'support/workload.c',
+    include_directories: includes,
+    override_options: unsanitized,
+  ),
+  executable('deny', 'support/deny.c', dependencies: libseccomp, override_options: unsanitized),
+]
+
+foreach name : ['base', 'formats', 'scale', 'selection']
+  test(name, executable('unit_' + name, 'unit' / name + '.c', dependencies: support), suite: 'unit')
+endforeach
+
+# One at a time, since they measure the machine.
+foreach name : ['config', 'counts', 'http', 'judges', 'lifecycle', 'refusals', 'scripted']
+  program = executable('e2e_' + name, 'e2e' / name + '.c', dependencies: support)
+  test(name, program, suite: 'e2e', depends: programs, is_parallel: false, timeout: 300)
+endforeach

@@ -1,0 +1,93 @@
+#include "support/exporter.h"
+
+#include <signal.h>
+#include <sys/stat.h>
+
+void script_kernel(const char *script) {
+    setenv("SCRIPTED_KERNEL", scratch_file("kernel", script), 1);
+}
+
+// Another user may not be able to reach the build directory.
+static const char *program_for(Launch launch) {
+    const char *program =
+        built_file(launch.kernel ? "tests/perf_event_exporter_scripted" : "perf_event_exporter");
+    if (!launch.wrapper)
+        return program;
+    const char *copy = TEXT("%s/%s", scratch_directory(), strrchr(program, '/') + 1);
+    if (access(copy, X_OK) < 0)
+        process_output(ARGS("cp", program, copy));
+    return copy;
+}
+
+Arguments exporter_command(Launch launch) {
+    static unsigned configs;
+    Arguments command = join_arguments(launch.wrapper, ARGS(program_for(launch)));
+    if (launch.kernel)
+        script_kernel(launch.kernel);
+    if (launch.config) {
+        const char *path = scratch_file(TEXT("config%u.yml", ++configs), launch.config);
+        command = join_arguments(command, ARGS("--config.file", path));
+    }
+    if (!launch.whole_host)
+        command = join_arguments(command, ARGS("--path.cgroupfs", sandbox_directory()));
+    return join_arguments(command, launch.flags);
+}
+
+static void stop_cleanly(void *data) {
+    const Exporter *exporter = data;
+    if (!exporter->process->pid || process_stop(exporter->process, SIGTERM) == 0)
+        return;
+    fprintf(stderr, "the exporter ended with %d:\n%s", exporter->process->status,
+            exporter_log(exporter));
+    test_fail_later();
+}
+
+static int listening_port(const Exporter *exporter) {
+    static const char message[] = "listening on 127.0.0.1:";
+    bool has_ended = process_has_ended(exporter->process);
+    const char *log = exporter_log(exporter);
+    if (has_ended)
+        FAIL_TEST("the exporter ended with %d:\n%s", exporter->process->status, log);
+    const char *found = strstr(log, message);
+    return found ? (int)strtol(found + strlen(message), NULL, 10) : 0;
+}
+
+Exporter *exporter_start(Launch launch) {
+    Exporter *exporter = arena_alloc(&test_arena, sizeof *exporter);
+    REQUIRE(exporter);
+    exporter->process = process_start(
+        join_arguments(exporter_command(launch), ARGS("--web.listen-address=127.0.0.1:0")));
+    test_defer(stop_cleanly, exporter);
+    WAIT_UNTIL((exporter->port = listening_port(exporter)));
+    exporter->url = TEXT("http://127.0.0.1:%d", exporter->port);
+    return exporter;
+}
+
+const Exposition *scrape(Exporter *exporter) {
+    Reply reply = http_get(TEXT("%s/metrics", exporter->url), NULL);
+    if (reply.status != 200)
+        FAIL_TEST("the scrape got status %ld; the log:\n%s", reply.status, exporter_log(exporter));
+    const Exposition *exposition = exposition_parse(reply.body);
+    if (exporter->last)
+        assert_no_counter_fell(exporter->last, exposition);
+    return exporter->last = exposition;
+}
+
+// Counts events, maps and the like. Files and sockets come and go with each tick and request.
+size_t exporter_descriptors(const Exporter *exporter) {
+    CLEANUP(close_dir) DIR *dir = opendir(TEXT("/proc/%d/fd", exporter->process->pid));
+    REQUIRE(dir);
+    size_t count = 0;
+    for (const struct dirent *entry; (entry = readdir(dir));) {
+        char target[64] = "";
+        count += readlinkat(dirfd(dir), entry->d_name, target, sizeof target - 1) > 0 &&
+                 text_after(target, "anon_inode:");
+    }
+    return count;
+}
+
+void assert_memory_is_flat(const Exporter *exporter, double resident_bytes) {
+    if (!SANITIZED)
+        assert_between(metric(exporter->last, "process_resident_memory_bytes"), 1,
+                       1.05 * resident_bytes);
+}

@@ -1,0 +1,26 @@
+// HTTP clients for loopback.
+#pragma once
+
+#include <curl/curl.h>
+
+#include "support/process.h"
+
+typedef struct {
+    long status; // 0 if there was no answer
+    const char *headers;
+    const char *body;
+    size_t length;
+    long new_connections;
+} Reply;
+
+// A handle that keeps its connection until the test ends.
+CURL *http_client(void);
+Reply http_request(CURL *client, const char *url, Arguments headers);
+
+// On a connection of its own.
+Reply http_get(const char *url, Arguments headers);
+
+// A plain socket that is closed when the test ends; with a tiny window if `is_slow`.
+int tcp_connect(int port, bool is_slow);
+void tcp_send(int fd, const char *text);
+int free_port(void);

@@ -1,0 +1,105 @@
+// Stands in for perf/syscall.c, for what no kernel at hand will do. The file named by
+// $SCRIPTED_KERNEL is read at every call. Each of its lines has conditions, then an outcome:
+//
+//   type=0 config=1 cpu=2 thread=1 member=1   conditions; one that is left out matches anything
+//   open=ERRNO | read=ERRNO | count=N enabled=NS running=NS
+//
+// The first line that fits decides. Without one an event opens, runs and counts nothing, except
+// that hardware events on a thread don't exist. Each open is appended to $SCRIPTED_KERNEL.opens.
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "perf/syscall.h"
+
+enum { MAX_FDS = 4096 };
+
+typedef struct {
+    uint64_t type;
+    uint64_t config;
+    uint64_t cpu;
+    uint64_t thread;
+    uint64_t member;
+    uint64_t opened_ns;
+    int next_member;
+} ScriptedEvent;
+
+static ScriptedEvent events[MAX_FDS];
+
+static bool find_value(const char *line, const char *key, uint64_t *value) {
+    const char *found = strstr(line, key);
+    if (found)
+        *value = strtoull(found + strlen(key), NULL, 0);
+    return found;
+}
+
+static bool allows(const char *line, const char *key, uint64_t actual) {
+    uint64_t wanted = actual;
+    find_value(line, key, &wanted);
+    return wanted == actual;
+}
+
+static bool look_up(const ScriptedEvent *event, const char *key, uint64_t *value) {
+    CLEANUP(close_file) FILE *script = fopen(getenv("SCRIPTED_KERNEL") ?: "", "re");
+    for (char line[256]; script && fgets(line, sizeof line, script);)
+        if (allows(line, "type=", event->type) && allows(line, "config=", event->config) &&
+            allows(line, "cpu=", event->cpu) && allows(line, "thread=", event->thread) &&
+            allows(line, "member=", event->member) && find_value(line, key, value))
+            return true;
+    return false;
+}
+
+static void record_open(const ScriptedEvent *event, unsigned long flags) {
+    char path[PATH_MAX];
+    path_format(path, "%s.opens", getenv("SCRIPTED_KERNEL"));
+    CLEANUP(close_file) FILE *log = fopen(path, "ae");
+    if (log)
+        fprintf(log, "type=%" PRIu64 " config=%#" PRIx64 " cpu=%d member=%" PRIu64 " cgroup=%d\n",
+                event->type, event->config, (int)event->cpu, event->member,
+                (flags & PERF_FLAG_PID_CGROUP) != 0);
+}
+
+int perf_sys_open(struct perf_event_attr *attr, pid_t pid, int cpu, int group_fd,
+                  unsigned long flags) {
+    bool on_thread = pid >= 0 && !(flags & PERF_FLAG_PID_CGROUP);
+    ScriptedEvent event = {
+        attr->type, attr->config, (uint64_t)cpu, on_thread, group_fd >= 0, monotonic_ns(), -1};
+    uint64_t refusal = on_thread && attr->type != PERF_TYPE_SOFTWARE ? ENOENT : 0;
+    look_up(&event, "open=", &refusal);
+    if (refusal)
+        return -(int)refusal;
+    int fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || fd >= MAX_FDS)
+        return -EMFILE;
+    events[fd] = event;
+    while (group_fd >= 0 && events[group_fd].next_member >= 0)
+        group_fd = events[group_fd].next_member;
+    if (group_fd >= 0)
+        events[group_fd].next_member = fd;
+    record_open(&event, flags);
+    return fd;
+}
+
+ssize_t perf_sys_read(int fd, uint64_t *words, UNUSED size_t size) {
+    const ScriptedEvent *leader = &events[fd];
+    uint64_t failure = 0;
+    if (look_up(leader, "read=", &failure))
+        return -(ssize_t)failure;
+    words[0] = 0;
+    words[1] = words[2] = monotonic_ns() - leader->opened_ns;
+    look_up(leader, "enabled=", &words[1]);
+    look_up(leader, "running=", &words[2]);
+    for (; fd >= 0; fd = events[fd].next_member) {
+        uint64_t *count = &words[3 + words[0]++];
+        *count = 0;
+        look_up(&events[fd], "count=", count);
+    }
+    return (ssize_t)((3 + words[0]) * sizeof *words);
+}
+
+int perf_sys_ioctl(UNUSED int fd, UNUSED unsigned long request, UNUSED unsigned long argument) {
+    return 0;
+}

@@ -1,0 +1,141 @@
+// Work of known cost: workload CGROUP_DIRECTORY CPU ACTION [ARGUMENT...]
+// It is never built with sanitizers, whose own page faults would spoil the count.
+#include <err.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+
+static long number(const char *text) {
+    return strtol(text, NULL, 10);
+}
+
+static void join_cgroup(const char *directory) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/cgroup.procs", directory);
+    CLEANUP(close_fd) int fd = open(path, O_WRONLY);
+    if (fd < 0 || write(fd, "0", 1) < 0)
+        err(EXIT_FAILURE, "%s", path);
+}
+
+static void pin_to(long cpu) {
+    cpu_set_t set = {0};
+    CPU_SET(cpu, &set);
+    if (sched_setaffinity(0, sizeof set, &set) < 0)
+        err(EXIT_FAILURE, "CPU %ld", cpu);
+}
+
+static void fault(size_t pages) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t size = pages * page;
+    volatile char *memory =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        err(EXIT_FAILURE, "mmap");
+    madvise((void *)memory, size, MADV_NOHUGEPAGE);
+    for (size_t offset = 0; offset < size; offset += page)
+        memory[offset] = 1;
+    munmap((void *)memory, size);
+}
+
+// faults PAGES
+static void touch_pages(char **arguments) {
+    fault((size_t)number(arguments[0]));
+}
+
+// pace FAULTS_PER_SECOND, for ever; it catches up after a delay
+static void pace_faults(char **arguments) {
+    uint64_t start_ns = monotonic_ns();
+    for (uint64_t done = 0;; usleep(2000))
+        for (; done * NS_PER_SECOND < (monotonic_ns() - start_ns) * (uint64_t)number(arguments[0]);
+             done++)
+            fault(1);
+}
+
+// sleeps COUNT MICROSECONDS
+static void sleep_often(char **arguments) {
+    for (long i = number(arguments[0]); i > 0; i--)
+        usleep((useconds_t)number(arguments[1]));
+}
+
+// burn MILLISECONDS, of CPU time
+static void burn(char **arguments) {
+    uint64_t end_ns =
+        clock_ns(CLOCK_THREAD_CPUTIME_ID) + (uint64_t)number(arguments[0]) * NS_PER_MS;
+    while (clock_ns(CLOCK_THREAD_CPUTIME_ID) < end_ns)
+        for (volatile int i = 0; i < 20000; i++) {
+        }
+}
+
+// pingpong ROUNDS PARTNER_CGROUP_DIRECTORY: on one CPU, two switches a round
+static void ping_pong(char **arguments) {
+    int there[2];
+    int back[2];
+    char ball = 0;
+    if (pipe(there) < 0 || pipe(back) < 0)
+        err(EXIT_FAILURE, "pipe");
+    if (fork() == 0) {
+        close(there[1]);
+        join_cgroup(arguments[1]);
+        while (read(there[0], &ball, 1) == 1 && write(back[1], &ball, 1) == 1) {
+        }
+        _exit(EXIT_SUCCESS);
+    }
+    close(back[1]);
+    for (long i = number(arguments[0]); i > 0; i--)
+        if (write(there[1], &ball, 1) != 1 || read(back[0], &ball, 1) != 1)
+            errx(EXIT_FAILURE, "the partner has gone");
+    close(there[1]);
+    wait(NULL);
+}
+
+static const struct {
+    const char *name;
+    int argument_count;
+    void (*run)(char **arguments);
+} actions[] = {
+    {"faults", 1, touch_pages}, {"pace", 1, pace_faults},   {"sleeps", 2, sleep_often},
+    {"burn", 1, burn},          {"pingpong", 2, ping_pong},
+};
+
+static char **run_action(char **arguments) {
+    for (size_t i = 0; i < ARRAY_SIZE(actions); i++) {
+        if (strcmp(actions[i].name, arguments[0]) == 0) {
+            actions[i].run(arguments + 1);
+            return arguments + 1 + actions[i].argument_count;
+        }
+    }
+    errx(EXIT_FAILURE, "unknown action %s", arguments[0]);
+}
+
+static long switches(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 4)
+        errx(EXIT_FAILURE, "usage: workload CGROUP_DIRECTORY CPU ACTION [ARGUMENT...]");
+    if (number(argv[2]) >= 0)
+        pin_to(number(argv[2]));
+    if (argv[1][0])
+        join_cgroup(argv[1]);
+    dprintf(STDOUT_FILENO, "started\n");
+    uint64_t wall_ns = monotonic_ns();
+    uint64_t cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+    long switches_before = switches();
+    for (char **arguments = argv + 3; *arguments;)
+        arguments = run_action(arguments);
+    dprintf(STDOUT_FILENO, "used %.9f %ld %.9f\n",
+            ns_to_seconds(clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns),
+            switches() - switches_before, ns_to_seconds(monotonic_ns() - wall_ns));
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,64 @@
+// The base library.
+#include "base/cpuset.h"
+#include "base/table.h"
+#include "support/test.h"
+
+TEST(the_table_agrees_with_an_array) {
+    static uint64_t keys[500];
+    bool present[ARRAY_SIZE(keys)] = {false};
+    CLEANUP(table_free) Table table = {0};
+    uint64_t seed = 3;
+    for (int step = 0; step < 200000; step++) {
+        size_t i = test_random(&seed) % ARRAY_SIZE(keys);
+        keys[i] = i;
+        assert_ptr_equal(table_get(&table, &keys[i], sizeof *keys), present[i] ? &keys[i] : NULL);
+        if (present[i])
+            table_remove(&table, &keys[i], sizeof *keys);
+        else
+            assert_int_equal(table_put(&table, &keys[i], sizeof *keys, &keys[i]), 0);
+        present[i] = !present[i];
+    }
+}
+
+TEST(cpu_lists) {
+    CpuSet set;
+    CLEANUP(buffer_free) Buffer text = {0};
+    assert_int_equal(cpuset_parse("8191, 0,2-3,63-64,4", &set), 0);
+    cpuset_format(&set, &text);
+    assert_string_equal(buffer_string(&text), "0,2-4,63-64,8191");
+    assert_int_equal(cpuset_count(&set), 7);
+    static const char *const bad[] = {"3-1", "a", "1-", "-1", "8192", "1;2", "1 2"};
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        assert_true(cpuset_parse(bad[i], &set) < 0);
+}
+
+TEST(durations) {
+    uint64_t ns = 1;
+    assert_true(text_to_duration("1h30m", &ns) == 0 && ns == 5400 * NS_PER_SECOND);
+    assert_true(text_to_duration("0.25s", &ns) == 0 && ns == 250 * NS_PER_MS);
+    assert_true(text_to_duration("0", &ns) == 0 && ns == 0);
+    static const char *const bad[] = {"", "5", "-1s", "s", "1e3s", "infs", "5 minutes", "99999d"};
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        assert_true(text_to_duration(bad[i], &ns) < 0);
+}
+
+TEST(ill_formed_utf8_is_spelled_out) {
+    static const char *const rows[][2] = {
+        {"a\u00e9\U0001F600", "a\u00e9\U0001F600"},
+        {"\xc0\xaf", "\uFFFDc0\uFFFDaf"},                         // overlong
+        {"\xed\xa0\x80", "\uFFFDed\uFFFDa0\uFFFD80"},             // a surrogate
+        {"\xf4\x90\x80\x80", "\uFFFDf4\uFFFD90\uFFFD80\uFFFD80"}, // past U+10FFFF
+        {"\xe2\x82", "\uFFFDe2\uFFFD82"},                         // cut short
+        {"\uFFFDff", "\uFFFDef\uFFFDbf\uFFFDbdff"},               // must differ from \xff
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+        CLEANUP(buffer_free) Buffer text = {0};
+        text_add_utf8(&text, rows[i][0]);
+        assert_string_equal(buffer_string(&text), rows[i][1]);
+    }
+}
+
+int main(void) {
+    return RUN_CASES(CASE(the_table_agrees_with_an_array), CASE(cpu_lists), CASE(durations),
+                     CASE(ill_formed_utf8_is_spelled_out));
+}

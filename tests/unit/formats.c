@@ -1,0 +1,91 @@
+// The writers, and the choice between them.
+#include "formats/formats.h"
+#include "http/negotiate.h"
+#include "support/test.h"
+
+static const char *keep(Buffer *text) {
+    const char *kept = TEXT("%s", buffer_string(text));
+    buffer_free(text);
+    return kept;
+}
+
+static const char *number(double value) {
+    Buffer text = {0};
+    format_number(&text, value);
+    return keep(&text);
+}
+
+TEST(numbers_are_short_and_exact) {
+    assert_string_equal(number(0), "0");
+    assert_string_equal(number(50000), "50000");
+    assert_string_equal(number(1 / 1e9), "0.000000001");
+    assert_string_equal(number(1500000000 / 1e9), "1.5");
+    assert_string_equal(number(1798176616123 / 1e3), "1798176616.123");
+    assert_string_equal(number(INFINITY), "+Inf");
+    uint64_t seed = 2;
+    for (int i = 0; i < 100000; i++) {
+        double count = (double)(test_random(&seed) >> (test_random(&seed) % 64));
+        double value = count / (double[]){1, 1e9, 0x1p32, 1 / 64.0}[i % 4];
+        assert_true(strtod(number(value), NULL) == value);
+    }
+}
+
+static const char *render(const Format *format) {
+    CLEANUP(snapshot_free) Snapshot snapshot = {0};
+    FamilySpec counter = {"a_seconds", METRIC_COUNTER, "seconds", "Say \"a\\\"\nthen stop."};
+    snapshot_put(&snapshot, &counter, LABELS(&test_arena, {"x", "q\"\\\n"}, {"y", NULL}), 1.5);
+    snapshot_put(&snapshot, &(FamilySpec){"b", METRIC_GAUGE, NULL, "B."}, NULL, 2);
+    snapshot_put(&snapshot, &counter, LABELS(&test_arena, {"x", "\xff\xc3\xa9"}), 3);
+    snapshot_family(&snapshot, &(FamilySpec){"empty", METRIC_GAUGE, NULL, "Empty."});
+    Buffer out = {0};
+    format->write(&snapshot, &out);
+    return keep(&out);
+}
+
+#define SAMPLES                                                                                    \
+    "a_seconds_total{x=\"q\\\"\\\\\\n\"} 1.5\n"                                                    \
+    "a_seconds_total{x=\"\uFFFDff\u00e9\"} 3\n"                                                    \
+    "# HELP b B.\n# TYPE b gauge\nb 2\n"
+
+TEST(the_text_format) {
+    assert_string_equal(render(&format_text), "# HELP a_seconds_total Say \"a\\\\\"\\nthen stop.\n"
+                                              "# TYPE a_seconds_total counter\n" SAMPLES);
+}
+
+TEST(openmetrics) {
+    assert_string_equal(render(&format_openmetrics),
+                        "# HELP a_seconds Say \\\"a\\\\\\\"\\nthen stop.\n"
+                        "# TYPE a_seconds counter\n# UNIT a_seconds seconds\n" SAMPLES "# EOF\n");
+}
+
+TEST(the_highest_usable_q_wins) {
+    static const struct {
+        const char *accept;
+        const Format *format;
+    } rows[] = {
+        {NULL, &format_text},
+        {"application/json", &format_text},
+        {"application/openmetrics-text", &format_openmetrics},
+        {"application/openmetrics-text;version=1.0.0;escaping=allow-utf-8;q=0.6,application/"
+         "openmetrics-text;version=0.0.1;q=0.5,text/plain;version=1.0.0;q=0.4,*/*;q=0.2",
+         &format_openmetrics},
+        {"application/openmetrics-text;q=0.3, text/plain;version=0.0.4;q=0.9", &format_text},
+        {"text/plain;q=0.1, Application/OpenMetrics-Text; Version=\"1.0.0\"", &format_openmetrics},
+        {"application/openmetrics-text;version=2.0.0", &format_text},
+        {"application/openmetrics-text;q=0", &format_text},
+        {";;,,=\"", &format_text},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
+        if (negotiate_format(rows[i].accept) != rows[i].format)
+            FAIL_TEST("row %zu", i);
+}
+
+TEST(gzip_only_when_accepted) {
+    assert_true(negotiate_gzip("br, GZIP;q=0.5") && negotiate_gzip("*"));
+    assert_false(negotiate_gzip(NULL) || negotiate_gzip("*, gzip;q=0") || negotiate_gzip("gzipx"));
+}
+
+int main(void) {
+    return RUN_CASES(CASE(numbers_are_short_and_exact), CASE(the_text_format), CASE(openmetrics),
+                     CASE(the_highest_usable_q_wins), CASE(gzip_only_when_accepted));
+}

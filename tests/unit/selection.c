@@ -1,0 +1,62 @@
+// Which cgroups are measured.
+#include "host/selection.h"
+#include "support/test.h"
+
+static Verdict judge(const char *include, const char *path) {
+    Word word = {include, ""};
+    return selection_judge(&(CgroupConfig){.include = {&word, 1, true}}, path);
+}
+
+TEST(a_workload_is_the_first_cgroup_that_does_more_than_group) {
+    static const char *const workloads[] = {
+        "/init.scope",
+        "/system.slice/ssh.service",
+        "/user.slice/user-1000.slice/session-3.scope",
+        "/user.slice/user-1000.slice/user@1000.service/app.slice/x.service",
+        "/kubepods/burstable/pod12-34/abcdef",
+        "/kubepods/pod12-34/abcdef",
+        "/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod1.slice/crio-ab.scope",
+        "/docker/abcdef",
+        "/libpod_parent/libpod-ab",
+        "/k8s.io/ab",
+        "/lxc/web",
+        "/system.slice/node1_slurmstepd.scope/job_7",
+        "/podcast",
+        "/burstable",
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(workloads); i++) {
+        const char *path = workloads[i];
+        assert_true(judge("workloads", path).selected);
+        assert_false(judge("workloads", path).may_hold_selected);
+        assert_false(judge("workloads", TEXT("%s/child", path)).selected);
+        Verdict parent = judge("workloads", TEXT("%.*s", (int)(strrchr(path, '/') - path), path));
+        assert_true(!parent.selected && parent.may_hold_selected);
+    }
+}
+
+TEST(globs_select_exactly_what_they_match) {
+    static const struct {
+        const char *glob;
+        const char *path;
+        Verdict verdict;
+    } rows[] = {
+        {"/", "/", {true, false}},           {"/", "/a", {false, false}},
+        {"/a/*", "/a", {false, true}},       {"/a/*", "/a/b", {true, false}},
+        {"/a/*", "/a/b/c", {false, false}},  {"/a/*", "/b/b", {false, false}},
+        {"/a/", "/a", {true, false}},        {"/a/**", "/a", {false, true}},
+        {"/a/**", "/a/b/c", {true, true}},   {"/**/x", "/x", {true, true}},
+        {"/**/x", "/x/b/x", {true, true}},   {"/**/x", "/x/b", {false, true}},
+        {"/**/a/b", "/a/a/b", {true, true}}, {"/a\\x2db", "/a\\x2db", {true, false}},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+        Verdict verdict = judge(rows[i].glob, rows[i].path);
+        if (verdict.selected != rows[i].verdict.selected ||
+            verdict.may_hold_selected != rows[i].verdict.may_hold_selected)
+            FAIL_TEST("%s on %s", rows[i].glob, rows[i].path);
+    }
+}
+
+int main(void) {
+    return RUN_CASES(CASE(a_workload_is_the_first_cgroup_that_does_more_than_group),
+                     CASE(globs_select_exactly_what_they_match));
+}
