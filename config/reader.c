@@ -108,15 +108,19 @@ int reader_mapping(Reader *reader, const Field *fields, const yaml_node_t *node,
     return 0;
 }
 
-static int fail_encoding(Reader *reader, const yaml_parser_t *parser, const char *yaml) {
-    size_t line = 1;
-    size_t column = 1;
-    for (size_t i = 0; i < parser->problem_offset; i++) {
-        column = yaml[i] == '\n' ? 1 : column + 1;
-        line += yaml[i] == '\n';
+static yaml_mark_t position_of(const char *yaml, size_t offset) {
+    yaml_mark_t position = {offset, 1, 1};
+    for (size_t i = 0; i < offset; i++) {
+        position.column = yaml[i] == '\n' ? 1 : position.column + 1;
+        position.line += yaml[i] == '\n';
     }
+    return position;
+}
+
+static int fail_encoding(Reader *reader, const yaml_parser_t *parser, const char *yaml) {
+    yaml_mark_t position = position_of(yaml, parser->problem_offset);
     return FAIL(reader->error, -EINVAL, "%s:%zu:%zu: %s; save the file as UTF-8", reader->file,
-                line, column, parser->problem);
+                position.line, position.column, parser->problem);
 }
 
 static int fail_syntax(Reader *reader, const yaml_parser_t *parser, const char *yaml) {
@@ -144,6 +148,22 @@ static int read_document(Reader *reader, const Field *fields, void *base, bool *
     return 1;
 }
 
+// Text pasted from a web page or a chat brings characters that YAML's own errors don't explain.
+static void explain_pasting(const char *yaml, size_t length, Error *error) {
+    static const char *const marks[][2] = {{"\u00a0", "a no-break space; type a plain one"},
+                                           {"\u201c", "curly quotes; type plain ones"},
+                                           {"\u2018", "curly quotes; type plain ones"},
+                                           {"```", "a Markdown fence; remove it"}};
+    for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
+        const char *found = memmem(yaml, length, marks[i][0], strlen(marks[i][0]));
+        if (!found)
+            continue;
+        error_format(error, "%s. Line %zu has %s", error->message,
+                     position_of(yaml, (size_t)(found - yaml)).line, marks[i][1]);
+        return;
+    }
+}
+
 int reader_load(Reader *reader, const char *yaml, size_t length, const Field *fields, void *base) {
     CLEANUP(yaml_parser_delete) yaml_parser_t parser = {0};
     if (!yaml_parser_initialize(&parser))
@@ -153,10 +173,14 @@ int reader_load(Reader *reader, const char *yaml, size_t length, const Field *fi
     bool has_content = false;
     int result = 1;
     while (result > 0) {
-        if (!yaml_parser_load(&parser, &reader->document))
-            return fail_syntax(reader, &parser, yaml);
+        if (!yaml_parser_load(&parser, &reader->document)) {
+            result = fail_syntax(reader, &parser, yaml);
+            break;
+        }
         result = read_document(reader, fields, base, &has_content);
         yaml_document_delete(&reader->document);
     }
+    if (result < 0)
+        explain_pasting(yaml, length, reader->error);
     return reader->arena->failed ? FAIL_NO_MEMORY(reader->error) : result;
 }

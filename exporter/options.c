@@ -136,7 +136,7 @@ int options_parse(Options *options, int argc, char **argv, Error *error) {
                          .log_level = LEVEL_INFO,
                          .duration_ns = NS_PER_SECOND};
     bool flags_ended = false;
-    for (char **cursor = argv + 1; cursor < argv + argc; cursor++) {
+    for (char **cursor = argv + 1; cursor < argv + argc && *cursor; cursor++) {
         if (!flags_ended && text_equal(*cursor, "--"))
             flags_ended = true;
         else if (!flags_ended && (*cursor)[0] == '-' && (*cursor)[1])

@@ -79,9 +79,10 @@ void text_add_duration(Buffer *out, uint64_t ns) {
     if (ns == 0)
         buffer_add_text(out, "0s");
     for (size_t i = 0; i < ARRAY_SIZE(time_units); i++) {
-        if (ns >= time_units[i].ns)
-            buffer_printf(out, "%" PRIu64 "%s", ns / time_units[i].ns, time_units[i].suffix);
-        ns %= time_units[i].ns;
+        uint64_t whole = ns / time_units[i].ns;
+        if (whole > 0)
+            buffer_printf(out, "%" PRIu64 "%s", whole, time_units[i].suffix);
+        ns -= whole * time_units[i].ns;
     }
 }
 

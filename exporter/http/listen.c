@@ -42,7 +42,7 @@ static int bind_to(const struct addrinfo *info) {
 static int open_host(const char *host, const char *port) {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *found = NULL;
-    if (getaddrinfo(host, port, &hints, &found) != 0)
+    if (getaddrinfo(host, port, &hints, &found) != 0 || !found)
         return -EADDRNOTAVAIL;
     const struct addrinfo *chosen = found;
     while (chosen && chosen->ai_family != AF_INET)

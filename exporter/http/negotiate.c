@@ -53,7 +53,7 @@ static const Format *format_of(const Offer *offer) {
 const Format *negotiate_format(const char *accept) {
     const Format *best = &format_text;
     double best_quality = 0;
-    for (Offer offer; take_offer(&accept, &offer);) {
+    for (Offer offer = {""}; take_offer(&accept, &offer);) {
         const Format *format = format_of(&offer);
         if (format && quality(&offer) > best_quality) {
             best = format;
@@ -65,7 +65,7 @@ const Format *negotiate_format(const char *accept) {
 
 bool negotiate_gzip(const char *accept_encoding) {
     bool by_wildcard = false;
-    for (Offer offer; take_offer(&accept_encoding, &offer);) {
+    for (Offer offer = {""}; take_offer(&accept_encoding, &offer);) {
         if (is_token(offer.text, "gzip"))
             return quality(&offer) > 0;
         by_wildcard |= is_token(offer.text, "*") && quality(&offer) > 0;

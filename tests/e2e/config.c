@@ -74,6 +74,8 @@ TEST(bad_values_name_the_cause) {
     REFUSED("raw: maybe", "c.yml:1:6: ", "true or false");
     REFUSED("raw: true\nraw: false", "c.yml:2:1: ", "twice");
     REFUSED("raw:true", "space after the colon");
+    REFUSED("raw:\u00a0true", "Line 1 has a no-break space");
+    REFUSED("```yaml\nraw: true\n```", "Line 1 has a Markdown fence");
     REFUSED("collectors:\n\tcpu: {}", "c.yml:2:1: ", "not tabs");
     REFUSED("raw: true\n---\nraw: false", "second YAML document");
     REFUSED("# caf\xe9\nraw: true", "c.yml:1:", "UTF-8");
