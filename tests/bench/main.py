@@ -1,0 +1,19 @@
+"""./dev bench [NAME...]: medians of interleaved rounds, as ratios to a peer in the same run."""
+
+import sys
+from pathlib import Path
+
+import scrape
+
+BENCHMARKS = {"scrape": scrape.run}
+
+
+def main(build: str, *names: str) -> None:
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"unknown benchmark {', '.join(unknown)}; there are: {', '.join(BENCHMARKS)}")
+    for name in names or BENCHMARKS:
+        BENCHMARKS[name](Path(build))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,50 @@
+# shellcheck shell=bash disable=SC2034
+# The Debian 12 packages that each job needs, and how they get installed.
+
+library_packages=(libcap-dev libdeflate-dev libmicrohttpd-dev libyaml-dev)
+build_packages=(gcc libc6-dev meson pkg-config "${library_packages[@]}")
+test_library_packages=(libcmocka-dev libcurl4-openssl-dev libseccomp-dev)
+test_packages=(curl linux-perf prometheus python3-prometheus-client "${test_library_packages[@]}")
+lint_packages=(clang-format clang-tidy mypy shellcheck)
+bench_packages=(prometheus-node-exporter)
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+is_installed() {
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
+}
+
+# Servers such as Prometheus are wanted as programs only, so they are neither started nor enabled.
+install_packages() {
+    local status=0 policy=/usr/sbin/policy-rc.d own_policy=false package
+    if [[ ! -e $policy ]]; then
+        own_policy=true
+        printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$policy"
+    fi
+    as_root apt-get update -qq || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" ||
+        status=$?
+    if $own_policy; then as_root rm "$policy"; fi
+    for package; do
+        if [[ $package == prometheus* ]] && command -v systemctl >/dev/null; then
+            as_root systemctl --quiet disable "$package" || true
+        fi
+    done
+    return "$status"
+}
+
+need() {
+    local package missing=()
+    if ! command -v apt-get >/dev/null; then
+        echo "dev: no apt here; assuming the equivalents of these are installed: $*" >&2
+        return
+    fi
+    for package; do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    echo "dev: installing ${missing[*]}" >&2
+    install_packages "${missing[@]}" >&2
+}
