@@ -10,15 +10,20 @@ static size_t reserve_under(size_t descriptor_limit) {
     return MIN(MAX(descriptor_limit / 4, FILES_RESERVE + 4), MAX_CONNECTIONS + FILES_RESERVE);
 }
 
+void limits_raise_descriptors(void) {
+    struct rlimit files = {0};
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+}
+
 void limits_init(Limits *limits) {
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
-    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
-        files.rlim_cur = files.rlim_max;
     size_t reserve = reserve_under(files.rlim_cur);
-    size_t taken = reserve + self_open_descriptors();
+    size_t open = self_open_descriptors();
     *limits = (Limits){.descriptor_limit = files.rlim_cur,
-                       .event_descriptors = MAX(files.rlim_cur, taken) - taken,
+                       .other_descriptors = open,
+                       .event_descriptors = MAX(files.rlim_cur, reserve + open) - (reserve + open),
                        .max_connections = reserve - FILES_RESERVE};
 }
 
@@ -35,9 +40,9 @@ void limits_hold(Limits *limits, LimitKind *held_by, LimitKind kind) {
 }
 
 size_t limits_descriptors_needed(const Limits *limits, size_t more) {
-    size_t events = limits->event_descriptors_used + more;
-    size_t needed = events;
-    while (needed < events + reserve_under(needed) + FILES_RESERVE)
+    size_t open = limits->other_descriptors + limits->event_descriptors_used + more;
+    size_t needed = open;
+    while (needed < open + reserve_under(needed))
         needed++;
     return needed;
 }

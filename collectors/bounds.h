@@ -20,12 +20,15 @@ typedef struct {
         uint64_t dropped;
     } kinds[LIMIT_KINDS];
     size_t descriptor_limit;
+    size_t other_descriptors;      // open from the start
     size_t event_descriptors;      // the share of the limit that events may take
     size_t event_descriptors_used; // and how much of it they hold
     size_t max_connections;
 } Limits;
 
-// Raises the descriptor limit as far as allowed, and sets a reserve aside for HTTP and files.
+void limits_raise_descriptors(void);
+
+// Shares out the descriptors that are left, with a reserve for HTTP and files.
 void limits_init(Limits *limits);
 
 // Records which limit, or LIMIT_NONE, now keeps out the thing that owns `held_by`.

@@ -6,6 +6,7 @@
 #include "collectors/cpu_watch.h"
 #include "collectors/status.h"
 #include "config/config.h"
+#include "perf/self_check.h"
 
 // What all collectors share.
 typedef struct {
@@ -15,6 +16,8 @@ typedef struct {
     CpuWatch cpus;
     Limits limits;
     StatusBoard statuses;
+    SelfCheck self_check;
+    bool pmu_was_shared;         // per-CPU groups have had to take turns
     struct Workloads *workloads; // NULL until a collector asks for them
     bool cgroups_take_counters;  // each cgroup has hardware events of its own
 } Context;
@@ -43,6 +46,8 @@ typedef struct Collector {
     int (*collect)(Instance *self, Snapshot *snapshot);
     void (*close)(Instance *self);
 } Collector;
+
+void collector_put_info(Snapshot *snapshot, const char *name, const char *engine, const char *read);
 
 extern const Collector cgroup_collector;
 extern const Collector cpu_collector;

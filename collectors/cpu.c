@@ -1,10 +1,14 @@
 // The cpu collector: events on each CPU, whatever runs there.
 #include "base/log.h"
 #include "counting/export.h"
+#include "counting/read_method.h"
 
 typedef struct {
     Counters counters;
     Tally tally;
+    Readers *readers; // NULL when reading with read()
+    uint64_t cpus_version;
+    bool has_told_method;
     LimitKind held_by;
     int attach_error;
 } CpuCollector;
@@ -54,10 +58,25 @@ static int cpu_open(Instance *self, Error *error) {
     return 0;
 }
 
+static void choose_read_method(Instance *self) {
+    CpuCollector *state = self->state;
+    ReadMethod wanted = self->context->config->collectors.cpu.read;
+    Error reason;
+    state->readers = read_method_choose(&state->tally, wanted, &reason);
+    bool matters = wanted == READ_RDPMC || counters_use_pmu(&state->counters);
+    log_message(matters && !state->has_told_method ? LEVEL_INFO : LEVEL_DEBUG,
+                "the cpu collector reads with %s", reason.message);
+    state->has_told_method = true;
+}
+
 static void cpu_refresh(Instance *self) {
     CpuCollector *state = self->state;
     Limits *limits = &self->context->limits;
     const CpuSet *cpus = &self->context->config->collectors.cpu.cpus;
+    if (state->cpus_version == self->context->cpus.version && state->attach_error == 0)
+        return;
+    state->cpus_version = self->context->cpus.version;
+    readers_stop(&state->readers);
     size_t needed = tally_prune(&state->tally, cpus);
     size_t limit_needed = limits_descriptors_needed(limits, needed);
     int result = needed > 0 ? tally_attach(&state->tally, cpus, TARGET_CPU, -1) : 0;
@@ -69,11 +88,15 @@ static void cpu_refresh(Instance *self) {
     else if (result < 0 && result != state->attach_error)
         log_warn("cpu collector: some CPUs are not counted: %s; trying again", strerror(-result));
     state->attach_error = result;
+    if (result == 0)
+        choose_read_method(self);
 }
 
 static int cpu_collect(Instance *self, Snapshot *snapshot) {
     CpuCollector *state = self->state;
-    int result = tally_read(&state->tally);
+    int result = state->readers ? readers_read(state->readers) : tally_read(&state->tally);
+    self->read = readers_report(state->readers).trusted > 0 ? "rdpmc" : "syscall";
+    self->context->pmu_was_shared |= tally_took_turns(&state->tally);
     // A sum that lacks some CPUs would be a wrong number.
     if (state->attach_error < 0 && !state->tally.per_cpu)
         return state->attach_error;
@@ -86,6 +109,7 @@ static int cpu_collect(Instance *self, Snapshot *snapshot) {
 static void cpu_close(Instance *self) {
     CpuCollector *state = self->state;
     limits_hold(&self->context->limits, &state->held_by, LIMIT_NONE);
+    readers_stop(&state->readers);
     tally_free(&state->tally);
     counters_free(&state->counters);
 }

@@ -1,19 +1,54 @@
 #include "collectors/cpu_watch.h"
 
+#include "base/clock.h"
 #include "host/cpus.h"
+#include "perf/group.h"
 
-static void set_online(CpuWatch *cpus, const CpuSet *online) {
-    cpus->online = (CpuSet){0};
-    for (int cpu = 0; cpu < cpus->slot_count; cpu++) {
-        CpuSlot *slot = &cpus->slots[cpu];
-        bool is_online = cpuset_has(online, cpu);
-        if (is_online)
-            cpuset_add(&cpus->online, cpu);
-        if (is_online == (slot->generation != 0))
-            continue;
+// Whether the sentinel's clock has stopped, as it does for good when its CPU goes offline.
+static bool has_died(CpuSlot *slot) {
+    Reading first;
+    Reading second;
+    if (slot->sentinel_fd < 0 || perf_group_read(&slot->sentinel_fd, 1, &first) < 0)
+        return false;
+    // Each read interrupts that CPU, so look again only if the clock has fallen behind ours.
+    uint64_t lag_ns = monotonic_ns() - first.enabled_ns;
+    bool kept_pace = (int64_t)(lag_ns - slot->sentinel_lag_ns) < (int64_t)NS_PER_MS / 10;
+    slot->sentinel_lag_ns = lag_ns;
+    if (kept_pace)
+        return false;
+    for (int tries = 0; tries < 3; tries++)
+        if (perf_group_read(&slot->sentinel_fd, 1, &second) < 0 ||
+            second.enabled_ns != first.enabled_ns)
+            return false;
+    return true;
+}
+
+// A CPU shows as online a moment before perf takes events for it.
+static bool arm_sentinel(CpuSlot *slot, int cpu) {
+    static const PerfSpec dummy = {
+        .attr = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}};
+    int result = perf_group_open(&dummy, 1, (PerfTarget){TARGET_CPU, cpu, -1}, &slot->sentinel_fd);
+    slot->sentinel_lag_ns = monotonic_ns();
+    return result != -ENODEV;
+}
+
+static void update_slot(CpuWatch *cpus, int cpu, bool is_online, bool thoroughly) {
+    CpuSlot *slot = &cpus->slots[cpu];
+    if (slot->generation && (!is_online || (thoroughly && has_died(slot)))) {
+        close_fd(&slot->sentinel_fd);
+        slot->generation = 0;
         cpus->version++;
-        slot->generation = is_online ? cpus->version : 0;
     }
+    if (!slot->generation && is_online && arm_sentinel(slot, cpu))
+        slot->generation = ++cpus->version;
+    if (slot->generation)
+        cpuset_add(&cpus->online, cpu);
+}
+
+static void update_slots(CpuWatch *cpus, const CpuSet *online, bool thoroughly) {
+    cpus->online = (CpuSet){0};
+    for (int cpu = 0; cpu < cpus->slot_count; cpu++)
+        update_slot(cpus, cpu, cpuset_has(online, cpu), thoroughly);
 }
 
 int cpu_watch_open(CpuWatch *cpus, const HostPaths *paths, Error *error) {
@@ -26,25 +61,30 @@ int cpu_watch_open(CpuWatch *cpus, const HostPaths *paths, Error *error) {
                     strerror(-result));
     CpuSet possible = online;
     cpus_read(paths, "possible", &possible);
+    int count = 0;
     for (int cpu = 0; cpu < MAX_CPUS; cpu++)
         if (cpuset_has(&possible, cpu) || cpuset_has(&online, cpu))
-            cpus->slot_count = cpu + 1;
+            count = cpu + 1;
     Arena *arena = &cpus->arena;
-    cpus->slots = arena_alloc(arena, (size_t)cpus->slot_count * sizeof *cpus->slots);
-    for (int cpu = 0; cpus->slots && cpu < cpus->slot_count; cpu++)
-        cpus->slots[cpu].labels = LABELS(arena, {"cpu", arena_printf(arena, "%d", cpu)});
+    cpus->slots = arena_alloc(arena, (size_t)count * sizeof *cpus->slots);
+    for (int cpu = 0; cpus->slots && cpu < count; cpu++)
+        cpus->slots[cpu] = (CpuSlot){
+            .labels = LABELS(arena, {"cpu", arena_printf(arena, "%d", cpu)}), .sentinel_fd = -1};
     if (!cpus->slots || arena->failed)
         return FAIL_NO_MEMORY(error);
-    set_online(cpus, &online);
+    cpus->slot_count = count;
+    update_slots(cpus, &online, false);
     return 0;
 }
 
-void cpu_watch_update(CpuWatch *cpus) {
+void cpu_watch_update(CpuWatch *cpus, bool thoroughly) {
     CpuSet online;
     if (cpus_read(cpus->paths, "online", &online) == 0)
-        set_online(cpus, &online);
+        update_slots(cpus, &online, thoroughly);
 }
 
 void cpu_watch_close(CpuWatch *cpus) {
+    for (int cpu = 0; cpu < cpus->slot_count; cpu++)
+        close_fd(&cpus->slots[cpu].sentinel_fd);
     arena_free(&cpus->arena);
 }

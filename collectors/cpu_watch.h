@@ -10,6 +10,9 @@ typedef struct {
     // Tells one stay online from the next, since events don't survive the gap. 0 while offline.
     uint64_t generation;
     const Labels *labels;
+    // An event that dies with the others, which shows a gap too short for the online mask to show.
+    int sentinel_fd;
+    uint64_t sentinel_lag_ns;
 } CpuSlot;
 
 typedef struct {
@@ -22,5 +25,7 @@ typedef struct {
 } CpuWatch;
 
 int cpu_watch_open(CpuWatch *cpus, const HostPaths *paths, Error *error);
-void cpu_watch_update(CpuWatch *cpus);
+
+// Reads the online mask and, if `thoroughly`, each sentinel.
+void cpu_watch_update(CpuWatch *cpus, bool thoroughly);
 void cpu_watch_close(CpuWatch *cpus);

@@ -5,6 +5,8 @@ sources = files(
   'counting/counters.c',
   'counting/export.c',
   'counting/probe.c',
+  'counting/read_method.c',
+  'counting/readers.c',
   'counting/site.c',
   'counting/tally.c',
   'cpu.c',
@@ -16,13 +18,19 @@ sources = files(
   'events/presets.c',
   'host/cgroup_tree.c',
   'host/cpus.c',
+  'host/kernel.c',
   'host/mounts.c',
   'host/selection.c',
   'host/self.c',
+  'host/uevents.c',
   'labels.c',
   'metrics.c',
+  'own_cost.c',
   'perf/group.c',
+  'perf/mapped_group.c',
+  'perf/page.c',
   'perf/scale.c',
+  'perf/self_check.c',
   'refusal.c',
   'registry.c',
   'status.c',
@@ -30,9 +38,9 @@ sources = files(
 )
 
 # Linked last, so that the tests can put a scripted kernel in its place.
-perf_syscalls = files('perf/syscall.c')
+perf_syscalls = files('perf/registers.c', 'perf/syscall.c')
 
-needs = [config_layer, libcap]
+needs = [config_layer, libcap, dependency('threads')]
 collectors_layer = declare_dependency(
   link_with: static_library(
     'collectors',

@@ -44,8 +44,8 @@ static void explain_permission(Error *reason) {
 }
 
 static bool has_hardware_pmu(void) {
-    PerfSpec cycles = {.attr = {.type = PERF_TYPE_HARDWARE, .exclude_kernel = 1, .exclude_hv = 1}};
-    CLEANUP(close_fd) int fd = perf_open(&cycles, (PerfTarget){TARGET_THREAD, -1, 0}, -1);
+    PerfSpec cycles = perf_own_hardware_event(PERF_COUNT_HW_CPU_CYCLES);
+    CLEANUP(close_fd) int fd = perf_open(&cycles, OWN_THREAD, -1);
     return fd != -ENOENT && fd != -EOPNOTSUPP && fd != -ENODEV;
 }
 

@@ -6,11 +6,13 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "collectors/workloads.h"
+#include "host/uevents.h"
 
 #define REFRESH_NS NS_PER_SECOND
 #define REOPEN_NS (3 * NS_PER_SECOND)
 
 // They open in this order: what the cgroup collector takes decides what is left for the cpu's.
+// They collect in reverse: the cpu collector's times tell whether the cgroups' can be trusted.
 static const Collector *const collectors[] = {&cgroup_collector, &cpu_collector};
 
 typedef struct {
@@ -22,6 +24,7 @@ typedef struct {
 struct Registry {
     Context context;
     Watch tick;
+    Watch uevents;
     VECTOR(Slot) slots;
     Slot storage[ARRAY_SIZE(collectors)];
 };
@@ -53,17 +56,26 @@ static void open_slot(Slot *slot) {
     slot->failure = result < 0 ? error : (Error){""};
 }
 
-static void refresh(Registry *registry, bool for_scrape) {
+static void log_cpus(const CpuSet *online) {
+    CLEANUP(buffer_free) Buffer list = {0};
+    cpuset_format(online, &list);
+    log_info("counting on CPUs %s after a change", buffer_string(&list));
+}
+
+static void refresh(Registry *registry, bool thoroughly) {
     Context *context = &registry->context;
-    cpu_watch_update(&context->cpus);
+    uint64_t cpus_version = context->cpus.version;
+    cpu_watch_update(&context->cpus, thoroughly);
     FOR_EACH (slot, registry->slots)
         if (!slot->instance.state && slot->reopen_ns <= monotonic_ns())
             open_slot(slot);
-    if (context->workloads && for_scrape)
+    if (context->workloads && thoroughly)
         workloads_catch_up(context->workloads);
     FOR_EACH (slot, registry->slots)
         if (slot->instance.state)
             slot->instance.type->refresh(&slot->instance);
+    if (context->cpus.version != cpus_version)
+        log_cpus(&context->cpus.online);
     status_log_changes(&context->statuses);
     registry->tick.due_ns = monotonic_ns() + REFRESH_NS;
 }
@@ -72,14 +84,23 @@ static void on_tick(void *registry) {
     refresh(registry, false);
 }
 
+static void on_uevent(void *data) {
+    Registry *registry = data;
+    if (uevents_mention_cpu(registry->uevents.fd))
+        refresh(registry, true);
+}
+
 int registry_open(const Config *config, const HostPaths *paths, Loop *loop, Registry **registry,
                   Error *error) {
     CLEANUP(registry_close) Registry *opened = calloc(1, sizeof *opened);
     if (!opened)
         return FAIL_NO_MEMORY(error);
     opened->context = (Context){.config = config, .paths = paths, .loop = loop};
-    limits_init(&opened->context.limits);
+    opened->uevents = (Watch){uevents_open(), 0, on_uevent, opened};
+    limits_raise_descriptors();
     TRY(cpu_watch_open(&opened->context.cpus, paths, error));
+    limits_init(&opened->context.limits);
+    opened->context.self_check = self_check_run();
     opened->slots.items = opened->storage;
     for (size_t i = 0; i < ARRAY_SIZE(collectors); i++)
         if (collectors[i]->is_enabled(config))
@@ -87,6 +108,7 @@ int registry_open(const Config *config, const HostPaths *paths, Loop *loop, Regi
                 (Instance){collectors[i], &opened->context, .engine = "events", .read = "syscall"};
     opened->tick = (Watch){-1, 0, on_tick, opened};
     loop_add(loop, &opened->tick);
+    loop_add(loop, &opened->uevents);
     refresh(opened, true);
     *registry = opened;
     opened = NULL;
@@ -98,6 +120,8 @@ void registry_close(Registry **registry) {
     if (!closing)
         return;
     loop_remove(closing->context.loop, &closing->tick);
+    loop_remove(closing->context.loop, &closing->uevents);
+    close_fd(&closing->uevents.fd);
     FOR_EACH (slot, closing->slots)
         close_instance(&slot->instance);
     workloads_close(closing->context.workloads);
@@ -125,9 +149,16 @@ int registry_find(const Registry *registry, const char *name, CollectorMask *bit
                 buffer_string(&names));
 }
 
-static void collect_instance(Instance *instance, Snapshot *snapshot) {
+void collector_put_info(Snapshot *snapshot, const char *name, const char *engine,
+                        const char *read) {
     static const FamilySpec info = {"perf_event_exporter_collector_info", METRIC_GAUGE, NULL,
                                     "How the collector attaches its events and reads them."};
+    snapshot_put(snapshot, &info,
+                 LABELS(&snapshot->arena, {"collector", name}, {"engine", engine}, {"read", read}),
+                 1);
+}
+
+static void collect_instance(Instance *instance, Snapshot *snapshot) {
     static const FamilySpec success = {"perf_event_exporter_scrape_collector_success", METRIC_GAUGE,
                                        NULL, "Whether the collector delivered all that it should."};
     static const FamilySpec duration = {"perf_event_exporter_scrape_collector_duration_seconds",
@@ -143,16 +174,13 @@ static void collect_instance(Instance *instance, Snapshot *snapshot) {
     snapshot_put(snapshot, &duration, labels, ns_to_seconds(monotonic_ns() - start_ns));
     snapshot_put(snapshot, &success, labels, succeeded);
     snapshot_put(snapshot, &read_errors, labels, (double)instance->read_errors);
-    snapshot_put(snapshot, &info,
-                 LABELS(&snapshot->arena, {"collector", name}, {"engine", instance->engine},
-                        {"read", instance->read}),
-                 1);
+    collector_put_info(snapshot, name, instance->engine, instance->read);
     status_collect(statuses, name, snapshot);
 }
 
 void registry_collect(Registry *registry, CollectorMask wanted, Snapshot *snapshot) {
     refresh(registry, true);
-    for (size_t i = 0; i < registry->slots.count; i++)
+    for (size_t i = registry->slots.count; i-- > 0;)
         if (wanted & 1U << i)
             collect_instance(&registry->slots.items[i].instance, snapshot);
     limits_collect(&registry->context.limits, snapshot);

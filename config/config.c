@@ -11,11 +11,14 @@ enum { MAX_FILE_BYTES = 1 << 20 };
     FIELD("presets", type_words, owner, selection.presets),                                        \
         FIELD("events", type_entries, owner, selection.events)
 
+static const char *const read_methods[] = {"auto", "syscall", "rdpmc", NULL};
+
 static const Field cpu_fields[] = {
     FIELD("enabled", type_bool, CpuConfig, enabled),
     SELECTION_FIELDS(CpuConfig),
     FIELD("cpus", type_cpus, CpuConfig, cpus),
     FIELD("per_cpu", type_bool, CpuConfig, per_cpu),
+    FIELD("read", type_choice, CpuConfig, read, .choices = read_methods),
     {0},
 };
 

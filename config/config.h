@@ -40,11 +40,14 @@ typedef struct {
     EntryList events;
 } EventSelection;
 
+typedef enum { READ_AUTO, READ_SYSCALL, READ_RDPMC } ReadMethod;
+
 typedef struct {
     bool enabled;
     EventSelection selection;
     CpuSet cpus;
     bool per_cpu;
+    ReadMethod read;
 } CpuConfig;
 
 typedef enum { ENGINE_AUTO, ENGINE_EVENTS } Engine;

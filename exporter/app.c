@@ -37,20 +37,26 @@ int app_start(App *app, Error *error) {
     if (app->signals.fd < 0)
         return FAIL(error, last_error(), "can't watch for signals: %s", strerror(errno));
     loop_add(&app->loop, &app->signals);
-    return registry_open(&app->config, &app->options->paths, &app->loop, &app->registry, error);
+    TRY(registry_open(&app->config, &app->options->paths, &app->loop, &app->registry, error));
+    own_cost_open(&app->own_cost, registry_context(app->registry));
+    return 0;
 }
 
 void app_scrape(App *app, CollectorMask wanted, const Format *format, Buffer *out) {
     CLEANUP(snapshot_free) Snapshot snapshot = {0};
+    own_cost_start(&app->own_cost);
     registry_collect(app->registry, wanted, &snapshot);
+    own_cost_collect(&app->own_cost, &snapshot);
     process_metrics_collect(&snapshot);
     if (snapshot.arena.failed)
         out->failed = true;
     else
         format->write(&snapshot, out);
+    own_cost_stop(&app->own_cost);
 }
 
 void app_close(App *app) {
+    own_cost_close(&app->own_cost);
     registry_close(&app->registry);
     if (app->options)
         close_fd(&app->signals.fd);

@@ -1,6 +1,7 @@
 // A running exporter: the configuration, the collectors and the loop that drives them.
 #pragma once
 
+#include "collectors/own_cost.h"
 #include "collectors/registry.h"
 #include "exporter/options.h"
 #include "formats/formats.h"
@@ -11,6 +12,7 @@ typedef struct {
     Loop loop;
     Watch signals;
     Registry *registry;
+    OwnCost own_cost;
 } App;
 
 // Loads and checks the configuration that the options name. Call app_close either way.

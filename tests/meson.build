@@ -48,12 +48,17 @@ programs = [
   executable('deny', 'support/deny.c', dependencies: libseccomp, override_options: unsanitized),
 ]
 
-foreach name : ['base', 'formats', 'scale', 'selection']
+foreach name : ['base', 'formats', 'page', 'scale', 'selection']
   test(name, executable('unit_' + name, 'unit' / name + '.c', dependencies: support), suite: 'unit')
 endforeach
 
 # One at a time, since they measure the machine.
-foreach name : ['config', 'counts', 'http', 'judges', 'lifecycle', 'refusals', 'scripted']
+foreach name : ['config', 'counts', 'http', 'judges', 'lifecycle', 'rdpmc', 'refusals', 'scripted']
   program = executable('e2e_' + name, 'e2e' / name + '.c', dependencies: support)
   test(name, program, suite: 'e2e', depends: programs, is_parallel: false, timeout: 300)
+endforeach
+
+# These run in the emulated guest alone: ./dev test vm
+foreach name : ['hardware', 'system']
+  executable('vm_' + name, 'vm' / name + '.c', dependencies: support)
 endforeach

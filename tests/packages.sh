@@ -6,6 +6,7 @@ build_packages=(gcc libc6-dev meson pkg-config "${library_packages[@]}")
 test_library_packages=(libcmocka-dev libcurl4-openssl-dev libseccomp-dev)
 test_packages=(curl linux-perf prometheus python3-prometheus-client "${test_library_packages[@]}")
 lint_packages=(clang-format clang-tidy mypy shellcheck)
+vm_packages=(cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm)
 bench_packages=(prometheus-node-exporter)
 
 as_root() {

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "counting/export.h"
+#include "host/kernel.h"
 
 #define MAX_RETRY_DELAY_NS (30 * NS_PER_SECOND)
 
@@ -123,6 +124,10 @@ static int cgroup_open(Instance *self, Error *error) {
     Plan plan;
     TRY(plan_build(&state->counters.arena, selection_of(context->config), reserved_names, &plan,
                    error));
+    state->counters.distrusts_shared_times = kernel_mistimes_cgroup_events(context->paths);
+    state->counters.presets_must_fit =
+        state->counters.distrusts_shared_times &&
+        config_inherits_default_presets(context->config, &config_of(self)->selection);
     PerfTarget probe = {TARGET_CGROUP, cpuset_next(&context->cpus.online, 0), root_fd};
     TRY(counters_build(&state->counters, self, &plan, probe, error));
     state->engine = &events_engine;

@@ -18,13 +18,13 @@ static FamilySpec family_of(Counters *counters, const Event *event, const char *
                         arena_printf(arena, "%s%s", event->help, note)};
 }
 
-static size_t add_column(Counters *counters, const Candidate *candidate, bool multiplexed) {
+static size_t add_column(Counters *counters, const Candidate *candidate, bool on_core_pmu) {
     Column column = {
         .status = candidate->status,
         .scaled = family_of(counters, candidate->event, "", ""),
         .raw = family_of(counters, candidate->event, "_raw", " Not scaled for multiplexing."),
         .counts_per_unit = candidate->encoding->counts_per_unit,
-        .multiplexed = multiplexed,
+        .on_core_pmu = on_core_pmu,
     };
     ARENA_APPEND(&counters->arena, counters->columns, column);
     return counters->columns.count - 1;
@@ -42,6 +42,13 @@ static CounterGroup *group_to_fill(Counters *counters, size_t count, bool multip
     return group;
 }
 
+static bool uses_core_pmu(const Candidates *candidates) {
+    FOR_EACH (candidate, *candidates)
+        if (candidate->encoding->is_core)
+            return true;
+    return false;
+}
+
 static void add_group(Counters *counters, const char *name, const Candidates *accepted) {
     bool multiplexed = false;
     FOR_EACH (candidate, *accepted)
@@ -52,7 +59,7 @@ static void add_group(Counters *counters, const char *name, const Candidates *ac
     size_t leader = counters->columns.count;
     FOR_EACH (candidate, *accepted) {
         group->specs[group->count] = candidate->spec;
-        group->columns[group->count++] = add_column(counters, candidate, multiplexed);
+        group->columns[group->count++] = add_column(counters, candidate, uses_core_pmu(accepted));
         counters->counter_count++;
     }
     if (leader < counters->columns.count && (multiplexed || counters->owner->context->config->raw))
@@ -60,7 +67,30 @@ static void add_group(Counters *counters, const char *name, const Candidates *ac
             LABELS(&counters->arena, {"event_group", name});
 }
 
-static int build_group(Counters *counters, const EventGroup *group, PerfTarget probe,
+// Runs the group for a moment; false if it is to be dropped.
+static bool passes_trial(Counters *counters, const EventGroup *group, const Candidates *accepted,
+                         Trial *trial, int cpu) {
+    if (cpu < 0 || !uses_core_pmu(accepted))
+        return true;
+    bool must_fit = counters->presets_must_fit && group->is_preset;
+    if (!must_fit)
+        trial_end(trial);
+    bool has_rivals = trial->count > 0;
+    Placement placement = trial_add(trial, accepted, cpu);
+    bool is_crowded_out = has_rivals && (placement == PLACED_IN_TURNS || placement == PLACED_NEVER);
+    StatusBoard *board = &counters->owner->context->statuses;
+    FOR_EACH (candidate, *accepted) {
+        if (is_crowded_out)
+            status_set(board, candidate->status, STATE_UNSUPPORTED,
+                       "the PMU has no room beside the other default presets, and this kernel "
+                       "mis-times cgroup events that take turns; use 'engine: bpf'");
+        else if (placement == PLACED_NEVER)
+            status_set(board, candidate->status, STATE_STARVED, STARVED_REASON);
+    }
+    return !is_crowded_out;
+}
+
+static int build_group(Counters *counters, const EventGroup *group, PerfTarget probe, Trial *trial,
                        Error *error) {
     Context *context = counters->owner->context;
     CLEANUP(arena_free) Arena scratch = {0};
@@ -79,7 +109,7 @@ static int build_group(Counters *counters, const EventGroup *group, PerfTarget p
     if (scratch.failed)
         return FAIL_NO_MEMORY(error);
     TRY(probe_group(context, &candidates, probe, error));
-    if (candidates.count > 0)
+    if (candidates.count > 0 && passes_trial(counters, group, &candidates, trial, probe.cpu))
         add_group(counters, group->name, &candidates);
     return 0;
 }
@@ -97,14 +127,15 @@ int counters_build(Counters *counters, Instance *owner, const Plan *plan, PerfTa
         time_family(counters, "enabled", "Time during which the event group should have counted.");
     counters->time_running =
         time_family(counters, "running", "Time during which the event group was on the PMU.");
+    CLEANUP(trial_end) Trial trial = {0};
     FOR_EACH (group, *plan)
-        TRY(build_group(counters, group, probe, error));
+        TRY(build_group(counters, group, probe, &trial, error));
     return counters->arena.failed ? FAIL_NO_MEMORY(error) : 0;
 }
 
 bool counters_use_pmu(const Counters *counters) {
-    FOR_EACH (group, counters->groups)
-        if (group->multiplexed)
+    FOR_EACH (column, counters->columns)
+        if (column->on_core_pmu)
             return true;
     return false;
 }

@@ -12,7 +12,7 @@ typedef struct {
     double counts_per_unit;
     const Labels *labels;
     const Labels *time_labels; // set on the one column that reports its event group's times
-    bool multiplexed;
+    bool on_core_pmu;
 } Column;
 
 typedef struct {
@@ -31,6 +31,9 @@ typedef struct {
     size_t counter_count;
     FamilySpec time_enabled;
     FamilySpec time_running;
+    // Set before counters_build.
+    bool distrusts_shared_times; // withholds a row that was multiplexed
+    bool presets_must_fit;       // drops a preset rather than multiplex
 } Counters;
 
 // What follows perf_<scope>_ in the families that every counting collector has.

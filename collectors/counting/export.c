@@ -1,11 +1,14 @@
 #include "counting/export.h"
 
+#include "counting/probe.h"
+
 typedef struct ColumnExport {
     Family *scaled;
     Family *raw;
     bool any_starved;
     bool any_ran;
     bool any_never_ran;
+    bool any_mistimed;
 } ColumnExport;
 
 Export export_begin(const Counters *counters, Snapshot *snapshot) {
@@ -28,7 +31,23 @@ static void add(const Export *export, Family *family, Sample sample, uint64_t co
     snapshot_add(export->snapshot, family, sample);
 }
 
+// A mis-timed group can look as if it always ran, so any group that took turns condemns the row.
+// One that never got on the PMU took no turns.
+static bool is_row_mistimed(const Counters *counters, const Total *row) {
+    if (!counters->distrusts_shared_times)
+        return false;
+    for (size_t i = 0; i < counters->columns.count; i++) {
+        const Column *column = &counters->columns.items[i];
+        bool is_stuck = column->status->state == STATE_STARVED && row[i].running_ns == 0;
+        if (column->on_core_pmu && !is_stuck && row[i].enabled_ns > 0 &&
+            (row[i].shared || counters->owner->context->pmu_was_shared))
+            return true;
+    }
+    return false;
+}
+
 void export_row(Export *export, Total *row, const Labels *target, const Labels *cpu, bool is_live) {
+    bool is_mistimed = is_row_mistimed(export->counters, row);
     for (size_t i = 0; export->columns && i < export->counters->columns.count; i++) {
         const Column *column = &export->counters->columns.items[i];
         ColumnExport *out = &export->columns[i];
@@ -36,6 +55,8 @@ void export_row(Export *export, Total *row, const Labels *target, const Labels *
         if (!total->opened)
             continue;
         total_settle(total);
+        total->mistimed |= is_mistimed && column->on_core_pmu;
+        out->any_mistimed |= total->mistimed;
         out->any_starved |= is_live && total->starved;
         out->any_never_ran |= is_live && total_never_ran(total);
         out->any_ran |= total->running_ns > 0;
@@ -45,7 +66,7 @@ void export_row(Export *export, Total *row, const Labels *target, const Labels *
             add(export, export->time_enabled, times, total->enabled_ns, 1e9);
             add(export, export->time_running, times, total->running_ns, 1e9);
         }
-        if (total->starved || total_never_ran(total))
+        if (total->starved || total->mistimed || total_never_ran(total))
             continue;
         Sample counts = {.labels = {target, cpu, column->labels}};
         add(export, out->scaled, counts, total->scaled, column->counts_per_unit);
@@ -62,17 +83,31 @@ void export_tally(Export *export, const Tally *tally, const Labels *target, bool
                    is_live && cpus->slots[cpu].generation);
 }
 
+// Without evidence either way, the state stays what it was.
+static EventState state_of(const ColumnExport *out, EventState before) {
+    if (out->any_mistimed)
+        return STATE_UNRELIABLE;
+    if (out->any_starved || (out->any_never_ran && !out->any_ran))
+        return STATE_STARVED;
+    bool has_recovered = before == STATE_UNRELIABLE || (before == STATE_STARVED && out->any_ran);
+    return has_recovered ? STATE_COUNTING : before;
+}
+
 void export_end(const Export *export) {
+    static const char *const reasons[] = {
+        [STATE_COUNTING] = "",
+        [STATE_STARVED] = STARVED_REASON,
+        [STATE_UNRELIABLE] =
+            "kernels since 6.2 mis-time cgroup events that take turns on the PMU, so the counts of "
+            "such cgroups are withheld; use 'engine: bpf', or count no more events than there are "
+            "counters and restart",
+    };
     StatusBoard *board = &export->counters->owner->context->statuses;
-    FOR_EACH (column, export->counters->columns)
-        if (export->columns && column->status->state == STATE_STARVED)
-            status_set(board, column->status, STATE_COUNTING, "");
     for (size_t i = 0; export->columns && i < export->counters->columns.count; i++) {
-        const ColumnExport *out = &export->columns[i];
-        if (out->any_starved || (out->any_never_ran && !out->any_ran))
-            status_set(board, export->counters->columns.items[i].status, STATE_STARVED,
-                       "the group opened but gets no time on the PMU; split it, or free a counter "
-                       "('sysctl -w kernel.nmi_watchdog=0', or stop a program that pins events)");
+        EventStatus *status = export->counters->columns.items[i].status;
+        EventState state = state_of(&export->columns[i], status->state);
+        if (state != status->state)
+            status_set(board, status, state, reasons[state]);
     }
 }
 

@@ -1,37 +1,57 @@
 #include "counting/probe.h"
 
+#include <inttypes.h>
+
+#include "base/clock.h"
 #include "collectors/refusal.h"
+
+// Several turns of the kernel's rotation between groups, which comes every 1 to 10 ms.
+#define TRIAL_NS (50 * NS_PER_MS)
 
 static bool opens_alone(const PerfSpec *spec, PerfTarget target) {
     CLEANUP(close_fd) int fd = perf_open(spec, target, -1);
     return fd >= 0;
 }
 
-// The kernel takes these flags on a clock and ignores them when it counts.
-static bool is_clock_by_mode(const struct perf_event_attr *attr) {
-    return perf_is_clock(attr) && (attr->exclude_user || attr->exclude_kernel);
+// For events that would open, and give a wrong number.
+static EventState vet(const Context *context, const Candidate *candidate, Error *reason) {
+    const struct perf_event_attr *attr = &candidate->spec.attr;
+    const SelfCheck *check = &context->self_check;
+    if (perf_is_clock(attr) && (attr->exclude_user || attr->exclude_kernel)) {
+        error_format(reason,
+                     "the kernel counts a clock in all modes whatever is asked; drop the modifier");
+        return STATE_UNSUPPORTED;
+    }
+    if (candidate->encoding->is_core && check->verdict == PMU_IMPLAUSIBLE) {
+        error_format(reason,
+                     "the PMU counted %" PRIu64 " instructions for a loop of %" PRIu64
+                     "; use a hypervisor or instance type with a working virtual PMU",
+                     check->counted, check->expected);
+        return STATE_IMPLAUSIBLE;
+    }
+    return STATE_COUNTING;
+}
+
+static EventState explain(const Context *context, const Candidate *candidate, PerfTarget target,
+                          bool is_member, int code, Error *reason) {
+    if (!is_member || refusal_is_transient(code) || !opens_alone(&candidate->spec, target))
+        return refusal_explain(context->paths, &candidate->spec, code, reason);
+    error_format(reason, "it opens alone but doesn't fit on the PMU with the rest of its group; "
+                         "split the group");
+    return STATE_FAILED;
 }
 
 // Returns the descriptor, or the refusal.
-static int try_candidate(Context *context, Candidate *candidate, PerfTarget target, int leader_fd,
-                         Error *reason) {
-    StatusBoard *board = &context->statuses;
-    if (is_clock_by_mode(&candidate->spec.attr)) {
-        status_set(board, candidate->status, STATE_UNSUPPORTED,
-                   "the kernel counts a clock in all modes whatever is asked; drop the modifier");
-        return -EOPNOTSUPP;
-    }
-    int fd = perf_open(&candidate->spec, target, leader_fd);
-    if (fd >= 0)
-        status_set(board, candidate->status, STATE_COUNTING, "");
-    else if (leader_fd >= 0 && !refusal_is_transient(fd) && opens_alone(&candidate->spec, target))
-        status_set(board, candidate->status, STATE_FAILED,
-                   "it opens alone but doesn't fit on the PMU with the rest of its group; split "
-                   "the group");
-    else {
-        EventState state = refusal_explain(context->paths, &candidate->spec, fd, reason);
-        status_set(board, candidate->status, state, reason->message);
-    }
+static int try_candidate(Context *context, Candidate *candidate, PerfTarget target, int leader_fd) {
+    Error reason = {""};
+    EventState state = vet(context, candidate, &reason);
+    // Arm's check of a group's size overlooks a disabled leader, unless it has this flag.
+    PerfSpec spec = candidate->spec;
+    spec.attr.enable_on_exec = leader_fd < 0;
+    int fd = state == STATE_COUNTING ? perf_open(&spec, target, leader_fd) : -EINVAL;
+    if (state == STATE_COUNTING && fd < 0)
+        state = explain(context, candidate, target, leader_fd >= 0, fd, &reason);
+    status_set(&context->statuses, candidate->status, state, reason.message);
     return fd;
 }
 
@@ -40,16 +60,42 @@ int probe_group(Context *context, Candidates *candidates, PerfTarget target, Err
     size_t accepted = 0;
     int result = 0;
     FOR_EACH (candidate, *candidates) {
-        Error reason;
-        int fd = try_candidate(context, candidate, target, fds[0], &reason);
+        int fd = try_candidate(context, candidate, target, fds[0]);
         if (fd >= 0) {
             fds[accepted] = fd;
             candidates->items[accepted++] = *candidate;
         } else if (refusal_is_transient(fd)) {
-            result = FAIL(error, fd, "can't open %s: %s", candidate->event->text, reason.message);
+            result = FAIL(error, fd, "can't open %s: %s", candidate->event->text,
+                          candidate->status->reason);
         }
     }
     perf_group_close(fds, accepted);
     candidates->count = accepted;
     return result;
+}
+
+void trial_end(Trial *trial) {
+    perf_group_close(trial->fds, trial->count);
+    trial->count = 0;
+}
+
+Placement trial_add(Trial *trial, const Candidates *candidates, int cpu) {
+    size_t count = candidates->count;
+    PerfSpec specs[GROUP_MAX_EVENTS];
+    for (size_t i = 0; i < count; i++)
+        specs[i] = candidates->items[i].spec;
+    int *fds = trial->fds + trial->count;
+    if (trial->count + count > ARRAY_SIZE(trial->fds) ||
+        perf_group_open(specs, count, (PerfTarget){TARGET_CPU, cpu, -1}, fds) < 0)
+        return PLACED_UNKNOWN;
+    trial->count += count;
+    Reading readings[GROUP_MAX_EVENTS];
+    for (uint64_t waited_ns = 0; waited_ns < TRIAL_NS; waited_ns += NS_PER_MS) {
+        if (perf_group_read(fds, count, readings) < 0)
+            return PLACED_UNKNOWN;
+        if (readings[0].running_ns > 0)
+            return reading_is_partial(readings[0]) ? PLACED_IN_TURNS : PLACED_AT_ONCE;
+        usleep(NS_PER_MS / 1000);
+    }
+    return PLACED_NEVER;
 }

@@ -15,3 +15,19 @@ typedef VECTOR(Candidate) Candidates;
 
 // Removes the refused candidates and sets every status. Fails only when the cause may pass.
 int probe_group(Context *context, Candidates *candidates, PerfTarget target, Error *error);
+
+typedef enum { PLACED_UNKNOWN, PLACED_AT_ONCE, PLACED_IN_TURNS, PLACED_NEVER } Placement;
+
+// Groups that are kept running on one CPU, to see whether they get on the PMU. That a group opens
+// says nothing of it: the kernel checks it against an empty PMU.
+typedef struct {
+    int fds[2 * GROUP_MAX_EVENTS];
+    size_t count;
+} Trial;
+
+Placement trial_add(Trial *trial, const Candidates *candidates, int cpu);
+void trial_end(Trial *trial);
+
+#define STARVED_REASON                                                                             \
+    "the group opened but gets no time on the PMU; split it, or free a counter ('sysctl -w "       \
+    "kernel.nmi_watchdog=0', or stop a program that pins events)"

@@ -42,6 +42,14 @@ static void report_read_error(const Counters *counters, const CounterGroup *grou
                 strerror(-code));
 }
 
+void site_advance(Site *site, const CounterGroup *group, const Reading *readings, Total *totals) {
+    if (site->fds[group->first] < 0)
+        return;
+    for (size_t i = 0; i < group->count; i++)
+        meter_advance(&site->meters[group->first + i], readings[i], group->multiplexed,
+                      &totals[group->columns[i]]);
+}
+
 int site_read(const Counters *counters, Site *site, Total *totals) {
     int failure = 0;
     FOR_EACH (group, counters->groups) {
@@ -52,9 +60,7 @@ int site_read(const Counters *counters, Site *site, Total *totals) {
             failure = result;
             continue;
         }
-        for (size_t i = 0; i < group->count; i++)
-            meter_advance(&site->meters[group->first + i], readings[i], group->multiplexed,
-                          &totals[group->columns[i]]);
+        site_advance(site, group, readings, totals);
     }
     return failure;
 }

@@ -16,5 +16,8 @@ int site_open(const Counters *counters, PerfTarget target, Site **site);
 // that can't be read is counted as an error and catches up next time.
 int site_read(const Counters *counters, Site *site, Total *totals);
 
+// The same for one group whose readings were taken elsewhere.
+void site_advance(Site *site, const CounterGroup *group, const Reading *readings, Total *totals);
+
 // Takes the final readings, then frees the site.
 void site_close(const Counters *counters, Site *site, Total *totals);

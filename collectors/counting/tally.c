@@ -78,3 +78,13 @@ void tally_detach(Tally *tally) {
     for (int cpu = 0; cpu < cpus_of(tally)->slot_count; cpu++)
         close_site(tally, cpu);
 }
+
+bool tally_took_turns(const Tally *tally) {
+    size_t columns = tally->counters->columns.count;
+    size_t rows = tally->per_cpu ? (size_t)cpus_of(tally)->slot_count : 1;
+    for (size_t i = 0; i < rows * columns; i++)
+        if (tally->counters->columns.items[i % columns].on_core_pmu && tally->totals[i].shared &&
+            tally->totals[i].running_ns > 0)
+            return true;
+    return false;
+}

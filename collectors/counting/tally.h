@@ -25,3 +25,6 @@ size_t tally_prune(Tally *tally, const CpuSet *cpus);
 int tally_attach(Tally *tally, const CpuSet *cpus, TargetKind kind, int cgroup_fd);
 int tally_read(Tally *tally);
 void tally_detach(Tally *tally);
+
+// Whether any hardware group has been on the PMU for only part of the time.
+bool tally_took_turns(const Tally *tally);

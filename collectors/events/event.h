@@ -8,6 +8,7 @@
 typedef struct {
     PerfSpec spec;
     double counts_per_unit;
+    bool is_core; // on the CPU's own hardware PMU
 } Encoding;
 
 typedef struct {

@@ -112,6 +112,7 @@ static bool find_cache_event(Arena *arena, const char *name, Event *event, Encod
     CacheName canonical = cache_name(cache, operation, misses);
     event->stem = event_stem_of(arena, canonical.text);
     event->help = arena_printf(arena, "The kernel's cache event %s.", canonical.text);
+    encoding->is_core = true;
     encoding->spec.attr.type = PERF_TYPE_HW_CACHE;
     encoding->spec.attr.config =
         (uint32_t)cache | (uint32_t)operation << 8 | (uint32_t)misses << 16;
@@ -124,6 +125,7 @@ bool generic_find(Arena *arena, const char *name, Event *event, Encoding *encodi
             continue;
         event->stem = event_stem_of(arena, symbols[i].names[0]);
         event->help = symbols[i].help;
+        encoding->is_core = symbols[i].type == PERF_TYPE_HARDWARE;
         encoding->spec.attr.type = symbols[i].type;
         encoding->spec.attr.config = symbols[i].config;
         if (perf_is_clock(&encoding->spec.attr)) {

@@ -11,8 +11,10 @@ int perf_open(const PerfSpec *spec, PerfTarget target, int leader_fd) {
     struct perf_event_attr attr = spec->attr;
     attr.size = sizeof attr;
     attr.disabled = leader_fd < 0;
-    attr.read_format =
-        PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+    // Not on members: once their group has fallen apart, it would give them the leader's count.
+    if (leader_fd < 0)
+        attr.read_format |= PERF_FORMAT_GROUP;
     unsigned long flags = PERF_FLAG_FD_CLOEXEC;
     if (target.kind == TARGET_CGROUP)
         flags |= PERF_FLAG_PID_CGROUP;
@@ -49,12 +51,16 @@ static ssize_t read_members(int fd, size_t count, Reading *readings) {
 }
 
 int perf_group_read(const int *fds, size_t count, Reading *readings) {
+    ssize_t members = read_members(fds[0], count, readings);
+    if (members < 0)
+        return (int)members;
     // When its CPU goes offline a group falls apart, and each member must be asked for itself.
-    for (size_t done = 0; done < count;) {
-        ssize_t members = read_members(fds[done], count - done, readings + done);
-        if (members < 0)
-            return (int)members;
-        done += (size_t)members;
+    for (size_t i = (size_t)members; i < count; i++) {
+        uint64_t words[3];
+        ssize_t length = perf_sys_read(fds[i], words, sizeof words);
+        if (length != sizeof words)
+            return length < 0 ? (int)length : -ENODATA;
+        readings[i] = (Reading){words[0], words[WORD_ENABLED], words[WORD_RUNNING]};
     }
     return 0;
 }

@@ -20,6 +20,15 @@ typedef struct {
     int id;  // the cgroup's descriptor, or the thread's id
 } PerfTarget;
 
+#define OWN_THREAD ((PerfTarget){TARGET_THREAD, -1, 0})
+
+// User mode only, which takes no privilege.
+static inline PerfSpec perf_own_hardware_event(uint64_t config) {
+    return (PerfSpec){
+        .attr = {
+            .type = PERF_TYPE_HARDWARE, .config = config, .exclude_kernel = 1, .exclude_hv = 1}};
+}
+
 // Opens one event, disabled if it leads. Returns its descriptor.
 int perf_open(const PerfSpec *spec, PerfTarget target, int leader_fd);
 

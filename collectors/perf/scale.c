@@ -31,6 +31,7 @@ void meter_advance(Meter *meter, Reading now, bool multiplexed, Total *total) {
     total->opened = true;
     total->enabled_ns += newly_enabled_ns;
     meter->enabled_ns = now.enabled_ns;
+    total->shared |= multiplexed && reading_is_partial((Reading){0, enabled_ns, running_ns});
     if (multiplexed && running_ns == 0) {
         // No estimate is possible. The base stays, so this time joins the next interval.
         total->stalled |= newly_enabled_ns > 0 && enabled_ns >= STARVED_AFTER_NS;

@@ -10,6 +10,18 @@ typedef struct {
     uint64_t running_ns;
 } Reading;
 
+static inline Reading reading_since(Reading before, Reading after) {
+    return (Reading){
+        after.count > before.count ? after.count - before.count : 0,
+        after.enabled_ns > before.enabled_ns ? after.enabled_ns - before.enabled_ns : 0,
+        after.running_ns > before.running_ns ? after.running_ns - before.running_ns : 0};
+}
+
+// Whether the event was off the PMU for more than a rounding error.
+static inline bool reading_is_partial(Reading reading) {
+    return reading.running_ns < reading.enabled_ns - reading.enabled_ns / 1000;
+}
+
 // The state of one event on one target and CPU.
 typedef struct {
     Reading base;        // the reading at the last estimate
@@ -26,6 +38,8 @@ typedef struct {
     bool starved; // as of the last total_settle
     bool ran;     // these two since then
     bool stalled;
+    bool shared;   // some interval had to be scaled
+    bool mistimed; // by times that the kernel got wrong
 } Total;
 
 // Scales each interval by its own times. Scaling the lifetime figures instead can go backwards.

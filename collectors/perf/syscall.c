@@ -1,6 +1,7 @@
 #include "perf/syscall.h"
 
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "base/error.h"
@@ -18,4 +19,9 @@ ssize_t perf_sys_read(int fd, uint64_t *words, size_t size) {
 
 int perf_sys_ioctl(int fd, unsigned long request, unsigned long argument) {
     return ioctl(fd, request, argument) < 0 ? last_error() : 0;
+}
+
+void *perf_sys_map(int fd, size_t size, int protection) {
+    void *mapped = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
+    return mapped == MAP_FAILED ? NULL : mapped;
 }

@@ -26,3 +26,7 @@ static inline double unix_time_seconds(void) {
     uint64_t ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
     return (double)ms / 1e3;
 }
+
+static inline struct timespec ns_to_timespec(uint64_t ns) {
+    return (struct timespec){(time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND)};
+}

@@ -35,7 +35,7 @@ static void wait_for_any(const Loop *loop, struct pollfd *polled) {
         if (watch->due_ns)
             wait_ns = MIN(wait_ns, MAX(watch->due_ns, now_ns) - now_ns);
     }
-    struct timespec timeout = {(time_t)(wait_ns / NS_PER_SECOND), (long)(wait_ns % NS_PER_SECOND)};
+    struct timespec timeout = ns_to_timespec(wait_ns);
     ppoll(polled, count, &timeout, NULL);
 }
 

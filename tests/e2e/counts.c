@@ -33,10 +33,11 @@ TEST(context_switches_go_to_their_cgroup_alone) {
 TEST(cpu_time_goes_to_its_cgroup_alone) {
     Exporter *exporter = start_with_siblings("");
     double stolen = stolen_seconds();
-    WORK("/a", ANY_CPU, "burn", "2000");
+    double seconds = in_guest() ? 0.5 : 2;
+    WORK("/a", ANY_CPU, "burn", TEXT("%.0f", 1000 * seconds));
     stolen = stolen_seconds() - stolen;
     const Exposition *after = scrape(exporter);
-    assert_between(seconds_of(after, "/a"), 1.98, 2.02 + stolen);
+    assert_between(seconds_of(after, "/a"), 0.99 * seconds, 1.01 * seconds + stolen);
     assert_exactly(seconds_of(after, "/b"), 0);
 }
 

@@ -116,6 +116,32 @@ TEST(exactly_the_online_cpus_are_counted) {
     assert_exactly(metric(exporter->last, "perf_cpu_cycles_total{cpu='1'}"), 7);
 }
 
+TEST(a_pmu_that_counts_nonsense_is_implausible) {
+    Exporter *exporter =
+        start("0", SUMMED, INSTRUCTIONS "thread=1 open=0 step=395\nthread=0 count=7");
+    assert_string_equal(event_state(scrape(exporter), "cpu", "cycles"), "implausible");
+    assert_absent(metric(exporter->last, "perf_cpu_cycles_total"));
+    assert_exactly(metric(exporter->last, "perf_cpu_page_faults_total"), 7);
+    assert_contains(exporter_log(exporter), "counted 395 instructions for a loop of 2000000");
+    exporter = start("0", SUMMED, INSTRUCTIONS "thread=1 open=0 step=2000100\nthread=0 count=7");
+    assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total"), 7);
+}
+
+TEST(default_presets_never_make_cgroup_events_take_turns) {
+    const char *kernel = "type=0 config=2 count=7 enabled=100 running=50\ncount=7";
+    const char *config = "collectors: {cgroup: {engine: events, include: [/]}}";
+    Arguments flags = ARGS(TEXT("--path.procfs=%s", scratch_directory()));
+    Launch launch = {.config = config, .kernel = kernel, .flags = flags, .whole_host = true};
+    scratch_file("self/mounts", read_text("/proc/self/mounts"));
+    scratch_file("sys/kernel/osrelease", "6.12.100+deb12-amd64\n");
+    const Exposition *exposition = scrape(exporter_start(launch));
+    assert_string_equal(event_state(exposition, "cgroup", "cycles"), "counting");
+    assert_string_equal(event_state(exposition, "cgroup", "cache_misses"), "unsupported");
+    scratch_file("sys/kernel/osrelease", "6.1.0-50-amd64\n");
+    assert_exactly(metric(scrape(exporter_start(launch)), "perf_cgroup_cache_misses_total"),
+                   14 * online_cpus());
+}
+
 int main(void) {
     return RUN_CASES(
         CASE(a_first_reading_that_never_ran_is_starved), CASE(each_cpu_is_scaled_then_summed),
@@ -123,5 +149,6 @@ int main(void) {
         CASE(a_member_that_doesnt_fit_is_named), CASE(a_refused_group_spares_the_others),
         CASE(an_event_in_two_groups_is_one_series), CASE(without_a_pmu_it_says_so_once),
         CASE(the_cpu_collector_leaves_default_hardware_presets_to_cgroups),
-        CASE(exactly_the_online_cpus_are_counted));
+        CASE(exactly_the_online_cpus_are_counted), CASE(a_pmu_that_counts_nonsense_is_implausible),
+        CASE(default_presets_never_make_cgroup_events_take_turns));
 }

@@ -38,3 +38,8 @@ Usage work_finish(Process *work);
 // scheduler's may not. It moves in ticks of 10 ms.
 double stolen_seconds(void);
 int online_cpus(void);
+
+// Whether this is the emulated machine of ./dev test vm.
+static inline bool in_guest(void) {
+    return getenv("TEST_IN_GUEST");
+}

@@ -3,12 +3,16 @@
 //
 //   type=0 config=1 cpu=2 thread=1 member=1   conditions; one that is left out matches anything
 //   open=ERRNO | read=ERRNO | count=N enabled=NS running=NS
+//   step=N     the count grows by N with every read()
+//   pmc=N      offers user-space reads, which return N
 //
 // The first line that fits decides. Without one an event opens, runs and counts nothing, except
 // that hardware events on a thread don't exist. Each open is appended to $SCRIPTED_KERNEL.opens.
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -24,6 +28,7 @@ typedef struct {
     uint64_t thread;
     uint64_t member;
     uint64_t opened_ns;
+    uint64_t stepped;
     int next_member;
 } ScriptedEvent;
 
@@ -31,6 +36,8 @@ static ScriptedEvent events[MAX_FDS];
 
 static bool find_value(const char *line, const char *key, uint64_t *value) {
     const char *found = strstr(line, key);
+    while (found && found > line && found[-1] != ' ')
+        found = strstr(found + 1, key);
     if (found)
         *value = strtoull(found + strlen(key), NULL, 0);
     return found;
@@ -66,7 +73,7 @@ int perf_sys_open(struct perf_event_attr *attr, pid_t pid, int cpu, int group_fd
                   unsigned long flags) {
     bool on_thread = pid >= 0 && !(flags & PERF_FLAG_PID_CGROUP);
     ScriptedEvent event = {
-        attr->type, attr->config, (uint64_t)cpu, on_thread, group_fd >= 0, monotonic_ns(), -1};
+        attr->type, attr->config, (uint64_t)cpu, on_thread, group_fd >= 0, monotonic_ns(), 0, -1};
     uint64_t refusal = on_thread && attr->type != PERF_TYPE_SOFTWARE ? ENOENT : 0;
     look_up(&event, "open=", &refusal);
     if (refusal)
@@ -95,6 +102,8 @@ ssize_t perf_sys_read(int fd, uint64_t *words, UNUSED size_t size) {
     for (; fd >= 0; fd = events[fd].next_member) {
         uint64_t *count = &words[3 + words[0]++];
         *count = 0;
+        if (look_up(&events[fd], "step=", count))
+            *count = events[fd].stepped += *count;
         look_up(&events[fd], "count=", count);
     }
     return (ssize_t)((3 + words[0]) * sizeof *words);
@@ -103,3 +112,32 @@ ssize_t perf_sys_read(int fd, uint64_t *words, UNUSED size_t size) {
 int perf_sys_ioctl(UNUSED int fd, UNUSED unsigned long request, UNUSED unsigned long argument) {
     return 0;
 }
+
+void *perf_sys_map(int fd, size_t size, UNUSED int protection) {
+    struct perf_event_mmap_page *page =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint64_t enabled_ns = 0;
+    uint64_t running_ns = 0;
+    look_up(&events[fd], "enabled=", &enabled_ns);
+    look_up(&events[fd], "running=", &running_ns);
+    page->time_enabled = enabled_ns;
+    page->time_running = running_ns;
+    page->index = (uint32_t)fd + 1;
+    page->pmc_width = 48;
+    page->cap_user_rdpmc = page->cap_user_time = look_up(&events[fd], "pmc=", &(uint64_t){0});
+    return page;
+}
+
+// Like the instruction, it answers with nonsense on the wrong CPU.
+static uint64_t read_counter(uint32_t number) {
+    uint64_t value = 666;
+    if (events[number].thread || events[number].cpu == (uint64_t)sched_getcpu())
+        look_up(&events[number], "pmc=", &value);
+    return value;
+}
+
+static uint64_t read_clock(void) {
+    return 0;
+}
+
+const Registers perf_sys_registers = {read_counter, read_clock};

@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "perf/self_check.h"
 
 static long number(const char *text) {
     return strtol(text, NULL, 10);
@@ -74,6 +75,11 @@ static void burn(char **arguments) {
         }
 }
 
+// instructions COUNT, in user mode
+static void retire_instructions(char **arguments) {
+    run_known_loop((uint64_t)number(arguments[0]) / 2);
+}
+
 // pingpong ROUNDS PARTNER_CGROUP_DIRECTORY: on one CPU, two switches a round
 static void ping_pong(char **arguments) {
     int there[2];
@@ -101,8 +107,12 @@ static const struct {
     int argument_count;
     void (*run)(char **arguments);
 } actions[] = {
-    {"faults", 1, touch_pages}, {"pace", 1, pace_faults},   {"sleeps", 2, sleep_often},
-    {"burn", 1, burn},          {"pingpong", 2, ping_pong},
+    {"faults", 1, touch_pages},
+    {"pace", 1, pace_faults},
+    {"sleeps", 2, sleep_often},
+    {"burn", 1, burn},
+    {"instructions", 1, retire_instructions},
+    {"pingpong", 2, ping_pong},
 };
 
 static char **run_action(char **arguments) {

@@ -1,0 +1,46 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# The guest's first and only job: run the tests of the plan named on the kernel's command line.
+/bin/busybox --install -s /bin
+export PATH=/usr/bin:/bin TEST_IN_GUEST=1 TEST_MUST_RUN=1
+export TEST_BUILD_ROOT=/build TEST_SOURCE_ROOT=/source
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mount -t tracefs tracefs /sys/kernel/tracing
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+echo "+cpu +pids" >/sys/fs/cgroup/cgroup.subtree_control
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+ip link set lo up
+echo "guest: Linux $(uname -r)"
+
+# run ENGINE PROGRAM...
+run() {
+    export TEST_ENGINE="$1"
+    shift
+    for program; do
+        echo "guest: $program, $TEST_ENGINE engine, $(grep -o '^cgroup2\?' /proc/mounts)"
+        "/build/tests/$program" || echo "[  FAILED  ] program $program"
+    done
+}
+
+use_cgroup_v1() {
+    umount /sys/fs/cgroup
+    mount -t cgroup -o perf_event cgroup /sys/fs/cgroup
+}
+
+# shellcheck disable=SC2154 # the kernel passes `plan` from its command line
+case $plan in
+6.1)
+    run events unit_page e2e_rdpmc vm_hardware vm_system e2e_counts e2e_lifecycle
+    use_cgroup_v1
+    TEST_FILTER='known_*' run events vm_hardware
+    run events e2e_counts e2e_lifecycle
+    ;;
+6.12)
+    run events e2e_rdpmc vm_hardware vm_system e2e_counts e2e_lifecycle
+    ;;
+*) eval "$(echo "$plan" | tr , ' ')" ;;
+esac
+echo "guest: done"
+poweroff -f

@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Fetches arm64 libraries, tools and kernels from the host's own apt sources into $cache.
+
+: "${cache:?}" "${library_packages:?}" "${test_library_packages:?}"
+sysroot=$cache/sysroot
+
+arm_apt() {
+    local program=$1
+    shift
+    "$program" -qq -o Dir::State="$cache/apt/state" -o Dir::State::status="$cache/apt/status" \
+        -o Dir::Cache="$cache/apt" -o APT::Architecture=arm64 -o APT::Architectures=arm64 \
+        -o APT::Sandbox::User="$(id -un)" -o Debug::NoLocking=1 "$@"
+}
+
+fetch_sysroot() {
+    local package link
+    arm_apt apt-get clean
+    arm_apt apt-get install --download-only --no-install-recommends "$@"
+    for package in "$cache"/apt/archives/*.deb; do
+        dpkg-deb -x "$package" "$sysroot"
+    done
+    # Absolute links would lead the linker to the host's libraries.
+    while read -r link; do
+        ln -sfnr "$sysroot$(readlink "$link")" "$link"
+    done < <(find "$sysroot" -type l -lname '/*')
+}
+
+# fetch_kernel NAME VERSION_REGEX SED_SCRIPT: the script picks one of the builds, oldest first
+fetch_kernel() {
+    local package
+    package=$(arm_apt apt-cache pkgnames linux-image- |
+        grep -E "^linux-image-$2-cloud-arm64\$" | sort -V | sed -n "$3")
+    (cd "$cache" && arm_apt apt-get download "$package")
+    dpkg-deb --fsys-tarfile "$cache/$package"_*.deb |
+        tar -xO --wildcards './boot/vmlinuz-*' >"$cache/kernel-$1"
+    rm "$cache/$package"_*.deb
+}
+
+write_cross_file() {
+    local libraries=$sysroot/usr/lib/aarch64-linux-gnu
+    cat >"$cache/cross.ini" <<END
+[binaries]
+c = ['aarch64-linux-gnu-gcc', '--sysroot=$sysroot']
+ar = 'aarch64-linux-gnu-ar'
+strip = 'aarch64-linux-gnu-strip'
+pkgconfig = 'pkg-config'
+[built-in options]
+c_args = ['-idirafter', '$sysroot/usr/include']
+c_link_args = ['-L$libraries', '-Wl,-rpath-link=$libraries:$sysroot/lib/aarch64-linux-gnu']
+[properties]
+sys_root = '$sysroot'
+pkg_config_libdir = ['$libraries/pkgconfig', '$sysroot/usr/share/pkgconfig']
+[host_machine]
+system = 'linux'
+cpu_family = 'aarch64'
+cpu = 'aarch64'
+endian = 'little'
+END
+}
+
+prepare_guest() {
+    local packages=(libc6-dev busybox-static util-linux linux-perf
+        "${library_packages[@]}" "${test_library_packages[@]}")
+    local stamp="$cache ${packages[*]}"
+    [[ $stamp != "$(cat "$cache/stamp" 2>/dev/null)" ]] || return 0
+    echo "dev: fetching arm64 libraries and kernels" >&2
+    rm -rf "$cache"
+    mkdir -p "$cache"/apt/{state/lists/partial,archives/partial} "$sysroot"
+    touch "$cache/apt/status"
+    arm_apt apt-get update || true
+    fetch_sysroot "${packages[@]}"
+    fetch_kernel 6.1 '6\.1\.0-[0-9]+' "\$p"
+    fetch_kernel 6.12 '6\.12\.[0-9]+\+deb12' 1p
+    fetch_kernel 6.12-latest '6\.12\.[0-9]+\+deb12' "\$p"
+    write_cross_file
+    echo "$stamp" >"$cache/stamp"
+}
