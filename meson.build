@@ -22,6 +22,7 @@ libm = cc.find_library('m')
 libcap = dependency('libcap')
 libdeflate = dependency('libdeflate')
 libmicrohttpd = dependency('libmicrohttpd', version: '>= 0.9.75')
+libpfm = cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h', required: get_option('libpfm'))
 libyaml = dependency('yaml-0.1')
 
 subdir('exporter/base')

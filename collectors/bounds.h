@@ -23,6 +23,7 @@ typedef struct {
     size_t other_descriptors;      // open from the start
     size_t event_descriptors;      // the share of the limit that events may take
     size_t event_descriptors_used; // and how much of it they hold
+    size_t descriptors_lacking;    // for the cgroups that are kept out
     size_t max_connections;
 } Limits;
 

@@ -6,12 +6,14 @@
 #include "collectors/cpu_watch.h"
 #include "collectors/status.h"
 #include "config/config.h"
+#include "events/catalog.h"
 #include "perf/self_check.h"
 
 // What all collectors share.
 typedef struct {
     const Config *config;
     const HostPaths *paths;
+    Catalog *catalog;
     Loop *loop;
     CpuWatch cpus;
     Limits limits;
@@ -37,7 +39,7 @@ typedef struct Collector {
     size_t state_size;
     bool (*is_enabled)(const Config *config);
     // Finds mistakes in the configuration, without opening any event.
-    int (*check)(const Config *config, Error *error);
+    int (*check)(const Config *config, const Catalog *catalog, Error *error);
     // After a failure `close` is called, and `open` again some seconds later.
     int (*open)(Instance *self, Error *error);
     // Catches up with the host: once all collectors are open, every second, and before `collect`.
@@ -51,3 +53,4 @@ void collector_put_info(Snapshot *snapshot, const char *name, const char *engine
 
 extern const Collector cgroup_collector;
 extern const Collector cpu_collector;
+extern const Collector uncore_collector;

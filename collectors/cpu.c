@@ -13,23 +13,24 @@ typedef struct {
     int attach_error;
 } CpuCollector;
 
-static const char *const reserved_names[] = {COUNTERS_RESERVED_NAMES, NULL};
-
 static bool cpu_is_enabled(const Config *config) {
     return config->collectors.cpu.enabled;
 }
 
-static EventSelection selection_of(const Config *config) {
-    return config_selection(config, &config->collectors.cpu.selection);
+static PlanRequest request_for(const Config *config, const Catalog *catalog) {
+    static const char *const reserved[] = {COUNTERS_RESERVED_NAMES, NULL};
+    return (PlanRequest){catalog, config_selection(config, &config->collectors.cpu.selection),
+                         .reserved = reserved};
 }
 
-static int cpu_check(const Config *config, Error *error) {
-    return counters_check(selection_of(config), reserved_names, error);
+static int cpu_check(const Config *config, const Catalog *catalog, Error *error) {
+    PlanRequest request = request_for(config, catalog);
+    return counters_check(&request, error);
 }
 
 // A second set of the same events would take as many counters again and force multiplexing.
 static void leave_hardware_to_cgroups(const Context *context, EventSelection *selection) {
-    static Word software = {"software", "the defaults"};
+    static Word software = {"software", CONFIG_DEFAULT_ORIGIN};
     const Config *config = context->config;
     if (!context->cgroups_take_counters ||
         !config_inherits_default_presets(config, &config->collectors.cpu.selection))
@@ -46,12 +47,10 @@ static int cpu_open(Instance *self, Error *error) {
     CpuSet cpus = cpuset_both(&config->cpus, &context->cpus.online);
     if (cpuset_count(&cpus) == 0)
         return FAIL(error, -ENODEV, "no CPU of collectors.cpu.cpus is online; correct the list");
-    EventSelection selection = selection_of(context->config);
-    leave_hardware_to_cgroups(context, &selection);
-    Plan plan;
-    TRY(plan_build(&state->counters.arena, selection, reserved_names, &plan, error));
+    PlanRequest request = request_for(context->config, context->catalog);
+    leave_hardware_to_cgroups(context, &request.selection);
     PerfTarget probe = {TARGET_CPU, cpuset_next(&cpus, 0), -1};
-    TRY(counters_build(&state->counters, self, &plan, probe, error));
+    TRY(counters_build(&state->counters, self, &request, probe, error));
     if (tally_init(&state->tally, &state->counters, config->per_cpu) < 0)
         return FAIL_NO_MEMORY(error);
     self->type->refresh(self); // takes its descriptors before the cgroups can
@@ -73,6 +72,8 @@ static void cpu_refresh(Instance *self) {
     CpuCollector *state = self->state;
     Limits *limits = &self->context->limits;
     const CpuSet *cpus = &self->context->config->collectors.cpu.cpus;
+    if (state->counters.needs_polling)
+        tally_read(&state->tally);
     if (state->cpus_version == self->context->cpus.version && state->attach_error == 0)
         return;
     state->cpus_version = self->context->cpus.version;

@@ -2,6 +2,7 @@ sources = files(
   'bounds.c',
   'cgroup/cgroup.c',
   'cgroup/events_engine.c',
+  'counting/build.c',
   'counting/counters.c',
   'counting/export.c',
   'counting/probe.c',
@@ -11,12 +12,20 @@ sources = files(
   'counting/tally.c',
   'cpu.c',
   'cpu_watch.c',
+  'events/catalog.c',
+  'events/entry.c',
   'events/event.c',
   'events/generic.c',
+  'events/modifiers.c',
   'events/names.c',
+  'events/parse.c',
   'events/plan.c',
+  'events/pmu.c',
   'events/presets.c',
+  'events/terms.c',
+  'events/tracepoint.c',
   'host/cgroup_tree.c',
+  'host/cpu_model.c',
   'host/cpus.c',
   'host/kernel.c',
   'host/mounts.c',
@@ -34,13 +43,16 @@ sources = files(
   'refusal.c',
   'registry.c',
   'status.c',
+  'uncore.c',
   'workloads.c',
 )
 
 # Linked last, so that the tests can put a scripted kernel in its place.
 perf_syscalls = files('perf/registers.c', 'perf/syscall.c')
 
-needs = [config_layer, libcap, dependency('threads')]
+sources += files(libpfm.found() ? 'events/vendor_libpfm.c' : 'events/vendor_absent.c')
+
+needs = [config_layer, libcap, libpfm, dependency('threads')]
 collectors_layer = declare_dependency(
   link_with: static_library(
     'collectors',

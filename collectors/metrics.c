@@ -1,16 +1,15 @@
 #include "collectors/metrics.h"
 
-#include "base/text.h"
+#include <string.h>
 
 Family *snapshot_family(Snapshot *snapshot, const FamilySpec *spec) {
-    FOR_EACH (known, snapshot->families)
-        if (text_equal((*known)->spec.name, spec->name))
-            return *known;
-    Family *family = arena_alloc(&snapshot->arena, sizeof *family);
-    if (family) {
-        family->spec = *spec;
-        ARENA_APPEND(&snapshot->arena, snapshot->families, family);
-    }
+    size_t length = strlen(spec->name);
+    Family *family = table_get(&snapshot->by_name, spec->name, length);
+    if (family || !(family = arena_alloc(&snapshot->arena, sizeof *family)))
+        return family;
+    family->spec = *spec;
+    ARENA_APPEND(&snapshot->arena, snapshot->families, family);
+    snapshot->arena.failed |= table_put(&snapshot->by_name, spec->name, length, family) < 0;
     return family;
 }
 
@@ -20,5 +19,6 @@ void snapshot_put(Snapshot *snapshot, const FamilySpec *spec, const Labels *labe
 
 void snapshot_free(Snapshot *snapshot) {
     arena_free(&snapshot->arena);
+    table_free(&snapshot->by_name);
     *snapshot = (Snapshot){0};
 }

@@ -1,6 +1,7 @@
 // The metric model: what collectors produce and every writer consumes.
 #pragma once
 
+#include "base/table.h"
 #include "collectors/labels.h"
 
 typedef enum { METRIC_COUNTER, METRIC_GAUGE } MetricType;
@@ -29,6 +30,7 @@ typedef struct {
 typedef struct {
     Arena arena;
     VECTOR(Family *) families;
+    Table by_name;
 } Snapshot;
 
 // Finds or adds the family; NULL, which snapshot_add accepts, when memory runs out.

@@ -66,6 +66,9 @@ static const char *describe_failure(int code) {
     case -EMFILE:
     case -ENFILE:
         return "out of file descriptors; raise the limit (ulimit -n, LimitNOFILE=)";
+    case -EBADMSG:
+        return "the kernel rejects the filter; check its fields against the tracepoint's format "
+               "file";
     case -EBUSY:
         return "another program has the PMU to itself; stop it and restart the exporter";
     case -ENOSPC:

@@ -13,7 +13,7 @@
 
 // They open in this order: what the cgroup collector takes decides what is left for the cpu's.
 // They collect in reverse: the cpu collector's times tell whether the cgroups' can be trusted.
-static const Collector *const collectors[] = {&cgroup_collector, &cpu_collector};
+static const Collector *const collectors[] = {&cgroup_collector, &cpu_collector, &uncore_collector};
 
 typedef struct {
     Instance instance; // without state while it is not open
@@ -29,9 +29,9 @@ struct Registry {
     Slot storage[ARRAY_SIZE(collectors)];
 };
 
-int registry_check(const Config *config, Error *error) {
+int registry_check(const Config *config, const Catalog *catalog, Error *error) {
     for (size_t i = 0; i < ARRAY_SIZE(collectors); i++)
-        TRY(collectors[i]->check(config, error));
+        TRY(collectors[i]->check(config, catalog, error));
     return 0;
 }
 
@@ -66,6 +66,8 @@ static void refresh(Registry *registry, bool thoroughly) {
     Context *context = &registry->context;
     uint64_t cpus_version = context->cpus.version;
     cpu_watch_update(&context->cpus, thoroughly);
+    if (context->cpus.version != cpus_version)
+        catalog_reload_cpus(context->catalog);
     FOR_EACH (slot, registry->slots)
         if (!slot->instance.state && slot->reopen_ns <= monotonic_ns())
             open_slot(slot);
@@ -90,15 +92,16 @@ static void on_uevent(void *data) {
         refresh(registry, true);
 }
 
-int registry_open(const Config *config, const HostPaths *paths, Loop *loop, Registry **registry,
+int registry_open(const Config *config, Catalog *catalog, Loop *loop, Registry **registry,
                   Error *error) {
     CLEANUP(registry_close) Registry *opened = calloc(1, sizeof *opened);
     if (!opened)
         return FAIL_NO_MEMORY(error);
-    opened->context = (Context){.config = config, .paths = paths, .loop = loop};
+    opened->context =
+        (Context){.config = config, .paths = catalog->paths, .catalog = catalog, .loop = loop};
     opened->uevents = (Watch){uevents_open(), 0, on_uevent, opened};
     limits_raise_descriptors();
-    TRY(cpu_watch_open(&opened->context.cpus, paths, error));
+    TRY(cpu_watch_open(&opened->context.cpus, catalog->paths, error));
     limits_init(&opened->context.limits);
     opened->context.self_check = self_check_run();
     opened->slots.items = opened->storage;
@@ -133,6 +136,13 @@ void registry_close(Registry **registry) {
 
 Context *registry_context(Registry *registry) {
     return &registry->context;
+}
+
+const Instance *registry_instance(const Registry *registry, size_t index, const char **failure) {
+    if (index >= registry->slots.count)
+        return NULL;
+    *failure = registry->slots.items[index].failure.message;
+    return &registry->slots.items[index].instance;
 }
 
 int registry_find(const Registry *registry, const char *name, CollectorMask *bit, Error *error) {
@@ -178,11 +188,25 @@ static void collect_instance(Instance *instance, Snapshot *snapshot) {
     status_collect(statuses, name, snapshot);
 }
 
+static void collect_pmu_info(const Catalog *catalog, Snapshot *snapshot) {
+    static const FamilySpec info = {"perf_pmu_info", METRIC_GAUGE, NULL,
+                                    "The PMUs of this host, and the CPU that they belong to."};
+    const CpuModel *cpu = &catalog->cpu;
+    FOR_EACH (pmu, catalog->pmus)
+        if (catalog_is_first_instance(catalog, pmu))
+            snapshot_put(snapshot, &info,
+                         LABELS(&snapshot->arena, {"pmu", pmu->family}, {"vendor", cpu->vendor},
+                                {"model", cpu->model},
+                                {"virtual", cpu->is_virtual ? "true" : "false"}),
+                         1);
+}
+
 void registry_collect(Registry *registry, CollectorMask wanted, Snapshot *snapshot) {
     refresh(registry, true);
     for (size_t i = registry->slots.count; i-- > 0;)
         if (wanted & 1U << i)
             collect_instance(&registry->slots.items[i].instance, snapshot);
+    collect_pmu_info(registry->context.catalog, snapshot);
     limits_collect(&registry->context.limits, snapshot);
     status_log_changes(&registry->context.statuses);
 }

@@ -10,12 +10,15 @@ typedef uint32_t CollectorMask;
 #define ALL_COLLECTORS UINT32_MAX
 
 // Finds mistakes in the events of every enabled collector, without opening any.
-int registry_check(const Config *config, Error *error);
+int registry_check(const Config *config, const Catalog *catalog, Error *error);
 
-int registry_open(const Config *config, const HostPaths *paths, Loop *loop, Registry **registry,
+int registry_open(const Config *config, Catalog *catalog, Loop *loop, Registry **registry,
                   Error *error);
 void registry_close(Registry **registry);
 Context *registry_context(Registry *registry);
+
+// The enabled collectors in turn, then NULL. `failure` is why it isn't open, or "".
+const Instance *registry_instance(const Registry *registry, size_t index, const char **failure);
 
 // The bit of an enabled collector; otherwise an error that lists them.
 int registry_find(const Registry *registry, const char *name, CollectorMask *bit, Error *error);

@@ -1,5 +1,7 @@
 #include "collectors/status.h"
 
+#include <errno.h>
+
 #include "base/log.h"
 #include "base/text.h"
 
@@ -41,6 +43,12 @@ static const char *shared_reason(StatusBoard *board, const char *reason) {
 void status_set(StatusBoard *board, EventStatus *status, EventState state, const char *reason) {
     status->state = state;
     status->reason = shared_reason(board, reason);
+}
+
+EventState status_of_problem(int problem) {
+    return problem == -EACCES   ? STATE_DENIED
+           : problem == -EINVAL ? STATE_FAILED
+                                : STATE_UNSUPPORTED;
 }
 
 static bool is_news(const EventStatus *status) {

@@ -24,6 +24,8 @@ typedef struct {
     EventState state;
     const char *reason; // the cause and the remedy; "" while counting
     const char *logged_reason;
+    bool was_refused; // by some PMU, which acceptance by the next doesn't undo
+    bool is_default;  // nobody asked for the event by name
 } EventStatus;
 
 typedef struct {
@@ -36,6 +38,9 @@ typedef struct {
 EventStatus *status_entry(StatusBoard *board, const char *collector, const char *event,
                           const char *group);
 void status_set(StatusBoard *board, EventStatus *status, EventState state, const char *reason);
+
+// For an Event's `problem`.
+EventState status_of_problem(int problem);
 
 // Logs each new reason once, with all the events it applies to.
 void status_log_changes(StatusBoard *board);

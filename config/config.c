@@ -37,9 +37,16 @@ static const Field cgroup_fields[] = {
     {0},
 };
 
+static const Field uncore_fields[] = {
+    FIELD("enabled", type_bool, UncoreConfig, enabled),
+    SELECTION_FIELDS(UncoreConfig),
+    {0},
+};
+
 static const Field collector_fields[] = {
     FIELD("cpu", type_mapping, CollectorsConfig, cpu, .fields = cpu_fields),
     FIELD("cgroup", type_mapping, CollectorsConfig, cgroup, .fields = cgroup_fields),
+    FIELD("uncore", type_mapping, CollectorsConfig, uncore, .fields = uncore_fields),
     {0},
 };
 
@@ -55,7 +62,7 @@ static const char *const default_presets[] = {"ipc", "cache", "software", NULL};
 static WordList default_words(Arena *arena, const char *const *texts) {
     WordList list = {.given = true};
     for (; *texts; texts++)
-        ARENA_APPEND(arena, list, (Word){*texts, "the defaults"});
+        ARENA_APPEND(arena, list, (Word){*texts, CONFIG_DEFAULT_ORIGIN});
     return list;
 }
 
@@ -68,8 +75,11 @@ static void set_defaults(Config *config) {
                               .linger_ns = UINT64_C(300000000000),
                               .max_cgroups = 4096,
                               .max_series = 200000},
+        .collectors.uncore = {.enabled = true, .selection.events.given = true},
     };
     config->selection.presets = default_words(&config->arena, default_presets);
+    config->collectors.uncore.selection.presets =
+        default_words(&config->arena, (const char *const[]){"energy", "memory", NULL});
     config->collectors.cgroup.include =
         default_words(&config->arena, (const char *const[]){"workloads", NULL});
 }

@@ -9,6 +9,8 @@
 #include "base/cpuset.h"
 #include "base/error.h"
 
+#define CONFIG_DEFAULT_ORIGIN "the defaults"
+
 typedef struct {
     const char *text;   // NULL when not given
     const char *origin; // "file:line:column", or the flag it came from
@@ -26,11 +28,18 @@ typedef struct {
     bool given;
 } EntryList;
 
+typedef struct {
+    Word vendor;
+    Word model; // a regex
+} Condition;
+
 // One event, or a group of them.
 typedef struct EventEntry {
     Word event;
     Word name;
     Word help;
+    Word filter;
+    Condition when;
     Word group;
     EntryList members;
 } EventEntry;
@@ -65,8 +74,14 @@ typedef struct {
 } CgroupConfig;
 
 typedef struct {
+    bool enabled;
+    EventSelection selection;
+} UncoreConfig;
+
+typedef struct {
     CpuConfig cpu;
     CgroupConfig cgroup;
+    UncoreConfig uncore;
 } CollectorsConfig;
 
 typedef struct {

@@ -5,12 +5,22 @@
 
 static const FieldType type_members;
 
+static const char *const vendors[] = {"intel", "amd", "arm", NULL};
+
+static const Field condition_fields[] = {
+    FIELD("vendor", type_keyword, Condition, vendor, .choices = vendors),
+    FIELD("model", type_regex, Condition, model),
+    {0},
+};
+
 static const Field entry_fields[] = {
     FIELD("group", type_word, EventEntry, group),
     FIELD("events", type_members, EventEntry, members),
     FIELD("event", type_word, EventEntry, event),
     FIELD("name", type_word, EventEntry, name),
     FIELD("help", type_word, EventEntry, help),
+    FIELD("filter", type_word, EventEntry, filter),
+    FIELD("when", type_optional, EventEntry, when, .fields = condition_fields),
     {0},
 };
 
@@ -104,9 +114,10 @@ static int read_long_form(Reader *reader, const yaml_node_t *node, bool in_group
         TRY(expand_event(reader, entry));
     if (entry->event.text && entry->group.text)
         return READER_FAIL(reader, node, "'group' names a list of 'events', not one 'event'");
-    if (entry->members.given && (entry->name.text || entry->help.text))
-        return READER_FAIL(reader, node,
-                           "'name' and 'help' belong to one event; name a group with 'group'");
+    if (entry->members.given && (entry->name.text || entry->help.text || entry->filter.text))
+        return READER_FAIL(
+            reader, node,
+            "'name', 'help' and 'filter' belong to one event; name a group with 'group'");
     return 0;
 }
 
@@ -133,7 +144,8 @@ static int read_entries(Reader *reader, const Field *field, const yaml_node_t *n
 }
 
 static void print_entry(Printer *printer, const EventEntry *entry) {
-    if (entry->event.text && !entry->name.text && !entry->help.text)
+    if (entry->event.text && !entry->name.text && !entry->help.text && !entry->filter.text &&
+        !entry->when.vendor.text && !entry->when.model.text)
         printer_scalar(printer, entry->event.text);
     else
         printer_mapping(printer, entry_fields, entry);

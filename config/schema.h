@@ -48,6 +48,9 @@ extern const FieldType type_count;    // uint64_t, from 1 up
 extern const FieldType type_duration; // uint64_t nanoseconds
 extern const FieldType type_cpus;     // CpuSet
 extern const FieldType type_word;     // Word
+extern const FieldType type_keyword;  // Word, one of the choices
+extern const FieldType type_regex;    // Word
+extern const FieldType type_optional; // a mapping of Words, printed only if one is given
 extern const FieldType type_words;    // WordList
 extern const FieldType type_entries;  // EntryList
 

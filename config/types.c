@@ -1,5 +1,6 @@
 // How each kind of value is read and printed.
 #include <inttypes.h>
+#include <regex.h>
 
 #include "base/nearest.h"
 #include "base/text.h"
@@ -150,6 +151,40 @@ static void print_word(Printer *printer, const Field *field, const void *value) 
 }
 
 const FieldType type_word = {read_word, print_word};
+
+static int read_keyword(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    unsigned index = 0;
+    TRY(read_choice(reader, field, node, &index));
+    *(Word *)value = (Word){field->choices[index], reader_origin(reader, node)};
+    return 0;
+}
+
+const FieldType type_keyword = {read_keyword, print_word};
+
+static int read_regex(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    TRY(read_word(reader, field, node, value));
+    regex_t regex;
+    int result = regcomp(&regex, ((Word *)value)->text, REG_EXTENDED | REG_NOSUB);
+    if (result == 0) {
+        regfree(&regex);
+        return 0;
+    }
+    char cause[128];
+    regerror(result, &regex, cause, sizeof cause);
+    return READER_FAIL(reader, node, "'%s' takes a POSIX extended regex: %s", field->key, cause);
+}
+
+const FieldType type_regex = {read_regex, print_word};
+
+static void print_optional(Printer *printer, const Field *field, const void *value) {
+    bool is_given = false;
+    for (const Field *inner = field->fields; inner->key; inner++)
+        is_given |= ((const Word *)((const char *)value + inner->offset))->text != NULL;
+    if (is_given)
+        print_mapping(printer, field, value);
+}
+
+const FieldType type_optional = {read_mapping, print_optional};
 
 static int add_word(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     WordList *list = value;

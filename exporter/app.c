@@ -1,20 +1,24 @@
 #include "exporter/app.h"
 
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "exporter/process_metrics.h"
 
 int app_configure(App *app, const Options *options, Error *error) {
-    *app = (App){.options = options, .signals.fd = -1};
+    *app =
+        (App){.options = options, .signals.fd = -1, .inherited_seccomp = prctl(PR_GET_SECCOMP) > 0};
     TRY(config_load(&app->config, options->config_file, error));
+    TRY(catalog_load(&app->catalog, &options->paths, error));
     // The file's own events must be right too, even where -e replaces them.
-    TRY(registry_check(&app->config, error));
+    TRY(registry_check(&app->config, &app->catalog, error));
     if (options->events.count == 0)
         return 0;
     TRY(config_replace_events(&app->config, &options->events, error));
-    return registry_check(&app->config, error);
+    return registry_check(&app->config, &app->catalog, error);
 }
 
 static void on_signal(void *data) {
@@ -37,7 +41,7 @@ int app_start(App *app, Error *error) {
     if (app->signals.fd < 0)
         return FAIL(error, last_error(), "can't watch for signals: %s", strerror(errno));
     loop_add(&app->loop, &app->signals);
-    TRY(registry_open(&app->config, &app->options->paths, &app->loop, &app->registry, error));
+    TRY(registry_open(&app->config, &app->catalog, &app->loop, &app->registry, error));
     own_cost_open(&app->own_cost, registry_context(app->registry));
     return 0;
 }
@@ -55,10 +59,23 @@ void app_scrape(App *app, CollectorMask wanted, const Format *format, Buffer *ou
     own_cost_stop(&app->own_cost);
 }
 
+static void stop_loop(void *loop) {
+    ((Loop *)loop)->stopped = true;
+}
+
+void app_measure(App *app, uint64_t duration_ns, Buffer *out) {
+    Watch timer = {-1, monotonic_ns() + duration_ns, stop_loop, &app->loop};
+    loop_add(&app->loop, &timer);
+    loop_run(&app->loop);
+    loop_remove(&app->loop, &timer);
+    app_scrape(app, ALL_COLLECTORS, &format_text, out);
+}
+
 void app_close(App *app) {
     own_cost_close(&app->own_cost);
     registry_close(&app->registry);
     if (app->options)
         close_fd(&app->signals.fd);
+    catalog_free(&app->catalog);
     config_free(&app->config);
 }

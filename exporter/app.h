@@ -9,6 +9,8 @@
 typedef struct {
     const Options *options;
     Config config;
+    Catalog catalog;
+    bool inherited_seccomp;
     Loop loop;
     Watch signals;
     Registry *registry;
@@ -23,4 +25,7 @@ int app_start(App *app, Error *error);
 
 // Appends one exposition; the buffer is marked as failed if it is incomplete.
 void app_scrape(App *app, CollectorMask wanted, const Format *format, Buffer *out);
+
+// Runs the loop for a while, or until it is interrupted, then scrapes.
+void app_measure(App *app, uint64_t duration_ns, Buffer *out);
 void app_close(App *app);

@@ -21,6 +21,9 @@ static const Command commands[] = {
     {"once", "", 0, 0, command_once, "measure for --duration, print the metrics and exit"},
     {"check-config", "FILE", 0, 1, command_check_config,
      "check a config file and print it in canonical form"},
+    {"list", "[PATTERN]", 0, 1, command_list, "list this host's events, by PMU, and the presets"},
+    {"explain", "EVENT...", 1, SIZE_MAX, command_explain, "show how events are encoded"},
+    {"doctor", "", 0, 0, command_doctor, "try the config on this host; name each failure's remedy"},
 };
 
 static void print_help(void) {
@@ -90,9 +93,10 @@ int main(int argc, char **argv) {
     result = prepare(&app, &options, &command, &error);
     if (result < 0)
         return fail_usage(result, &error);
-    if (command->run(&app, options.arguments, &error) < 0) {
+    result = command->run(&app, options.arguments, &error);
+    if (result == COMMAND_BAD_USAGE)
+        return fail_usage(-EINVAL, &error);
+    if (result < 0)
         log_error("%s", error.message);
-        return EXIT_FAILURE;
-    }
-    return EXIT_SUCCESS;
+    return result == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,6 +1,9 @@
 sources = files(
   'app.c',
   'commands/check_config.c',
+  'commands/doctor.c',
+  'commands/explain.c',
+  'commands/list.c',
   'commands/once.c',
   'commands/print.c',
   'commands/serve.c',

@@ -39,6 +39,8 @@ static const Flag flags[] = {
     FLAG("path.procfs", FLAG_TEXT, paths.procfs, "/proc", "the host's procfs"),
     FLAG("path.cgroupfs", FLAG_TEXT, paths.cgroupfs, "DIR",
          "the cgroup hierarchy; by default from the mount table"),
+    FLAG("path.tracefs", FLAG_TEXT, paths.tracefs, "DIR",
+         "tracefs; by default from the mount table"),
     FLAG("log.level", FLAG_CHOICE, log_level, "info", "debug, info, warn or error",
          log_level_names),
     FLAG("log.format", FLAG_CHOICE, log_format, "logfmt", "logfmt or json", log_format_names),
@@ -114,7 +116,8 @@ static int take_flag(Options *options, char ***cursor, Error *error) {
 
 static int check_web_options(Options *options, Error *error) {
     if (options->listen_addresses.count == 0)
-        ARENA_APPEND(&options->arena, options->listen_addresses, (Word){":9465", "the defaults"});
+        ARENA_APPEND(&options->arena, options->listen_addresses,
+                     (Word){":9465", CONFIG_DEFAULT_ORIGIN});
     if (options->listen_addresses.count > MAX_LISTENERS)
         return FAIL(error, -EINVAL, "give at most %d listen addresses", MAX_LISTENERS);
     FOR_EACH (address, options->listen_addresses)

@@ -8,6 +8,8 @@ endif
 test_arguments = [
   '-DBUILD_ROOT="@0@"'.format(meson.project_build_root()),
   '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+  '-DHAVE_LIBPFM=@0@'.format(libpfm.found().to_int()),
+  '-DIS_X86=@0@'.format((host_machine.cpu_family() == 'x86_64').to_int()),
   '-DSANITIZED=@0@'.format((get_option('b_sanitize') != 'none').to_int()),
 ]
 support = declare_dependency(
@@ -18,6 +20,7 @@ support = declare_dependency(
     'support/exposition.c',
     'support/http.c',
     'support/judges.c',
+    'support/machine.c',
     'support/process.c',
     'support/prometheus.c',
     'support/test.c',
@@ -53,7 +56,19 @@ foreach name : ['base', 'formats', 'page', 'scale', 'selection']
 endforeach
 
 # One at a time, since they measure the machine.
-foreach name : ['config', 'counts', 'http', 'judges', 'lifecycle', 'rdpmc', 'refusals', 'scripted']
+foreach name : [
+  'config',
+  'counts',
+  'doctor',
+  'events',
+  'http',
+  'judges',
+  'lifecycle',
+  'machines',
+  'rdpmc',
+  'refusals',
+  'scripted',
+]
   program = executable('e2e_' + name, 'e2e' / name + '.c', dependencies: support)
   test(name, program, suite: 'e2e', depends: programs, is_parallel: false, timeout: 300)
 endforeach

@@ -12,8 +12,6 @@
 
 #define MAX_RETRY_DELAY_NS (30 * NS_PER_SECOND)
 
-static const char *const reserved_names[] = {COUNTERS_RESERVED_NAMES, "start_time_seconds", NULL};
-
 static const CgroupConfig *config_of(const Instance *self) {
     return &self->context->config->collectors.cgroup;
 }
@@ -105,12 +103,15 @@ static bool cgroup_is_enabled(const Config *config) {
     return config->collectors.cgroup.enabled;
 }
 
-static EventSelection selection_of(const Config *config) {
-    return config_selection(config, &config->collectors.cgroup.selection);
+static PlanRequest request_for(const Config *config, const Catalog *catalog) {
+    static const char *const reserved[] = {COUNTERS_RESERVED_NAMES, "start_time_seconds", NULL};
+    return (PlanRequest){catalog, config_selection(config, &config->collectors.cgroup.selection),
+                         .reserved = reserved};
 }
 
-static int cgroup_check(const Config *config, Error *error) {
-    return counters_check(selection_of(config), reserved_names, error);
+static int cgroup_check(const Config *config, const Catalog *catalog, Error *error) {
+    PlanRequest request = request_for(config, catalog);
+    return counters_check(&request, error);
 }
 
 static int cgroup_open(Instance *self, Error *error) {
@@ -121,15 +122,13 @@ static int cgroup_open(Instance *self, Error *error) {
     CLEANUP(close_fd) int root_fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root_fd < 0)
         return FAIL(error, last_error(), "can't open %s: %s", root, strerror(errno));
-    Plan plan;
-    TRY(plan_build(&state->counters.arena, selection_of(context->config), reserved_names, &plan,
-                   error));
+    PlanRequest request = request_for(context->config, context->catalog);
     state->counters.distrusts_shared_times = kernel_mistimes_cgroup_events(context->paths);
     state->counters.presets_must_fit =
         state->counters.distrusts_shared_times &&
         config_inherits_default_presets(context->config, &config_of(self)->selection);
     PerfTarget probe = {TARGET_CGROUP, cpuset_next(&context->cpus.online, 0), root_fd};
-    TRY(counters_build(&state->counters, self, &plan, probe, error));
+    TRY(counters_build(&state->counters, self, &request, probe, error));
     state->engine = &events_engine;
     self->engine = state->engine->name;
     context->cgroups_take_counters = counters_use_pmu(&state->counters);
@@ -149,13 +148,16 @@ static size_t newly_held(Instance *self, LimitKind kind, size_t held) {
 
 static void report_limits(Instance *self, const size_t held[LIMIT_KINDS]) {
     const CgroupCollector *state = self->state;
-    const Limits *limits = &self->context->limits;
-    size_t each = state->counters.counter_count * cpuset_count(&self->context->cpus.online);
+    Limits *limits = &self->context->limits;
+    limits->descriptors_lacking = 0;
+    FOR_EACH_CPU (cpu, &self->context->cpus.online)
+        limits->descriptors_lacking +=
+            held[LIMIT_DESCRIPTORS] * counters_on_cpu(&state->counters, cpu);
     if (newly_held(self, LIMIT_DESCRIPTORS, held[LIMIT_DESCRIPTORS]))
         log_warn("%zu cgroups are not counted for lack of file descriptors: the limit is %zu and "
                  "%zu are needed; raise it (ulimit -n, LimitNOFILE=) or count fewer events",
                  held[LIMIT_DESCRIPTORS], limits->descriptor_limit,
-                 limits_descriptors_needed(limits, held[LIMIT_DESCRIPTORS] * each));
+                 limits_descriptors_needed(limits, limits->descriptors_lacking));
     if (newly_held(self, LIMIT_SERIES, held[LIMIT_SERIES]))
         log_warn("%zu cgroups are not counted: max_series is %" PRIu64
                  "; raise it in collectors.cgroup, or count fewer events",
@@ -164,6 +166,8 @@ static void report_limits(Instance *self, const size_t held[LIMIT_KINDS]) {
 
 static void cgroup_refresh(Instance *self) {
     CgroupCollector *state = self->state;
+    if (state->counters.needs_polling)
+        state->engine->read(self);
     bool cpus_changed = state->cpus_version != self->context->cpus.version;
     if (state->counters.columns.count == 0 || !(cpus_changed || state->has_unattached))
         return;

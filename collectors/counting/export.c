@@ -66,7 +66,10 @@ void export_row(Export *export, Total *row, const Labels *target, const Labels *
             add(export, export->time_enabled, times, total->enabled_ns, 1e9);
             add(export, export->time_running, times, total->running_ns, 1e9);
         }
-        if (total->starved || total->mistimed || total_never_ran(total))
+        // A socket's sum that lacks one of the PMU's instances would be a wrong number.
+        bool is_incomplete = export->counters->is_uncore && column->status->was_refused;
+        if (total->starved || total->mistimed || total_never_ran(total) || is_incomplete ||
+            column->event->is_hidden)
             continue;
         Sample counts = {.labels = {target, cpu, column->labels}};
         add(export, out->scaled, counts, total->scaled, column->counts_per_unit);
@@ -93,6 +96,20 @@ static EventState state_of(const ColumnExport *out, EventState before) {
     return has_recovered ? STATE_COUNTING : before;
 }
 
+// An event has a column for each kind of core, and one state.
+static ColumnExport evidence_for(const Export *export, size_t index) {
+    const Column *columns = export->counters->columns.items;
+    ColumnExport all = export->columns[index];
+    for (size_t i = 0; columns[index].pmu && i < export->counters->columns.count; i++) {
+        if (columns[i].status != columns[index].status)
+            continue;
+        all.any_mistimed |= export->columns[i].any_mistimed;
+        all.any_starved |= state_of(&export->columns[i], STATE_COUNTING) == STATE_STARVED;
+        all.any_ran |= export->columns[i].any_ran;
+    }
+    return all;
+}
+
 void export_end(const Export *export) {
     static const char *const reasons[] = {
         [STATE_COUNTING] = "",
@@ -105,8 +122,9 @@ void export_end(const Export *export) {
     StatusBoard *board = &export->counters->owner->context->statuses;
     for (size_t i = 0; export->columns && i < export->counters->columns.count; i++) {
         EventStatus *status = export->counters->columns.items[i].status;
-        EventState state = state_of(&export->columns[i], status->state);
-        if (state != status->state)
+        ColumnExport evidence = evidence_for(export, i);
+        EventState state = state_of(&evidence, status->state);
+        if (state != status->state && !status->was_refused)
             status_set(board, status, state, reasons[state]);
     }
 }

@@ -22,7 +22,7 @@ static EventState vet(const Context *context, const Candidate *candidate, Error 
                      "the kernel counts a clock in all modes whatever is asked; drop the modifier");
         return STATE_UNSUPPORTED;
     }
-    if (candidate->encoding->is_core && check->verdict == PMU_IMPLAUSIBLE) {
+    if (candidate->encoding->kind == PMU_CORE && check->verdict == PMU_IMPLAUSIBLE) {
         error_format(reason,
                      "the PMU counted %" PRIu64 " instructions for a loop of %" PRIu64
                      "; use a hypervisor or instance type with a working virtual PMU",
@@ -51,7 +51,9 @@ static int try_candidate(Context *context, Candidate *candidate, PerfTarget targ
     int fd = state == STATE_COUNTING ? perf_open(&spec, target, leader_fd) : -EINVAL;
     if (state == STATE_COUNTING && fd < 0)
         state = explain(context, candidate, target, leader_fd >= 0, fd, &reason);
-    status_set(&context->statuses, candidate->status, state, reason.message);
+    if (!candidate->status->was_refused)
+        status_set(&context->statuses, candidate->status, state, reason.message);
+    candidate->status->was_refused |= fd < 0;
     return fd;
 }
 

@@ -38,7 +38,8 @@ static bool read_groups(Reader *reader) {
     for (size_t i = 0; i < reader->counters->groups.count; i++) {
         Reading *readings = reader->readings + reader->counters->groups.items[i].first;
         // Hotplug or a cpuset can move the thread, and elsewhere rdpmc reads other events.
-        if (sched_getcpu() != reader->cpu || mapped_group_read(&reader->groups[i], readings) < 0)
+        if (sched_getcpu() != reader->cpu ||
+            (reader->groups[i].count > 0 && mapped_group_read(&reader->groups[i], readings) < 0))
             return false;
     }
     return sched_getcpu() == reader->cpu;

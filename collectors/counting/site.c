@@ -6,23 +6,26 @@
 
 static void release(const Counters *counters, Site *site) {
     perf_group_close(site->fds, counters->counter_count);
-    counters->owner->context->limits.event_descriptors_used -= counters->counter_count;
+    counters->owner->context->limits.event_descriptors_used -= site->descriptors;
     free(site);
 }
 
 int site_open(const Counters *counters, PerfTarget target, Site **site) {
     Limits *limits = &counters->owner->context->limits;
     size_t count = counters->counter_count;
-    if (!limits_have_descriptors(limits, count))
+    size_t descriptors = counters_on_cpu(counters, target.cpu);
+    if (!limits_have_descriptors(limits, descriptors))
         return -EMFILE;
     Site *opened = calloc(1, sizeof *opened + count * (sizeof(Meter) + sizeof(int)));
     if (!opened)
         return -ENOMEM;
-    limits->event_descriptors_used += count;
+    limits->event_descriptors_used += opened->descriptors = descriptors;
     opened->fds = (int *)(opened->meters + count);
     for (size_t i = 0; i < count; i++)
         opened->fds[i] = -1;
     FOR_EACH (group, counters->groups) {
+        if (!counter_group_covers(group, target.cpu))
+            continue;
         int result =
             perf_group_open(group->specs, group->count, target, opened->fds + group->first);
         if (result < 0) {
@@ -43,20 +46,26 @@ static void report_read_error(const Counters *counters, const CounterGroup *grou
 }
 
 void site_advance(Site *site, const CounterGroup *group, const Reading *readings, Total *totals) {
-    if (site->fds[group->first] < 0)
-        return;
-    for (size_t i = 0; i < group->count; i++)
-        meter_advance(&site->meters[group->first + i], readings[i], group->multiplexed,
-                      &totals[group->columns[i]]);
+    for (size_t i = 0; site->fds[group->first] >= 0 && i < group->count; i++) {
+        Meter *meter = &site->meters[group->first + i];
+        if (group->snapshots >> i & 1)
+            meter_follow(meter, readings[i].count, &totals[group->columns[i]]);
+        else
+            meter_advance(meter, readings[i], group->multiplexed, &totals[group->columns[i]]);
+    }
 }
 
 int site_read(const Counters *counters, Site *site, Total *totals) {
     int failure = 0;
     FOR_EACH (group, counters->groups) {
+        if (site->fds[group->first] < 0)
+            continue;
         Reading readings[GROUP_MAX_EVENTS];
         int result = perf_group_read(site->fds + group->first, group->count, readings);
         if (result < 0) {
             report_read_error(counters, group, result);
+            for (size_t i = 0; result == -ENODATA && i < group->count; i++)
+                totals[group->columns[i]].opened = totals[group->columns[i]].stalled = true;
             failure = result;
             continue;
         }
@@ -67,5 +76,9 @@ int site_read(const Counters *counters, Site *site, Total *totals) {
 
 void site_close(const Counters *counters, Site *site, Total *totals) {
     site_read(counters, site, totals);
+    FOR_EACH (group, counters->groups)
+        for (size_t i = 0; i < group->count && site->fds[group->first] >= 0; i++)
+            if (group->snapshots >> i & 1)
+                meter_follow(&site->meters[group->first + i], 0, &totals[group->columns[i]]);
     release(counters, site);
 }

@@ -5,7 +5,8 @@
 
 typedef struct {
     uint64_t generation; // of its CPU
-    int *fds;            // by counter
+    size_t descriptors;
+    int *fds; // by counter; -1 for the groups of other CPUs
     Meter meters[];
 } Site;
 

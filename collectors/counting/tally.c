@@ -12,7 +12,7 @@ int tally_init(Tally *tally, const Counters *counters, bool per_cpu) {
     Total *totals = calloc(1, total_count * sizeof(Total) + slots * sizeof(Site *));
     if (!totals)
         return -ENOMEM;
-    *tally = (Tally){counters, per_cpu, totals, (Site **)(totals + total_count)};
+    *tally = (Tally){counters, per_cpu, totals, (Site **)(totals + total_count), NULL};
     return 0;
 }
 
@@ -24,7 +24,8 @@ void tally_free(Tally *tally) {
 }
 
 Total *tally_row(const Tally *tally, int cpu) {
-    return tally->totals + (tally->per_cpu ? (size_t)cpu * tally->counters->columns.count : 0);
+    int row = tally->rows ? tally->rows[cpu] : tally->per_cpu ? cpu : 0;
+    return tally->totals + (size_t)row * tally->counters->columns.count;
 }
 
 static void close_site(Tally *tally, int cpu) {
@@ -34,7 +35,8 @@ static void close_site(Tally *tally, int cpu) {
 }
 
 static bool is_missing(const Tally *tally, const CpuSet *cpus, int cpu) {
-    return !tally->sites[cpu] && cpus_of(tally)->slots[cpu].generation && cpuset_has(cpus, cpu);
+    return !tally->sites[cpu] && cpus_of(tally)->slots[cpu].generation && cpuset_has(cpus, cpu) &&
+           counters_on_cpu(tally->counters, cpu) > 0;
 }
 
 size_t tally_prune(Tally *tally, const CpuSet *cpus) {
@@ -44,7 +46,7 @@ size_t tally_prune(Tally *tally, const CpuSet *cpus) {
         if (tally->sites[cpu] && tally->sites[cpu]->generation != watch->slots[cpu].generation)
             close_site(tally, cpu);
         if (is_missing(tally, cpus, cpu))
-            descriptors += tally->counters->counter_count;
+            descriptors += counters_on_cpu(tally->counters, cpu);
     }
     return descriptors;
 }

@@ -7,8 +7,9 @@
 typedef struct {
     const Counters *counters;
     bool per_cpu;
-    Total *totals; // rows of one entry per column: a row per CPU slot, or a single one
-    Site **sites;  // by CPU slot
+    Total *totals;   // rows of one entry per column: a row per CPU slot, or a single one
+    Site **sites;    // by CPU slot
+    const int *rows; // the row of each CPU slot, where that is not its own
 } Tally;
 
 int tally_init(Tally *tally, const Counters *counters, bool per_cpu);

@@ -2,9 +2,6 @@
 
 #include <ctype.h>
 
-#include "base/text.h"
-#include "events/generic.h"
-
 const char *event_stem_of(Arena *arena, const char *text) {
     char *stem = arena_alloc(arena, strlen(text) + 1);
     if (!stem)
@@ -26,35 +23,51 @@ const char *event_name(Arena *arena, const Event *event, const char *infix) {
                         event->unit ? event->unit : "");
 }
 
-static void offer_name(const char *name, void *nearest) {
-    nearest_offer(nearest, name);
+void event_set_problem(Arena *arena, Event *event, int problem, const char *reason) {
+    event->encodings.items = NULL;
+    event->encodings.count = 0;
+    event->problem = problem;
+    event->reason = arena_printf(arena, "%s", reason);
 }
 
-int event_parse(Arena *arena, Word text, EventList *events, Error *error) {
-    size_t length = strcspn(text.text, ":");
-    const char *name = arena_text(arena, text.text, length);
-    const char *modifiers = text.text + length;
-    Event event = {.text = text.text, .origin = text.origin};
-    Encoding encoding = {.counts_per_unit = 1};
-    if (!generic_find(arena, name, &event, &encoding)) {
-        Nearest nearest = {.typed = name};
-        generic_each_name(offer_name, &nearest);
-        return FAIL(error, -EINVAL, "%s: unknown event '%s'; did you mean '%s'?", text.origin, name,
-                    nearest.name);
+static Encoding on_core(Encoding encoding, const Pmu *pmu, bool is_hybrid) {
+    struct perf_event_attr *attr = &encoding.spec.attr;
+    encoding.pmu = pmu;
+    if (is_hybrid && attr->type == PERF_TYPE_RAW)
+        attr->type = pmu->type;
+    else if (is_hybrid && attr->type < PERF_TYPE_MAX)
+        attr->config |= (uint64_t)pmu->type << PERF_PMU_TYPE_SHIFT;
+    return encoding;
+}
+
+void event_add_encoding(Arena *arena, const Catalog *catalog, Event *event, Encoding encoding) {
+    if (encoding.counts_per_unit == 0)
+        encoding.counts_per_unit = 1;
+    if (encoding.kind != PMU_CORE || catalog->core_pmu_count == 0) {
+        ARENA_APPEND(arena, event->encodings, encoding);
+        return;
     }
-    if (modifiers[strspn(modifiers, ":uk")])
-        return FAIL(error, -EINVAL, "%s: unknown modifier in '%s'; use u or k", text.origin,
-                    text.text);
-    bool user = strchr(modifiers, 'u');
-    bool kernel = strchr(modifiers, 'k');
-    if (user || kernel) {
-        encoding.spec.attr.exclude_user = !user;
-        encoding.spec.attr.exclude_kernel = !kernel;
-        encoding.spec.attr.exclude_hv = 1;
+    FOR_EACH (pmu, catalog->pmus) {
+        if (pmu->kind != PMU_CORE || pmu->flaw || (encoding.pmu && encoding.pmu != pmu))
+            continue;
+        // A PMU's own raw type needs no telling apart.
+        bool is_placed = encoding.pmu && encoding.spec.attr.type == pmu->type;
+        ARENA_APPEND(arena, event->encodings,
+                     on_core(encoding, pmu, catalog->core_pmu_count > 1 && !is_placed));
     }
-    event.stem =
-        arena_printf(arena, "%s%s%s", event.stem, user ? "_user" : "", kernel ? "_kernel" : "");
-    ARENA_APPEND(arena, event.encodings, encoding);
-    ARENA_APPEND(arena, *events, event);
-    return arena->failed ? FAIL_NO_MEMORY(error) : 0;
+}
+
+const char *encoding_pmu_name(const Encoding *encoding) {
+    if (encoding->pmu)
+        return encoding->pmu->name;
+    switch (encoding->spec.attr.type) {
+    case PERF_TYPE_SOFTWARE:
+        return "software";
+    case PERF_TYPE_TRACEPOINT:
+        return "tracepoint";
+    case PERF_TYPE_BREAKPOINT:
+        return "breakpoint";
+    default:
+        return "cpu";
+    }
 }

@@ -2,13 +2,18 @@
 #pragma once
 
 #include "config/config.h"
+#include "events/catalog.h"
 #include "perf/group.h"
 
 // How one PMU counts the event.
 typedef struct {
     PerfSpec spec;
+    const Pmu *pmu; // NULL where sysfs doesn't describe it
+    PmuKind kind;
     double counts_per_unit;
-    bool is_core; // on the CPU's own hardware PMU
+    bool per_package; // every CPU of a package sees the same count
+    bool is_snapshot; // a level, not a count
+    bool needs_slots; // a top-down event, which only counts in a group led by `slots`
 } Encoding;
 
 typedef struct {
@@ -17,18 +22,32 @@ typedef struct {
     const char *stem;   // its name in metrics, without the unit
     const char *unit;   // seconds, bytes, joules, or NULL
     const char *help;
+    const char *modifiers;
+    const char *tracepoint; // its directory in tracefs, if it is one
     VECTOR(Encoding) encodings;
-    const char *missing; // why there are none
+    // Why there are none: -ENOENT if the host lacks it, -EACCES if we may not look, and -EINVAL
+    // if it doesn't fit the PMU's description.
+    int problem;
+    const char *reason;
+    bool is_hidden; // opened as a leader, but exported from another group
 } Event;
 
 typedef VECTOR(Event) EventList;
-
-// Appends what `text` stands for. A well-formed event that this host lacks is no error: it comes
-// back without encodings.
-int event_parse(Arena *arena, Word text, EventList *events, Error *error);
 
 // The <event> of the metric names: the stem, then `infix` such as "_raw", then the unit.
 const char *event_name(Arena *arena, const Event *event, const char *infix);
 
 // Lower case, with each run of other characters as one underscore.
 const char *event_stem_of(Arena *arena, const char *text);
+
+// Drops the encodings and records why.
+void event_set_problem(Arena *arena, Event *event, int problem, const char *reason);
+
+// Adds the encoding; one for the core goes to each kind of core that the machine has.
+void event_add_encoding(Arena *arena, const Catalog *catalog, Event *event, Encoding encoding);
+
+static inline bool event_is_uncore(const Event *event) {
+    return event->encodings.count > 0 && event->encodings.items[0].kind == PMU_UNCORE;
+}
+
+const char *encoding_pmu_name(const Encoding *encoding);

@@ -112,11 +112,20 @@ static bool find_cache_event(Arena *arena, const char *name, Event *event, Encod
     CacheName canonical = cache_name(cache, operation, misses);
     event->stem = event_stem_of(arena, canonical.text);
     event->help = arena_printf(arena, "The kernel's cache event %s.", canonical.text);
-    encoding->is_core = true;
+    encoding->kind = PMU_CORE;
     encoding->spec.attr.type = PERF_TYPE_HW_CACHE;
     encoding->spec.attr.config =
         (uint32_t)cache | (uint32_t)operation << 8 | (uint32_t)misses << 16;
     return true;
+}
+
+bool generic_parse_raw(const char *name, uint64_t *config) {
+    char number[24];
+    if (name[0] != 'r' && name[0] != 'R')
+        return false;
+    const char *digits = text_after(name + 1, "0x") ?: name + 1;
+    return digits[0] && snprintf(number, sizeof number, "0x%s", digits) < (int)sizeof number &&
+           text_to_u64(number, config) == 0;
 }
 
 bool generic_find(Arena *arena, const char *name, Event *event, Encoding *encoding) {
@@ -125,7 +134,7 @@ bool generic_find(Arena *arena, const char *name, Event *event, Encoding *encodi
             continue;
         event->stem = event_stem_of(arena, symbols[i].names[0]);
         event->help = symbols[i].help;
-        encoding->is_core = symbols[i].type == PERF_TYPE_HARDWARE;
+        encoding->kind = symbols[i].type == PERF_TYPE_HARDWARE ? PMU_CORE : PMU_OTHER;
         encoding->spec.attr.type = symbols[i].type;
         encoding->spec.attr.config = symbols[i].config;
         if (perf_is_clock(&encoding->spec.attr)) {
@@ -134,18 +143,26 @@ bool generic_find(Arena *arena, const char *name, Event *event, Encoding *encodi
         }
         return true;
     }
-    return find_cache_event(arena, name, event, encoding);
+    uint64_t raw = 0;
+    if (!generic_parse_raw(name, &raw))
+        return find_cache_event(arena, name, event, encoding);
+    *encoding = (Encoding){.spec.attr = {.type = PERF_TYPE_RAW, .config = raw}, .kind = PMU_CORE};
+    return true;
 }
 
 void generic_each_name(NameVisitor *visit, void *data) {
     for (size_t i = 0; i < ARRAY_SIZE(symbols); i++)
-        visit(symbols[i].names[0], data);
+        if (symbols[i].type == PERF_TYPE_SOFTWARE)
+            visit("software", symbols[i].names[0], data);
+    for (size_t i = 0; i < ARRAY_SIZE(symbols); i++)
+        if (symbols[i].type == PERF_TYPE_HARDWARE)
+            visit(HARDWARE_SOURCE, symbols[i].names[0], data);
     for (int cache = 0; cache < (int)ARRAY_SIZE(caches); cache++) {
         for (int operation = 0; operation < (int)ARRAY_SIZE(operations); operation++) {
             if (!is_meaningful(cache, operation))
                 continue;
-            visit(cache_name(cache, operation, false).text, data);
-            visit(cache_name(cache, operation, true).text, data);
+            visit(HARDWARE_SOURCE, cache_name(cache, operation, false).text, data);
+            visit(HARDWARE_SOURCE, cache_name(cache, operation, true).text, data);
         }
     }
 }

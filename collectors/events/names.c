@@ -14,7 +14,7 @@ bool names_clash(const char *a, const char *b) {
     return is_sample_of(a, b) || is_sample_of(b, a);
 }
 
-static bool is_same_event(const Event *a, const Event *b) {
+bool names_same_event(const Event *a, const Event *b) {
     if (a->encodings.count != b->encodings.count)
         return false;
     for (size_t i = 0; i < a->encodings.count; i++) {
@@ -41,7 +41,7 @@ int names_claim(Names *names, const Event *event, Error *error) {
                         event->origin, event->text, claim.families[0], *reserved);
     FOR_EACH (other, names->claims) {
         if (text_equal(other->families[0], claim.families[0]) &&
-            is_same_event(&other->event, event))
+            names_same_event(&other->event, event))
             return 0;
         if (claim_clashes(other, claim.families[0]) || claim_clashes(other, claim.families[1]))
             return FAIL(error, -EINVAL,

@@ -23,3 +23,4 @@ int names_rename(Arena *arena, Event *event, Word name, Error *error);
 // Whether two families would share a name, or one's samples would be taken for the other's.
 bool names_clash(const char *a, const char *b);
 int names_check(Word name, Error *error);
+bool names_same_event(const Event *a, const Event *b);

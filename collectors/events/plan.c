@@ -2,31 +2,91 @@
 
 #include "base/nearest.h"
 #include "base/text.h"
+#include "events/entry.h"
 #include "events/names.h"
+#include "events/parse.h"
 #include "events/presets.h"
 
 typedef struct {
     Arena *arena;
+    const Catalog *catalog;
     Plan *plan;
     Names names;
+    bool uncore_only;
     Error *error;
 } Builder;
 
-static int add_event(Builder *builder, EventGroup *group, const Event *event) {
-    int claimed = names_claim(&builder->names, event, builder->error);
-    if (claimed > 0)
-        ARENA_APPEND(builder->arena, group->events, *event);
-    return claimed;
+static int add_events(Builder *builder, EventGroup *group, EventList events) {
+    FOR_EACH (event, events) {
+        if (builder->uncore_only && !event_is_uncore(event))
+            continue;
+        int claimed = names_claim(&builder->names, event, builder->error);
+        TRY(claimed);
+        if (claimed > 0)
+            ARENA_APPEND(builder->arena, group->events, *event);
+    }
+    return 0;
+}
+
+static bool needs_slots(EventList events) {
+    FOR_EACH (event, events)
+        FOR_EACH (encoding, event->encodings)
+            if (encoding->needs_slots)
+                return true;
+    return false;
+}
+
+// Puts `slots` first. Where another group exports it already, this copy only leads.
+static int lead_with_slots(Builder *builder, EventGroup *group) {
+    EventList led = {0};
+    TRY(event_parse(builder->arena, builder->catalog, (Word){"slots", group->origin}, &led,
+                    builder->error));
+    bool was_member = false;
+    FOR_EACH (event, group->events) {
+        bool is_slots = !was_member && names_same_event(event, &led.items[0]);
+        if (is_slots)
+            led.items[0] = *event;
+        else
+            ARENA_APPEND(builder->arena, led, *event);
+        was_member |= is_slots;
+    }
+    int claimed = was_member ? 1 : names_claim(&builder->names, &led.items[0], builder->error);
+    TRY(claimed);
+    led.items[0].is_hidden = claimed == 0;
+    group->events = led;
+    return 0;
+}
+
+static bool share_a_pmu(const Event *a, const Event *b) {
+    FOR_EACH (one, a->encodings)
+        FOR_EACH (other, b->encodings)
+            if (one->kind == PMU_OTHER || other->kind == PMU_OTHER || one->pmu == other->pmu)
+                return true;
+    return a->encodings.count == 0 || b->encodings.count == 0;
+}
+
+static int check_one_pmu(const Builder *builder, EventList events) {
+    FOR_EACH (a, events)
+        FOR_EACH (b, events)
+            if (!share_a_pmu(a, b))
+                return FAIL(builder->error, -EINVAL,
+                            "%s: a group can't span two hardware PMUs: '%s' is on %s and '%s' on "
+                            "%s; put them in separate groups",
+                            b->origin, a->text, encoding_pmu_name(a->encodings.items), b->text,
+                            encoding_pmu_name(b->encodings.items));
+    return 0;
 }
 
 static int add_group(Builder *builder, EventGroup group) {
     if (group.events.count == 0)
         return 0;
+    if (needs_slots(group.events))
+        TRY(lead_with_slots(builder, &group));
     if (group.events.count > GROUP_MAX_EVENTS)
         return FAIL(builder->error, -EINVAL, "%s: a group holds at most %d events; split it",
                     group.origin, GROUP_MAX_EVENTS);
-    if (!group.name)
-        group.name = event_name(builder->arena, &group.events.items[0], "");
+    const Event *leader = &group.events.items[group.events.items[0].is_hidden];
+    group.name = group.name ?: event_name(builder->arena, leader, "");
     FOR_EACH (other, *builder->plan)
         if (text_equal(other->name, group.name))
             return FAIL(builder->error, -EINVAL,
@@ -47,44 +107,41 @@ static int add_preset(Builder *builder, Word name) {
         return FAIL(builder->error, -EINVAL, "%s: unknown preset '%s'; did you mean '%s'?",
                     name.origin, name.text, nearest.name);
     EventList events = {0};
-    for (const char *const *text = preset->events; *text; text++)
-        TRY(event_parse(builder->arena, (Word){*text, name.origin}, &events, builder->error));
+    TRY(preset_resolve(builder->arena, builder->catalog, preset, name.origin, &events,
+                       builder->error));
     EventGroup group = {.name = preset->name, .origin = name.origin, .is_preset = true};
-    FOR_EACH (event, events)
-        TRY(add_event(builder, &group, event));
+    TRY(add_events(builder, &group, events));
     return add_group(builder, group);
-}
-
-static int resolve_entry(Builder *builder, const EventEntry *entry, EventList *events) {
-    TRY(event_parse(builder->arena, entry->event, events, builder->error));
-    FOR_EACH (event, *events) {
-        if (entry->name.text)
-            TRY(names_rename(builder->arena, event, entry->name, builder->error));
-        if (entry->help.text)
-            event->help = entry->help.text;
-    }
-    return 0;
 }
 
 static int add_group_entry(Builder *builder, const EventEntry *entry) {
     EventGroup group = {.name = entry->group.text,
                         .origin = entry->group.origin ?: entry->members.items[0].event.origin};
-    FOR_EACH (member, entry->members) {
-        EventList events = {0};
-        TRY(resolve_entry(builder, member, &events));
-        FOR_EACH (event, events)
-            TRY(add_event(builder, &group, event));
-    }
+    EventList events = {0};
+    FOR_EACH (member, entry->members)
+        TRY(entry_resolve(builder->arena, builder->catalog, member, &events, builder->error));
+    TRY(check_one_pmu(builder, events));
+    TRY(add_events(builder, &group, events));
     return add_group(builder, group);
+}
+
+// A core has one slots counter, so lone top-down events join the group that holds it.
+static EventGroup *group_to_join(const Builder *builder, EventList lone) {
+    FOR_EACH (group, *builder->plan)
+        if (needs_slots(lone) && needs_slots(group->events) &&
+            group->events.count < GROUP_MAX_EVENTS)
+            return group;
+    return NULL;
 }
 
 static int add_lone_entry(Builder *builder, const EventEntry *entry) {
     EventList events = {0};
-    TRY(resolve_entry(builder, entry, &events));
+    TRY(entry_resolve(builder->arena, builder->catalog, entry, &events, builder->error));
     FOR_EACH (event, events) {
-        EventGroup group = {.origin = event->origin};
-        TRY(add_event(builder, &group, event));
-        TRY(add_group(builder, group));
+        EventList lone = {event, 1};
+        EventGroup own = {.origin = event->origin};
+        TRY(add_events(builder, group_to_join(builder, lone) ?: &own, lone));
+        TRY(add_group(builder, own));
     }
     return 0;
 }
@@ -93,19 +150,23 @@ static int add_lone_entry(Builder *builder, const EventEntry *entry) {
 static int add_all(Builder *builder, EventSelection selection) {
     FOR_EACH (name, selection.presets)
         TRY(add_preset(builder, *name));
-    FOR_EACH (entry, selection.events)
+    EntryList entries = entries_for_host(builder->arena, &builder->catalog->cpu, selection.events);
+    FOR_EACH (entry, entries)
         if (entry->members.given)
             TRY(add_group_entry(builder, entry));
-    FOR_EACH (entry, selection.events)
+    FOR_EACH (entry, entries)
         if (!entry->members.given)
             TRY(add_lone_entry(builder, entry));
     return 0;
 }
 
-int plan_build(Arena *arena, EventSelection selection, const char *const *reserved, Plan *plan,
-               Error *error) {
+int plan_build(Arena *arena, const PlanRequest *request, Plan *plan, Error *error) {
     *plan = (Plan){0};
-    Builder builder = {arena, plan, {.arena = arena, .reserved = reserved}, error};
-    int result = add_all(&builder, selection);
+    Builder builder = {arena, request->catalog,
+                       plan,  {.arena = arena, .reserved = request->reserved},
+                       false, error};
+    int result = add_all(&builder, request->selection);
+    builder.uncore_only = true;
+    result = result ?: add_all(&builder, request->uncore_only);
     return arena->failed ? FAIL_NO_MEMORY(error) : result;
 }

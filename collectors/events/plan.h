@@ -12,6 +12,12 @@ typedef struct {
 
 typedef VECTOR(EventGroup) Plan;
 
-// `reserved` lists, NULL-terminated, what follows perf_<scope>_ in the collector's own families.
-int plan_build(Arena *arena, EventSelection selection, const char *const *reserved, Plan *plan,
-               Error *error);
+typedef struct {
+    const Catalog *catalog;
+    EventSelection selection;
+    EventSelection uncore_only; // further entries, of which only the uncore events are taken
+    // What follows perf_<scope>_ in the collector's own families; NULL-terminated.
+    const char *const *reserved;
+} PlanRequest;
+
+int plan_build(Arena *arena, const PlanRequest *request, Plan *plan, Error *error);

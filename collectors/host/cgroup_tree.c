@@ -8,8 +8,6 @@
 #include "base/text.h"
 #include "host/selection.h"
 
-typedef VECTOR(const char *) PathQueue;
-
 int cgroup_tree_open(CgroupTree *tree, const HostPaths *paths, const CgroupConfig *config,
                      Error *error) {
     tree->config = config;
@@ -35,8 +33,7 @@ static void watch_directory(CgroupTree *tree, const char *directory) {
         tree->watch_error = last_error();
 }
 
-static int scan_directory(CgroupTree *tree, const char *parent, CgroupScan *scan,
-                          PathQueue *queue) {
+static int scan_directory(CgroupTree *tree, const char *parent, CgroupScan *scan, NameList *queue) {
     char path[PATH_MAX];
     TRY(path_format(path, "%s%s", tree->hierarchy.root, parent));
     // Watching before listing leaves no moment in which a new cgroup is missed by both.
@@ -76,7 +73,7 @@ static bool is_root_selected(const CgroupTree *tree, const CgroupScan *scan) {
 }
 
 int cgroup_tree_scan(CgroupTree *tree, CgroupScan *scan) {
-    PathQueue queue = {0};
+    NameList queue = {0};
     tree->watch_error = 0;
     TRY(scan_directory(tree, "", scan, &queue));
     for (size_t i = 0; i < queue.count; i++) {

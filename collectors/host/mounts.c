@@ -1,5 +1,6 @@
 #include "host/mounts.h"
 
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <mntent.h>
 #include <sys/vfs.h>
@@ -75,5 +76,39 @@ int mounts_find_hierarchy(const HostPaths *paths, Hierarchy *hierarchy, Error *e
     if (!describe_hierarchy(directory, hierarchy))
         return FAIL(error, -ENOTDIR, "%s is not a cgroup file system; check --path.cgroupfs",
                     directory);
+    return 0;
+}
+
+// The kernel mounts tracefs inside debugfs when it is first looked for there.
+static int rank_trace_mount(const struct mntent *mount) {
+    return text_equal(mount->mnt_type, "tracefs") ? 2 : text_equal(mount->mnt_type, "debugfs");
+}
+
+static int try_tracefs(const char *directory, const char *below, char tracefs[PATH_MAX]) {
+    char events[PATH_MAX];
+    TRY(path_format(tracefs, "%s%s", directory, below));
+    TRY(path_format(events, "%s/events", tracefs));
+    CLEANUP(close_fd) int fd = open(events, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? last_error() : 0;
+}
+
+int mounts_find_tracefs(const HostPaths *paths, char tracefs[PATH_MAX], Error *error) {
+    char mounted[PATH_MAX];
+    if (!paths->tracefs && find_best_mount(paths, rank_trace_mount, mounted) < 0)
+        return FAIL(error, -ENOENT,
+                    "tracefs is not mounted; run 'mount -t tracefs none /sys/kernel/tracing' or "
+                    "give --path.tracefs");
+    const char *directory = paths->tracefs ? paths->tracefs : mounted;
+    int result = try_tracefs(directory, "", tracefs);
+    if (result == -ENOENT)
+        result = try_tracefs(directory, "/tracing", tracefs);
+    if (result == -EACCES)
+        return FAIL(error, result,
+                    "tracefs at %s is closed to this user; grant CAP_DAC_READ_SEARCH, or run "
+                    "'mount -o remount,mode=750,gid=%u %s'",
+                    directory, getegid(), directory);
+    if (result < 0)
+        return FAIL(error, result, "no tracefs at %s: %s; check --path.tracefs", directory,
+                    strerror(-result));
     return 0;
 }

@@ -16,3 +16,6 @@ typedef struct {
 } Hierarchy;
 
 int mounts_find_hierarchy(const HostPaths *paths, Hierarchy *hierarchy, Error *error);
+
+// -EACCES if it is there but closed to us.
+int mounts_find_tracefs(const HostPaths *paths, char tracefs[PATH_MAX], Error *error);

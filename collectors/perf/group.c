@@ -7,19 +7,36 @@
 // What a group's read() starts with; the counts follow.
 enum { WORD_MEMBERS, WORD_ENABLED, WORD_RUNNING, HEADER_WORDS };
 
-int perf_open(const PerfSpec *spec, PerfTarget target, int leader_fd) {
+int perf_open_as_is(const PerfSpec *spec, PerfTarget target, int leader_fd) {
     struct perf_event_attr attr = spec->attr;
     attr.size = sizeof attr;
-    attr.disabled = leader_fd < 0;
-    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-    // Not on members: once their group has fallen apart, it would give them the leader's count.
-    if (leader_fd < 0)
-        attr.read_format |= PERF_FORMAT_GROUP;
     unsigned long flags = PERF_FLAG_FD_CLOEXEC;
     if (target.kind == TARGET_CGROUP)
         flags |= PERF_FLAG_PID_CGROUP;
-    return perf_sys_open(&attr, target.kind == TARGET_CPU ? -1 : target.id, target.cpu, leader_fd,
-                         flags);
+    pid_t pid = target.kind == TARGET_CPU ? -1 : target.id;
+    CLEANUP(close_fd) int fd = perf_sys_open(&attr, pid, target.cpu, leader_fd, flags);
+    // Some PMUs, and all on hosts that lend theirs to guests, count only outside guests.
+    if (fd == -EOPNOTSUPP && !attr.exclude_guest && !attr.exclude_host) {
+        attr.exclude_guest = 1;
+        fd = perf_sys_open(&attr, pid, target.cpu, leader_fd, flags);
+    }
+    if (fd >= 0 && spec->filter &&
+        perf_sys_ioctl(fd, PERF_EVENT_IOC_SET_FILTER, (uintptr_t)spec->filter) < 0)
+        return -EBADMSG;
+    return take_fd(&fd);
+}
+
+int perf_open(const PerfSpec *spec, PerfTarget target, int leader_fd) {
+    PerfSpec counting = *spec;
+    bool leads = leader_fd < 0;
+    counting.attr.disabled = leads;
+    counting.attr.pinned &= leads; // the kernel takes it for whole groups only
+    counting.attr.precise_ip = 0;  // and this for sampling only
+    counting.attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+    // Not on members: once their group has fallen apart, it would give them the leader's count.
+    if (leads)
+        counting.attr.read_format |= PERF_FORMAT_GROUP;
+    return perf_open_as_is(&counting, target, leader_fd);
 }
 
 int perf_group_open(const PerfSpec *specs, size_t count, PerfTarget target, int *fds) {
@@ -41,9 +58,11 @@ static ssize_t read_members(int fd, size_t count, Reading *readings) {
     ssize_t length = perf_sys_read(fd, words, (HEADER_WORDS + count) * sizeof *words);
     if (length < 0)
         return length;
-    // A pinned group that lost its place on the PMU reads as empty.
-    if ((size_t)length <= HEADER_WORDS * sizeof *words)
+    // A pinned group that lost its place on the PMU reads as empty, until it is enabled again.
+    if ((size_t)length <= HEADER_WORDS * sizeof *words) {
+        perf_sys_ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
         return -ENODATA;
+    }
     size_t members = (size_t)length / sizeof *words - HEADER_WORDS;
     for (size_t i = 0; i < members; i++)
         readings[i] = (Reading){words[HEADER_WORDS + i], words[WORD_ENABLED], words[WORD_RUNNING]};
@@ -77,5 +96,6 @@ bool perf_can_multiplex(const struct perf_event_attr *attr) {
 
 bool perf_spec_equal(const PerfSpec *a, const PerfSpec *b) {
     // The attr is a kernel ABI without padding, so its bytes are its value.
-    return memcmp((const char *)&a->attr, (const char *)&b->attr, sizeof a->attr) == 0;
+    return memcmp((const char *)&a->attr, (const char *)&b->attr, sizeof a->attr) == 0 &&
+           text_equal(a->filter, b->filter);
 }

@@ -10,6 +10,7 @@ enum { GROUP_MAX_EVENTS = 32 };
 
 typedef struct {
     struct perf_event_attr attr;
+    const char *filter; // for a tracepoint, or NULL
 } PerfSpec;
 
 typedef enum { TARGET_CPU, TARGET_CGROUP, TARGET_THREAD } TargetKind;
@@ -29,8 +30,11 @@ static inline PerfSpec perf_own_hardware_event(uint64_t config) {
             .type = PERF_TYPE_HARDWARE, .config = config, .exclude_kernel = 1, .exclude_hv = 1}};
 }
 
-// Opens one event, disabled if it leads. Returns its descriptor.
+// Opens one event for counting, disabled if it leads. Returns its descriptor.
 int perf_open(const PerfSpec *spec, PerfTarget target, int leader_fd);
+
+// Opens the spec just as it is. -EBADMSG if the kernel rejects the filter.
+int perf_open_as_is(const PerfSpec *spec, PerfTarget target, int leader_fd);
 
 // Opens all of the group and starts it, or leaves nothing open.
 int perf_group_open(const PerfSpec *specs, size_t count, PerfTarget target, int *fds);

@@ -52,3 +52,10 @@ void total_settle(Total *total);
 static inline bool total_never_ran(const Total *total) {
     return total->enabled_ns > 0 && total->running_ns == 0;
 }
+
+// For an event that reports a level: the total follows the latest reading, up or down.
+static inline void meter_follow(Meter *meter, uint64_t level, Total *total) {
+    total->raw = total->scaled += level - meter->base.count;
+    total->opened = true;
+    meter->base.count = level;
+}

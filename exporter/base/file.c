@@ -60,3 +60,24 @@ int file_read_integer(long *value, const char *path_format, ...) {
     *value = number;
     return 0;
 }
+
+static int compare_names(const void *a, const void *b) {
+    return strverscmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+int directory_list(Arena *arena, const char *path, NameList *names) {
+    CLEANUP(close_dir) DIR *dir = opendir(path);
+    if (!dir) {
+        arena->failed |= errno == ENOMEM;
+        return last_error();
+    }
+    for (const struct dirent *entry; (entry = readdir(dir));) {
+        if (entry->d_name[0] == '.')
+            continue;
+        const char *name = arena_printf(arena, "%s", entry->d_name);
+        ARENA_APPEND(arena, *names, name);
+    }
+    if (names->items)
+        qsort(names->items, names->count, sizeof *names->items, compare_names);
+    return arena->failed ? -ENOMEM : 0;
+}

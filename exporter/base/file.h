@@ -3,6 +3,7 @@
 
 #include <limits.h>
 
+#include "base/arena.h"
 #include "base/buffer.h"
 
 // Appends a whole file to `content`; -EFBIG when it holds more than `max_bytes`.
@@ -14,3 +15,8 @@ int file_read_integer(long *value, const char *path_format, ...) PRINTF_LIKE(2);
 
 // Formats a path; -ENAMETOOLONG where it doesn't fit.
 int path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2);
+
+typedef VECTOR(const char *) NameList;
+
+// Appends the names in a directory, with numbers in their natural order.
+int directory_list(Arena *arena, const char *path, NameList *names);

@@ -16,6 +16,10 @@ void log_configure(LogLevel level, LogFormat format) {
     line_format = format;
 }
 
+void log_mute(void) {
+    lowest_level = LEVEL_ERROR + 1;
+}
+
 // JSON's escapes, which logfmt readers take too. Names from the host can't forge a line.
 static void add_escaped(Buffer *out, const char *message) {
     CLEANUP(buffer_free) Buffer text = {0};

@@ -11,6 +11,7 @@ extern const char *const log_level_names[];
 extern const char *const log_format_names[];
 
 void log_configure(LogLevel level, LogFormat format);
+void log_mute(void); // until log_configure
 void log_message(LogLevel level, const char *format, ...) PRINTF_LIKE(2);
 
 #define log_debug(...) log_message(LEVEL_DEBUG, __VA_ARGS__)

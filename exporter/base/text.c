@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <regex.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -125,4 +126,13 @@ void text_add_escaped(Buffer *out, const char *text, const char *special) {
         buffer_printf(out, "\\%c", text[plain] == '\n' ? 'n' : text[plain]);
         text += plain + 1;
     }
+}
+
+bool text_matches(const char *text, const char *pattern) {
+    regex_t regex;
+    if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB) != 0)
+        return false;
+    bool matches = regexec(&regex, text, 0, NULL, 0) == 0;
+    regfree(&regex);
+    return matches;
 }

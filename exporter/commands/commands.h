@@ -3,11 +3,20 @@
 
 #include "exporter/app.h"
 
+// Besides 0 and a negative errno with its Error, a command may return these.
+enum {
+    COMMAND_FAILED = 1,    // and it has said why
+    COMMAND_BAD_USAGE = 2, // with an Error
+};
+
 typedef int CommandFunction(App *app, WordList operands, Error *error);
 
 CommandFunction command_serve;
 CommandFunction command_once;
 CommandFunction command_check_config;
+CommandFunction command_list;
+CommandFunction command_explain;
+CommandFunction command_doctor;
 
 // Writes a command's whole output to stdout.
 int command_print(Buffer *output, Error *error);

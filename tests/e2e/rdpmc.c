@@ -9,13 +9,6 @@
 #define CPU_ONLY(read) "collectors: {cgroup: {enabled: false}, cpu: {read: " read "}}\n"
 #define INFO "perf_event_exporter_collector_info"
 
-static void skip_because(const char *reason) {
-    if (in_guest())
-        FAIL_TEST("%s", reason);
-    print_message("skipped: %s\n", reason);
-    skip();
-}
-
 static void close_group(void *data) {
     MappedGroup *group = data;
     close(group->fds[0]);
@@ -100,7 +93,8 @@ TEST(without_user_access_read_serves) {
     scrape(exporter);
     assert_between(metric(scrape(exporter), "perf_event_exporter_scrape_instructions_total"), 1e4,
                    1e8);
-    assert_exactly(metric(exporter->last, INFO "{read='syscall'}"), 2);
+    assert_exactly(metric(exporter->last, INFO "{collector='self',read='syscall'}"), 1);
+    assert_exactly(metric(exporter->last, INFO "{collector='cpu',read='syscall'}"), 1);
     assert_contains(exporter_log(exporter), "kernel.perf_user_access=1");
     assert_contains(exporter_log(exporter), "on arm64 only a thread's own events");
 }

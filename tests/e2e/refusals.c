@@ -31,7 +31,8 @@ TEST(a_kernel_without_perf_events) {
 TEST(no_descriptor_to_be_had) {
     Exporter *exporter = EXPORTER(.wrapper = DENY_PERF(EMFILE));
     assert_string_equal(event_state(scrape(exporter), "cpu", "cycles"), "failed");
-    assert_exactly(metric(exporter->last, "perf_event_exporter_scrape_collector_success"), 0);
+    assert_exactly(
+        metric(exporter->last, "perf_event_exporter_scrape_collector_success{collector='cpu'}"), 0);
     assert_contains(exporter_log(exporter), "ulimit -n");
 }
 

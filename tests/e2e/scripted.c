@@ -76,7 +76,8 @@ TEST(a_refused_group_spares_the_others) {
     assert_exactly(metric(scrape(exporter), "perf_cpu_cycles_total"), 7);
     assert_exactly(metric(exporter->last, "perf_cpu_page_faults_total"), 7);
     assert_null(strstr(exporter->last->text, "seconds_total{event_group=\"cache\""));
-    assert_exactly(metric(exporter->last, "perf_event_status{state='unsupported'}"), 2);
+    assert_exactly(metric(exporter->last, "perf_event_status{collector='cpu',state='unsupported'}"),
+                   2);
 }
 
 TEST(an_event_in_two_groups_is_one_series) {

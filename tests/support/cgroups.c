@@ -1,6 +1,8 @@
 #include "support/cgroups.h"
 
 #include <ftw.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "host/mounts.h"
@@ -105,4 +107,21 @@ double stolen_seconds(void) {
 
 int online_cpus(void) {
     return (int)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+void require_tracefs(void) {
+    require_root();
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        (access("/sys/kernel/tracing/events", F_OK) < 0 &&
+         mount("tracefs", "/sys/kernel/tracing", "tracefs", 0, NULL) < 0)) {
+        perror("can't mount tracefs in a private namespace");
+        exit(EXIT_FAILURE);
+    }
+}
+
+void skip_because(const char *reason) {
+    if (in_guest())
+        FAIL_TEST("%s", reason);
+    print_message("skipped: %s\n", reason);
+    skip();
 }

@@ -43,3 +43,9 @@ int online_cpus(void);
 static inline bool in_guest(void) {
     return getenv("TEST_IN_GUEST");
 }
+
+// Moves this program into a private mount namespace that has tracefs.
+void require_tracefs(void);
+
+// Skips the case. In the guest, which has all that the tests need, it fails instead.
+void skip_because(const char *reason);

@@ -97,8 +97,11 @@ ssize_t perf_sys_read(int fd, uint64_t *words, UNUSED size_t size) {
         return -(ssize_t)failure;
     words[0] = 0;
     words[1] = words[2] = monotonic_ns() - leader->opened_ns;
-    look_up(leader, "enabled=", &words[1]);
-    look_up(leader, "running=", &words[2]);
+    // The exporter would take a dummy whose clock stands still for a CPU that has been offline.
+    if (leader->type != PERF_TYPE_SOFTWARE || leader->config != PERF_COUNT_SW_DUMMY) {
+        look_up(leader, "enabled=", &words[1]);
+        look_up(leader, "running=", &words[2]);
+    }
     for (; fd >= 0; fd = events[fd].next_member) {
         uint64_t *count = &words[3 + words[0]++];
         *count = 0;

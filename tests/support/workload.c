@@ -80,6 +80,21 @@ static void retire_instructions(char **arguments) {
     run_known_loop((uint64_t)number(arguments[0]) / 2);
 }
 
+// getppid COUNT
+static void call_getppid(char **arguments) {
+    for (long i = number(arguments[0]); i > 0; i--)
+        getppid();
+}
+
+// writes COUNT BYTES, to /dev/null
+static void write_often(char **arguments) {
+    static char bytes[65536];
+    CLEANUP(close_fd) int fd = open("/dev/null", O_WRONLY);
+    for (long i = number(arguments[0]); i > 0; i--)
+        if (write(fd, bytes, (size_t)number(arguments[1])) < 0)
+            err(EXIT_FAILURE, "write");
+}
+
 // pingpong ROUNDS PARTNER_CGROUP_DIRECTORY: on one CPU, two switches a round
 static void ping_pong(char **arguments) {
     int there[2];
@@ -111,6 +126,8 @@ static const struct {
     {"pace", 1, pace_faults},
     {"sleeps", 2, sleep_often},
     {"burn", 1, burn},
+    {"getppid", 1, call_getppid},
+    {"writes", 2, write_often},
     {"instructions", 1, retire_instructions},
     {"pingpong", 2, ping_pong},
 };

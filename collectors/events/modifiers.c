@@ -1,0 +1,41 @@
+#include "events/modifiers.h"
+
+size_t modifiers_start(const char *text) {
+    size_t start = strlen(text);
+    for (size_t i = start; i > 0 && strchr(MODIFIER_LETTERS ":", text[i - 1]); i--)
+        if (text[i - 1] == ':')
+            start = i - 1;
+    return start;
+}
+
+// Naming one of a set of modes excludes the others.
+static void set_flags(const char *letters, struct perf_event_attr *attr) {
+    if (strpbrk(letters, "ukh")) {
+        attr->exclude_user = !strchr(letters, 'u');
+        attr->exclude_kernel = !strchr(letters, 'k');
+        attr->exclude_hv = !strchr(letters, 'h');
+    }
+    if (strpbrk(letters, "GH")) {
+        attr->exclude_guest = !strchr(letters, 'G');
+        attr->exclude_host = !strchr(letters, 'H');
+    }
+    attr->pinned = strchr(letters, 'D') != NULL;
+    unsigned precision = 0;
+    for (; *letters; letters++)
+        precision += *letters == 'p';
+    attr->precise_ip = MIN(precision, 3) & 3;
+}
+
+void modifiers_apply(Arena *arena, const char *letters, Event *event) {
+    static const char *const suffixes[] = {"_user", "_kernel", "_hypervisor", "_guest", "_host",
+                                           "",      ""};
+    event->modifiers = "";
+    for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++) {
+        if (!strchr(letters, MODIFIER_LETTERS[i]))
+            continue;
+        event->stem = arena_printf(arena, "%s%s", event->stem, suffixes[i]);
+        event->modifiers = arena_printf(arena, "%s%c", event->modifiers, MODIFIER_LETTERS[i]);
+    }
+    FOR_EACH (encoding, event->encodings)
+        set_flags(letters, &encoding->spec.attr);
+}

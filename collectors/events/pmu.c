@@ -1,0 +1,112 @@
+#include "events/pmu.h"
+
+#include <fnmatch.h>
+
+#include "base/file.h"
+#include "base/nearest.h"
+#include "base/text.h"
+#include "host/cpus.h"
+
+static const char *family_of(Arena *arena, const char *name) {
+    const char *last = strrchr(name, '_');
+    bool is_numbered = last && last[1] && last[1 + strspn(last + 1, "0123456789")] == '\0';
+    return is_numbered ? arena_text(arena, name, (size_t)(last - name)) : name;
+}
+
+static int read_mask(const Pmu *pmu, const char *file, CpuSet *cpus) {
+    char list[16384];
+    TRY(file_read_value(list, sizeof list, "%s/%s", pmu->directory, file));
+    return cpuset_parse(list, cpus);
+}
+
+static void find_package_cpus(Pmu *pmu, const HostPaths *paths) {
+    CLEANUP(arena_free) Arena arena = {0};
+    VECTOR(CpuPlace) seen = {0};
+    pmu->package_cpus = (CpuSet){0};
+    FOR_EACH_CPU (cpu, &pmu->cpus) {
+        CpuPlace place;
+        bool is_new = cpus_locate(paths, cpu, &place) == 0;
+        FOR_EACH (other, seen)
+            is_new = is_new && (other->socket != place.socket || other->die != place.die);
+        if (is_new) {
+            ARENA_APPEND(&arena, seen, place);
+            cpuset_add(&pmu->package_cpus, cpu);
+        }
+    }
+}
+
+int pmu_load_cpus(Pmu *pmu, const HostPaths *paths) {
+    int result = read_mask(pmu, "cpus", &pmu->cpus);
+    if (result != -ENOENT) {
+        pmu->kind = PMU_CORE;
+        return result;
+    }
+    result = read_mask(pmu, "cpumask", &pmu->cpus);
+    if (result != -ENOENT) {
+        pmu->kind = PMU_UNCORE;
+        find_package_cpus(pmu, paths);
+        return result;
+    }
+    pmu->kind = text_equal(pmu->name, "cpu") ? PMU_CORE : PMU_OTHER;
+    pmu->cpus = cpuset_all();
+    return 0;
+}
+
+void pmu_load(Pmu *pmu, Arena *arena, const HostPaths *paths, const char *name) {
+    *pmu = (Pmu){.name = arena_printf(arena, "%s", name),
+                 .directory =
+                     arena_printf(arena, "%s/bus/event_source/devices/%s", paths->sysfs, name)};
+    if (pmu_load_cpus(pmu, paths) < 0)
+        pmu->flaw = arena_printf(arena, "%s/%s is not a CPU list such as 0-3,8", pmu->directory,
+                                 pmu->kind == PMU_CORE ? "cpus" : "cpumask");
+    long type = -1;
+    if (file_read_integer(&type, "%s/type", pmu->directory) < 0 || type < 0 || type > INT_MAX)
+        pmu->flaw = arena_printf(arena, "%s/type is not a number", pmu->directory);
+    pmu->type = (uint32_t)type;
+    pmu->family = pmu->kind == PMU_UNCORE ? family_of(arena, pmu->name) : pmu->name;
+}
+
+bool pmu_is_called(const Pmu *pmu, const char *name) {
+    const char *const names[] = {pmu->name, pmu->kind == PMU_OTHER ? pmu->name : pmu->family};
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        if (fnmatch(name, names[i], FNM_CASEFOLD) == 0 ||
+            fnmatch(name, text_after(names[i], "uncore_") ?: "", FNM_CASEFOLD) == 0)
+            return true;
+    return false;
+}
+
+void visit_nearest(UNUSED const char *pmu, const char *name, void *nearest) {
+    nearest_offer(nearest, name);
+}
+
+static bool describes_another_file(const char *name) {
+    return text_ends_with(name, ".scale") || text_ends_with(name, ".unit") ||
+           text_ends_with(name, ".per-pkg") || text_ends_with(name, ".snapshot");
+}
+
+void pmu_each_name(const Pmu *pmu, const char *subdirectory, NameVisitor *visit, void *data) {
+    CLEANUP(arena_free) Arena arena = {0};
+    NameList names = {0};
+    directory_list(&arena, arena_printf(&arena, "%s/%s", pmu->directory, subdirectory), &names);
+    FOR_EACH (name, names)
+        if (!describes_another_file(*name))
+            visit(pmu->name, *name, data);
+}
+
+typedef struct {
+    const char *wanted;
+    char *found;
+} Search;
+
+static void compare_name(UNUSED const char *pmu, const char *name, void *data) {
+    const Search *search = data;
+    if (strcasecmp(name, search->wanted) == 0)
+        snprintf(search->found, NAME_MAX + 1, "%s", name);
+}
+
+bool pmu_find_name(const Pmu *pmu, const char *subdirectory, const char *name,
+                   char found[NAME_MAX + 1]) {
+    found[0] = '\0';
+    pmu_each_name(pmu, subdirectory, compare_name, &(Search){name, found});
+    return found[0];
+}

@@ -1,0 +1,12 @@
+// Tracepoints, from tracefs.
+#pragma once
+
+#include "events/event.h"
+
+#define TRACEPOINT_SOURCE "tracepoint"
+
+// Appends a copy of `base` for each tracepoint that matches subsystem:name, which may hold
+// wildcards, and returns how many there were.
+size_t tracepoint_find(Arena *arena, const Catalog *catalog, const char *pattern, const Event *base,
+                       EventList *events);
+void tracepoint_each_name(const Catalog *catalog, NameVisitor *visit, void *data);

@@ -1,0 +1,12 @@
+// The names in the CPU vendors' manuals, through libpfm4. Without that library there are none.
+#pragma once
+
+#include "events/pmu.h"
+
+#define VENDOR_SOURCE "vendor (libpfm4)"
+
+struct perf_event_attr;
+
+// Takes EVENT:UMASK and event.umask, and sets the type and the three config words.
+bool vendor_find(const char *name, struct perf_event_attr *attr);
+void vendor_each_name(NameVisitor *visit, void *data);

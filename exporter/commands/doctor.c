@@ -1,0 +1,205 @@
+// `doctor`: starts the real collectors, and tells what works, what doesn't, and the remedy.
+#include <inttypes.h>
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/utsname.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "collectors/workloads.h"
+#include "commands/commands.h"
+#include "host/self.h"
+
+// A note is something missing that the config doesn't ask for.
+typedef enum { FINE, NOTE, FAILURE } Finding;
+
+typedef struct {
+    App *app;
+    Context *context;
+    Buffer out;
+    bool has_failure;
+} Doctor;
+
+#define ROW(doctor, check, finding, ...)                                                           \
+    do {                                                                                           \
+        begin_row(doctor, check, finding);                                                         \
+        buffer_printf(&(doctor)->out, __VA_ARGS__);                                                \
+        buffer_add_char(&(doctor)->out, '\n');                                                     \
+    } while (0)
+
+static void begin_row(Doctor *doctor, const char *check, Finding finding) {
+    static const char *const words[] = {"ok", "note", "FAIL"};
+    buffer_printf(&doctor->out, "%-18s %-6s ", check, words[finding]);
+    doctor->has_failure |= finding == FAILURE;
+}
+
+static void check_host(Doctor *doctor) {
+    struct utsname system = {0};
+    uname(&system);
+    const CpuModel *cpu = &doctor->app->catalog.cpu;
+    ROW(doctor, "host", FINE, "Linux %s, %zu CPUs, %s, %s%s", system.release,
+        cpuset_count(&doctor->context->cpus.online), cpu->vendor, cpu->model,
+        cpu->is_virtual ? ", virtual" : "");
+}
+
+// Whether the config needs any of this shows in the rows of its events.
+static void check_privilege(Doctor *doctor) {
+    const Context *context = doctor->context;
+    PerfSpec dummy = {.attr = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}};
+    PerfTarget any_cpu = {TARGET_CPU, cpuset_next(&context->cpus.online, 0), -1};
+    CLEANUP(close_fd) int fd = perf_open(&dummy, any_cpu, -1);
+    long level = 0;
+    file_read_integer(&level, "%s/sys/kernel/perf_event_paranoid", context->paths->procfs);
+    ROW(doctor, "paranoid level", fd == -EACCES ? NOTE : FINE,
+        "%ld, which %s events per CPU and cgroup", level,
+        fd == -EACCES ? "denies this process" : "doesn't keep this process from");
+    ROW(doctor, "capabilities", fd == -EACCES || fd == -EPERM ? NOTE : FINE,
+        "CAP_PERFMON %s, CAP_BPF %s, CAP_SYS_ADMIN %s",
+        self_has_capability(CAP_PERFMON) ? "yes" : "no",
+        self_has_capability(CAP_BPF) ? "yes" : "no",
+        self_has_capability(CAP_SYS_ADMIN) ? "yes" : "no");
+    bool is_blocked = fd == -EPERM || fd == -ENOSYS;
+    if (doctor->app->inherited_seccomp)
+        ROW(doctor, "seccomp", is_blocked ? NOTE : FINE, "a filter is set, and perf_event_open %s",
+            is_blocked ? "is refused" : "passes it");
+    else
+        ROW(doctor, "seccomp", FINE, "no filter");
+}
+
+static void check_pmu(Doctor *doctor) {
+    const Catalog *catalog = &doctor->app->catalog;
+    CLEANUP(buffer_free) Buffer cores = {0};
+    size_t uncore_count = 0;
+    FOR_EACH (pmu, catalog->pmus) {
+        if (pmu->kind == PMU_CORE)
+            buffer_add_item(&cores, pmu->name);
+        uncore_count += pmu->kind == PMU_UNCORE;
+        if (pmu->flaw)
+            ROW(doctor, "PMU", NOTE, "%s", pmu->flaw);
+    }
+    ROW(doctor, "PMU", cores.length > 0 ? FINE : NOTE, "%s, and %zu uncore",
+        cores.length > 0 ? buffer_string(&cores) : "none for the cores", uncore_count);
+    const SelfCheck *check = &doctor->context->self_check;
+    if (check->verdict == PMU_UNTESTED)
+        ROW(doctor, "self-check", NOTE, "not run: 'instructions' can't be counted");
+    else
+        ROW(doctor, "self-check", check->verdict == PMU_PLAUSIBLE ? FINE : NOTE,
+            "%" PRIu64 " instructions counted for a loop of %" PRIu64, check->counted,
+            check->expected);
+    const MappedGroup *own = &doctor->app->own_cost.group;
+    ROW(doctor, "user-space reads", own->used_pages ? FINE : NOTE, "%s",
+        own->used_pages ? "they agree with read()"
+        : own->count == 0
+            ? "none without hardware counters; read() serves"
+            : "not in use; read() serves. On arm64: sysctl -w kernel.perf_user_access=1");
+}
+
+static void check_file_systems(Doctor *doctor) {
+    const Catalog *catalog = &doctor->app->catalog;
+    const Workloads *workloads = doctor->context->workloads;
+    size_t selected = 0;
+    if (workloads) {
+        const Hierarchy *hierarchy = &workloads_tree(workloads)->hierarchy;
+        FOR_EACH_WORKLOAD (workload, workloads)
+            selected++;
+        ROW(doctor, "cgroups", selected > 0 ? FINE : NOTE, "v%d at %s, %zu selected%s",
+            hierarchy->is_v1 ? 1 : 2, hierarchy->root, selected,
+            selected > 0 ? "" : "; see collectors.cgroup.include");
+    }
+    ROW(doctor, "tracefs", catalog->tracefs_error ? NOTE : FINE, "%s",
+        catalog->tracefs_error ? catalog->tracefs_problem.message : catalog->tracefs);
+}
+
+static void check_limits(Doctor *doctor) {
+    const Limits *limits = &doctor->context->limits;
+    size_t held = limits->kinds[LIMIT_DESCRIPTORS].holding;
+    if (held > 0)
+        ROW(doctor, "descriptors", FAILURE,
+            "the limit of %zu keeps %zu targets out; run 'ulimit -n %zu' or set LimitNOFILE=",
+            limits->descriptor_limit, held,
+            limits_descriptors_needed(limits, limits->descriptors_lacking));
+    else
+        ROW(doctor, "descriptors", FINE, "events take %zu of %zu", limits->event_descriptors_used,
+            limits->descriptor_limit);
+    held = limits->kinds[LIMIT_CGROUPS].holding + limits->kinds[LIMIT_SERIES].holding;
+    if (held > 0)
+        ROW(doctor, "limits", FAILURE, "%zu cgroups are kept out; raise collectors.cgroup.max_%s",
+            held, limits->kinds[LIMIT_CGROUPS].holding > 0 ? "cgroups" : "series");
+    struct rlimit locked = {0};
+    long per_cpu_kib = 0;
+    getrlimit(RLIMIT_MEMLOCK, &locked);
+    file_read_integer(&per_cpu_kib, "%s/sys/kernel/perf_event_mlock_kb",
+                      doctor->context->paths->procfs);
+    if (locked.rlim_cur == RLIM_INFINITY || self_has_capability(CAP_IPC_LOCK))
+        ROW(doctor, "locked memory", FINE, "unlimited");
+    else
+        ROW(doctor, "locked memory", FINE, "%ld KiB per CPU, then %llu KiB in all", per_cpu_kib,
+            (unsigned long long)locked.rlim_cur / 1024);
+}
+
+static Finding finding_of(const EventStatus *status) {
+    if (status->state == STATE_COUNTING)
+        return FINE;
+    bool is_harmless = status->state == STATE_USER_ONLY ||
+                       (status->state == STATE_UNSUPPORTED && status->is_default);
+    return is_harmless ? NOTE : FAILURE;
+}
+
+static bool share_a_row(const EventStatus *a, const EventStatus *b) {
+    return a->collector == b->collector && a->reason == b->reason && finding_of(a) == finding_of(b);
+}
+
+// One row for the events of a collector that share a fate.
+static void check_events(Doctor *doctor, const char *collector) {
+    const StatusBoard *board = &doctor->context->statuses;
+    FOR_EACH (entry, board->entries) {
+        CLEANUP(buffer_free) Buffer names = {0};
+        bool is_first = text_equal((*entry)->collector, collector);
+        FOR_EACH (other, board->entries) {
+            if (is_first && share_a_row(*entry, *other)) {
+                is_first = other >= entry;
+                buffer_add_item(&names, (*other)->event);
+            }
+        }
+        if (!is_first)
+            continue;
+        ROW(doctor, collector, finding_of(*entry), "%s: %s", event_state_names[(*entry)->state],
+            buffer_string(&names));
+        if ((*entry)->reason[0])
+            buffer_printf(&doctor->out, "%25s %s\n", "", (*entry)->reason);
+    }
+}
+
+static void check_collectors(Doctor *doctor) {
+    const char *failure = NULL;
+    const Instance *instance = NULL;
+    for (size_t i = 0; (instance = registry_instance(doctor->app->registry, i, &failure)); i++) {
+        if (failure[0])
+            ROW(doctor, instance->type->name, FAILURE, "%s", failure);
+        check_events(doctor, instance->type->name);
+    }
+}
+
+int command_doctor(App *app, UNUSED WordList operands, Error *error) {
+    // The table says all that the log would.
+    if (app->options->log_level != LEVEL_DEBUG)
+        log_mute();
+    int result = app_start(app, error);
+    CLEANUP(buffer_free) Buffer exposition = {0};
+    if (result == 0)
+        app_measure(app, 100 * NS_PER_MS, &exposition);
+    log_configure(app->options->log_level, app->options->log_format);
+    TRY(result);
+    Doctor doctor = {app, registry_context(app->registry), {0}, false};
+    buffer_printf(&doctor.out, "%-18s %-6s %s\n", "CHECK", "RESULT", "DETAILS");
+    check_host(&doctor);
+    check_privilege(&doctor);
+    check_pmu(&doctor);
+    check_file_systems(&doctor);
+    check_limits(&doctor);
+    check_collectors(&doctor);
+    result = command_print(&doctor.out, error);
+    buffer_free(&doctor.out);
+    return result ?: doctor.has_failure ? COMMAND_FAILED : 0;
+}
