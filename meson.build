@@ -23,6 +23,7 @@ libcap = dependency('libcap')
 libdeflate = dependency('libdeflate')
 libmicrohttpd = dependency('libmicrohttpd', version: '>= 0.9.75')
 libpfm = cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h', required: get_option('libpfm'))
+libtraceevent = dependency('libtraceevent')
 libyaml = dependency('yaml-0.1')
 
 subdir('exporter/base')

@@ -53,4 +53,5 @@ void collector_put_info(Snapshot *snapshot, const char *name, const char *engine
 
 extern const Collector cgroup_collector;
 extern const Collector cpu_collector;
+extern const Collector sampler_collector;
 extern const Collector uncore_collector;

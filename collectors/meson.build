@@ -15,6 +15,7 @@ sources = files(
   'events/catalog.c',
   'events/entry.c',
   'events/event.c',
+  'events/fields.c',
   'events/generic.c',
   'events/modifiers.c',
   'events/names.c',
@@ -24,10 +25,12 @@ sources = files(
   'events/presets.c',
   'events/terms.c',
   'events/tracepoint.c',
+  'histogram.c',
   'host/cgroup_tree.c',
   'host/cpu_model.c',
   'host/cpus.c',
   'host/kernel.c',
+  'host/membership.c',
   'host/mounts.c',
   'host/selection.c',
   'host/self.c',
@@ -38,10 +41,20 @@ sources = files(
   'perf/group.c',
   'perf/mapped_group.c',
   'perf/page.c',
+  'perf/record.c',
+  'perf/ring.c',
   'perf/scale.c',
   'perf/self_check.c',
   'refusal.c',
   'registry.c',
+  'sampling/attribute.c',
+  'sampling/cgroup_index.c',
+  'sampling/collector.c',
+  'sampling/sampler.c',
+  'sampling/series.c',
+  'sampling/sideband.c',
+  'sampling/stations.c',
+  'sampling/tasks.c',
   'status.c',
   'uncore.c',
   'workloads.c',
@@ -52,7 +65,7 @@ perf_syscalls = files('perf/registers.c', 'perf/syscall.c')
 
 sources += files(libpfm.found() ? 'events/vendor_libpfm.c' : 'events/vendor_absent.c')
 
-needs = [config_layer, libcap, libpfm, dependency('threads')]
+needs = [config_layer, libcap, libm, libpfm, libtraceevent, dependency('threads')]
 collectors_layer = declare_dependency(
   link_with: static_library(
     'collectors',

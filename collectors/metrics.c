@@ -22,3 +22,12 @@ void snapshot_free(Snapshot *snapshot) {
     table_free(&snapshot->by_name);
     *snapshot = (Snapshot){0};
 }
+
+const Labels *exemplar_labels(Arena *arena, const Histogram *histogram, size_t bucket) {
+    const Exemplar *exemplar = histogram->exemplars ? &histogram->exemplars[bucket] : NULL;
+    if (!exemplar || exemplar->time_seconds == 0)
+        return NULL;
+    const Labels *labels =
+        LABELS(arena, {"pid", arena_printf(arena, "%u", exemplar->pid)}, {"comm", exemplar->comm});
+    return arena->failed ? NULL : labels;
+}

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "base/table.h"
+#include "collectors/histogram.h"
 #include "collectors/labels.h"
 
-typedef enum { METRIC_COUNTER, METRIC_GAUGE } MetricType;
+typedef enum { METRIC_COUNTER, METRIC_GAUGE, METRIC_HISTOGRAM } MetricType;
 
 typedef struct {
     const char *name; // a counter's without _total
@@ -18,6 +19,8 @@ enum { SAMPLE_LABEL_SETS = 3 };
 typedef struct {
     const Labels *labels[SAMPLE_LABEL_SETS]; // written one after the other; any may be NULL
     double value;
+    double created_seconds;     // when it was zero, or 0 if that isn't known
+    const Histogram *histogram; // in place of the value; all of a family have one layout
 } Sample;
 
 typedef struct {
@@ -44,3 +47,6 @@ static inline void snapshot_add(Snapshot *snapshot, Family *family, Sample sampl
 // Both steps at once, for families with few samples.
 void snapshot_put(Snapshot *snapshot, const FamilySpec *spec, const Labels *labels, double value);
 void snapshot_free(Snapshot *snapshot);
+
+// The pid and command of a classic bucket's exemplar; NULL if it has none.
+const Labels *exemplar_labels(Arena *arena, const Histogram *histogram, size_t bucket);

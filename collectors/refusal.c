@@ -1,8 +1,10 @@
 #include "collectors/refusal.h"
 
+#include <inttypes.h>
 #include <linux/capability.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "host/self.h"
 
 #define GRANT(capability, short_name)                                                              \
@@ -101,4 +103,30 @@ EventState refusal_explain(const HostPaths *paths, const PerfSpec *spec, int cod
         error_format(reason, "%s", describe_failure(code) ?: strerror(-code));
         return STATE_FAILED;
     }
+}
+
+static bool lacks_schedstats(const HostPaths *paths, const Event *event) {
+    long enabled = 1;
+    if (text_after(event->text, "sched:sched_stat_") && !text_ends_with(event->text, "_runtime"))
+        file_read_integer(&enabled, "%s/sys/kernel/sched_schedstats", paths->procfs);
+    return !enabled;
+}
+
+EventState refusal_vet(const Context *context, const Event *event, Error *reason) {
+    const SelfCheck *check = &context->self_check;
+    if (lacks_schedstats(context->paths, event)) {
+        error_format(
+            reason,
+            "the event fires only with schedstats; run 'sysctl -w kernel.sched_schedstats=1'");
+        return STATE_UNSUPPORTED;
+    }
+    if (check->verdict == PMU_IMPLAUSIBLE && event->encodings.count > 0 &&
+        event->encodings.items[0].kind == PMU_CORE) {
+        error_format(reason,
+                     "the PMU counted %" PRIu64 " instructions for a loop of %" PRIu64
+                     "; use a hypervisor or instance type with a working virtual PMU",
+                     check->counted, check->expected);
+        return STATE_IMPLAUSIBLE;
+    }
+    return STATE_COUNTING;
 }

@@ -1,13 +1,14 @@
 // Explains why the kernel refused an event, and what to do about it.
 #pragma once
 
-#include "base/error.h"
-#include "collectors/status.h"
-#include "host/paths.h"
-#include "perf/group.h"
+#include "collectors/collector.h"
+#include "events/event.h"
 
 // `code` is perf_event_open's negative errno.
 EventState refusal_explain(const HostPaths *paths, const PerfSpec *spec, int code, Error *reason);
+
+// For events that the kernel would take, and then give a wrong number for.
+EventState refusal_vet(const Context *context, const Event *event, Error *reason);
 
 // Whether trying again later may help.
 static inline bool refusal_is_transient(int code) {

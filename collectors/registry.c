@@ -13,7 +13,8 @@
 
 // They open in this order: what the cgroup collector takes decides what is left for the cpu's.
 // They collect in reverse: the cpu collector's times tell whether the cgroups' can be trusted.
-static const Collector *const collectors[] = {&cgroup_collector, &cpu_collector, &uncore_collector};
+static const Collector *const collectors[] = {&cgroup_collector, &cpu_collector, &uncore_collector,
+                                              &sampler_collector};
 
 typedef struct {
     Instance instance; // without state while it is not open

@@ -13,7 +13,8 @@ const char *const event_state_names[] = {"counting", "user_only",   "unsupported
 EventStatus *status_entry(StatusBoard *board, const char *collector, const char *event,
                           const char *group) {
     FOR_EACH (known, board->entries)
-        if (text_equal((*known)->collector, collector) && text_equal((*known)->event, event))
+        if (text_equal((*known)->collector, collector) && text_equal((*known)->event, event) &&
+            text_equal((*known)->group, group))
             return *known;
     Arena *arena = &board->arena;
     EventStatus *status = arena_alloc(arena, sizeof *status);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/table.h"
+#include "host/selection.h"
 
 #define RESCAN_WATCHED_NS (60 * NS_PER_SECOND)
 #define RESCAN_UNWATCHED_NS NS_PER_SECOND
@@ -22,6 +23,7 @@ struct Workloads {
     Observer *observers[MAX_OBSERVERS];
     size_t served; // live or lingering
     uint64_t scans;
+    uint64_t version;
     uint64_t rescan_ns;
     uint64_t pause_until_ns;
     uint64_t next_expiry_ns;
@@ -42,6 +44,7 @@ static void forget(Workloads *workloads, Workload *workload) {
     if (workload->state != WORKLOAD_WAITING) {
         NOTIFY(workloads, forget, workload);
         workloads->served--;
+        workloads->version++;
     }
     limits_hold(&workloads->context->limits, &workload->held_by, LIMIT_NONE);
     table_remove(&workloads->by_path, workload->cgroup.path, strlen(workload->cgroup.path));
@@ -60,6 +63,7 @@ static void vanish(Workloads *workloads, Workload *workload) {
 
 static void appear(Workloads *workloads, Workload *workload) {
     workload->state = WORKLOAD_LIVE;
+    workloads->version++;
     NOTIFY(workloads, appear, workload);
     log_debug("measuring %s", workload->cgroup.path);
 }
@@ -136,6 +140,15 @@ static void sweep_missing(Workloads *workloads) {
     }
 }
 
+static void admit(Workloads *workloads, Workload *workload, bool has_room) {
+    limits_hold(&workloads->context->limits, &workload->held_by,
+                has_room ? LIMIT_NONE : LIMIT_CGROUPS);
+    if (!has_room)
+        return;
+    workloads->served++;
+    appear(workloads, workload);
+}
+
 static void admit_waiting(Workloads *workloads) {
     Limits *limits = &workloads->context->limits;
     bool was_full = limits->kinds[LIMIT_CGROUPS].holding > 0;
@@ -145,11 +158,7 @@ static void admit_waiting(Workloads *workloads) {
         if (workload->state != WORKLOAD_WAITING)
             continue;
         has_room = has_room && make_room(workloads);
-        limits_hold(limits, &workload->held_by, has_room ? LIMIT_NONE : LIMIT_CGROUPS);
-        if (!has_room)
-            continue;
-        workloads->served++;
-        appear(workloads, workload);
+        admit(workloads, workload, has_room);
     }
     if (!has_room && !was_full)
         log_warn("%zu cgroups are not measured: max_cgroups is %" PRIu64
@@ -221,14 +230,42 @@ void workloads_catch_up(Workloads *workloads) {
     update(workloads, true);
 }
 
+void workloads_announce(Workloads *workloads, FoundCgroup cgroup) {
+    Workload *workload = table_get(&workloads->by_path, cgroup.path, strlen(cgroup.path));
+    // Ids only rise, so a lower one is old news.
+    if ((workload && workload->cgroup.id >= cgroup.id) ||
+        !selection_judge(config_of(workloads), cgroup.path).selected ||
+        mark_found(workloads, cgroup) < 0)
+        return;
+    workload = table_get(&workloads->by_path, cgroup.path, strlen(cgroup.path));
+    if (workload->state == WORKLOAD_GONE)
+        appear(workloads, workload);
+    else
+        admit(workloads, workload, make_room(workloads));
+    // The next scan finds out whether it is still there.
+    workloads->stale = true;
+    workloads->watch.due_ns = MAX(workloads->pause_until_ns, 1);
+}
+
+Workload *workloads_find(const Workloads *workloads, const char *path, size_t length) {
+    Workload *workload = table_get(&workloads->by_path, path, length);
+    return workload && workload->state != WORKLOAD_WAITING ? workload : NULL;
+}
+
+uint64_t workloads_version(const Workloads *workloads) {
+    return workloads->version;
+}
+
 int workloads_require(Context *context, Error *error) {
     if (context->workloads)
         return 0;
     Workloads *workloads = malloc(sizeof *workloads);
     if (!workloads)
         return FAIL_NO_MEMORY(error);
-    *workloads = (Workloads){
-        .context = context, .watch = {-1, 0, on_watch, workloads}, .next_expiry_ns = UINT64_MAX};
+    *workloads = (Workloads){.context = context,
+                             .watch = {-1, 0, on_watch, workloads},
+                             .version = 1,
+                             .next_expiry_ns = UINT64_MAX};
     TAILQ_INIT(&workloads->list);
     int result = cgroup_tree_open(&workloads->tree, context->paths,
                                   &context->config->collectors.cgroup, error);

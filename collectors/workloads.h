@@ -49,6 +49,13 @@ void workloads_leave(Workloads *workloads, const Observer *observer);
 // Takes in pending changes now, for a scrape.
 void workloads_catch_up(Workloads *workloads);
 
+// Takes in a cgroup that the kernel has announced, if it is selected, though it may be gone again.
+void workloads_announce(Workloads *workloads, FoundCgroup cgroup);
+
+// A live or lingering workload, or NULL. The version rises whenever an answer may have changed.
+Workload *workloads_find(const Workloads *workloads, const char *path, size_t length);
+uint64_t workloads_version(const Workloads *workloads);
+
 const CgroupTree *workloads_tree(const Workloads *workloads);
 
 // Steps through the live and lingering workloads; NULL starts and ends.

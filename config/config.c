@@ -54,6 +54,7 @@ static const Field config_fields[] = {
     SELECTION_FIELDS(Config),
     FIELD("raw", type_bool, Config, raw),
     FIELD("collectors", type_mapping, Config, collectors, .fields = collector_fields),
+    FIELD("samplers", type_samplers, Config, samplers),
     {0},
 };
 

@@ -84,11 +84,32 @@ typedef struct {
     UncoreConfig uncore;
 } CollectorsConfig;
 
+typedef VECTOR(double) NumberList;
+
+typedef struct {
+    Word name;
+    Word event;
+    Word help;
+    uint64_t frequency; // 0 when not given
+    uint64_t period;    // likewise
+    WordList by;
+    uint64_t max_series;
+    bool histogram;
+    NumberList buckets;
+    Word weight;
+    Word unit;
+    Word task;
+    Word filter;
+} SamplerConfig;
+
+typedef VECTOR(SamplerConfig) SamplerList;
+
 typedef struct {
     Arena arena;
     EventSelection selection;
     bool raw;
     CollectorsConfig collectors;
+    SamplerList samplers;
 } Config;
 
 // With a NULL path, the defaults. Call config_free whether it succeeds or not.

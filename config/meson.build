@@ -4,6 +4,7 @@ sources = files(
   'event_list.c',
   'printer.c',
   'reader.c',
+  'samplers.c',
   'types.c',
 )
 

@@ -53,6 +53,7 @@ extern const FieldType type_regex;    // Word
 extern const FieldType type_optional; // a mapping of Words, printed only if one is given
 extern const FieldType type_words;    // WordList
 extern const FieldType type_entries;  // EntryList
+extern const FieldType type_samplers; // SamplerList
 
 // reader.c
 #define READER_FAIL(reader, node, format, ...)                                                     \

@@ -8,6 +8,7 @@ sources = files(
   'commands/print.c',
   'commands/serve.c',
   'formats/number.c',
+  'formats/protobuf.c',
   'formats/text.c',
   'http/gzip.c',
   'http/listen.c',
@@ -19,7 +20,7 @@ sources = files(
 )
 main_source = files('main.c')
 
-needs = [collectors_layer, libdeflate, libm, libmicrohttpd]
+needs = [collectors_layer, libdeflate, libmicrohttpd]
 exporter_layer = declare_dependency(
   link_with: static_library(
     'exporter',

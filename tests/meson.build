@@ -51,7 +51,7 @@ programs = [
   executable('deny', 'support/deny.c', dependencies: libseccomp, override_options: unsanitized),
 ]
 
-foreach name : ['base', 'formats', 'page', 'scale', 'selection']
+foreach name : ['base', 'formats', 'page', 'ring', 'scale', 'selection']
   test(name, executable('unit_' + name, 'unit' / name + '.c', dependencies: support), suite: 'unit')
 endforeach
 
@@ -67,6 +67,7 @@ foreach name : [
   'machines',
   'rdpmc',
   'refusals',
+  'sampling',
   'scripted',
 ]
   program = executable('e2e_' + name, 'e2e' / name + '.c', dependencies: support)
@@ -74,6 +75,6 @@ foreach name : [
 endforeach
 
 # These run in the emulated guest alone: ./dev test vm
-foreach name : ['hardware', 'system']
+foreach name : ['hardware', 'sleeps', 'system']
   executable('vm_' + name, 'vm' / name + '.c', dependencies: support)
 endforeach

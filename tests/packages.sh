@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # The Debian 12 packages that each job needs, and how they get installed.
 
-library_packages=(libcap-dev libdeflate-dev libmicrohttpd-dev libpfm4-dev libyaml-dev)
+library_packages=(libcap-dev libdeflate-dev libmicrohttpd-dev libpfm4-dev libtraceevent-dev libyaml-dev)
 build_packages=(gcc libc6-dev meson pkg-config "${library_packages[@]}")
 test_library_packages=(libcmocka-dev libcurl4-openssl-dev libseccomp-dev)
 test_packages=(curl linux-perf prometheus python3-prometheus-client "${test_library_packages[@]}")

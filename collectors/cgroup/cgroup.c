@@ -205,6 +205,7 @@ static int cgroup_collect(Instance *self, Snapshot *snapshot) {
             result = -EIO;
         if (!account || !account->was_counted || (is_live && !account->attached))
             continue;
+        export.created_seconds = account->start_time_seconds;
         export_tally(&export, &account->tally, workload->labels, is_live);
         snapshot_add(snapshot, start_times,
                      (Sample){{workload->labels}, .value = account->start_time_seconds});

@@ -28,6 +28,7 @@ Export export_begin(const Counters *counters, Snapshot *snapshot) {
 static void add(const Export *export, Family *family, Sample sample, uint64_t count,
                 double counts_per_unit) {
     sample.value = (double)count / counts_per_unit;
+    sample.created_seconds = export->created_seconds;
     snapshot_add(export->snapshot, family, sample);
 }
 

@@ -8,6 +8,7 @@ typedef struct {
     const Counters *counters;
     Family *time_enabled;
     Family *time_running;
+    double created_seconds;       // of the target whose rows come next
     struct ColumnExport *columns; // NULL when memory ran out
 } Export;
 

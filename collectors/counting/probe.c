@@ -1,7 +1,5 @@
 #include "counting/probe.h"
 
-#include <inttypes.h>
-
 #include "base/clock.h"
 #include "collectors/refusal.h"
 
@@ -13,23 +11,13 @@ static bool opens_alone(const PerfSpec *spec, PerfTarget target) {
     return fd >= 0;
 }
 
-// For events that would open, and give a wrong number.
 static EventState vet(const Context *context, const Candidate *candidate, Error *reason) {
     const struct perf_event_attr *attr = &candidate->spec.attr;
-    const SelfCheck *check = &context->self_check;
-    if (perf_is_clock(attr) && (attr->exclude_user || attr->exclude_kernel)) {
-        error_format(reason,
-                     "the kernel counts a clock in all modes whatever is asked; drop the modifier");
-        return STATE_UNSUPPORTED;
-    }
-    if (candidate->encoding->kind == PMU_CORE && check->verdict == PMU_IMPLAUSIBLE) {
-        error_format(reason,
-                     "the PMU counted %" PRIu64 " instructions for a loop of %" PRIu64
-                     "; use a hypervisor or instance type with a working virtual PMU",
-                     check->counted, check->expected);
-        return STATE_IMPLAUSIBLE;
-    }
-    return STATE_COUNTING;
+    if (!perf_is_clock(attr) || !(attr->exclude_user || attr->exclude_kernel))
+        return refusal_vet(context, candidate->event, reason);
+    error_format(reason, "the kernel counts a clock in all modes whatever is asked; drop the "
+                         "modifier, or sample it");
+    return STATE_UNSUPPORTED;
 }
 
 static EventState explain(const Context *context, const Candidate *candidate, PerfTarget target,

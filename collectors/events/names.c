@@ -14,6 +14,12 @@ bool names_clash(const char *a, const char *b) {
     return is_sample_of(a, b) || is_sample_of(b, a);
 }
 
+bool names_clash_with_histogram(const char *name, const char *histogram) {
+    static const char *const suffixes[] = {"_bucket", "_count", "_sum", NULL};
+    const char *rest = text_after(name, histogram);
+    return rest && text_index(rest, suffixes) >= 0;
+}
+
 bool names_same_event(const Event *a, const Event *b) {
     if (a->encodings.count != b->encodings.count)
         return false;

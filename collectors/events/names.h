@@ -24,3 +24,4 @@ int names_rename(Arena *arena, Event *event, Word name, Error *error);
 bool names_clash(const char *a, const char *b);
 int names_check(Word name, Error *error);
 bool names_same_event(const Event *a, const Event *b);
+bool names_clash_with_histogram(const char *name, const char *histogram);

@@ -142,7 +142,7 @@ static int explain_unknown(Parser *parser, const char *name) {
     else if (text_after(name, "sched:sched_stat_"))
         LACKING(parser, -ENOENT,
                 "this kernel lacks it; all but sched_stat_runtime take a kernel "
-                "built with CONFIG_SCHEDSTATS");
+                "built with CONFIG_SCHEDSTATS, and 'sysctl -w kernel.sched_schedstats=1'");
     else
         LACKING(parser, -ENOENT, "this host has no such event; the nearest is '%s'", nearest.name);
     if (text_after(name, "sched:sched_stat_"))

@@ -37,7 +37,8 @@ static int scan_directory(CgroupTree *tree, const char *parent, CgroupScan *scan
     char path[PATH_MAX];
     TRY(path_format(path, "%s%s", tree->hierarchy.root, parent));
     // Watching before listing leaves no moment in which a new cgroup is missed by both.
-    watch_directory(tree, path);
+    if (tree->config)
+        watch_directory(tree, path);
     CLEANUP(close_dir) DIR *dir = opendir(path);
     if (!dir)
         return last_error();
@@ -46,7 +47,8 @@ static int scan_directory(CgroupTree *tree, const char *parent, CgroupScan *scan
         if (entry->d_type != DT_DIR || text_equal(name, ".") || text_equal(name, ".."))
             continue;
         const char *child = arena_printf(&scan->arena, "%s/%s", parent, name);
-        Verdict verdict = selection_judge(tree->config, child);
+        Verdict verdict =
+            tree->config ? selection_judge(tree->config, child) : (Verdict){true, true};
         if (verdict.selected)
             ARENA_APPEND(&scan->arena, scan->cgroups, (FoundCgroup){child, entry->d_ino});
         if (verdict.may_hold_selected)
@@ -65,7 +67,7 @@ static bool root_has_processes(const CgroupTree *tree) {
 
 // Inside a container that sees only its own cgroup, that cgroup is the workload.
 static bool is_root_selected(const CgroupTree *tree, const CgroupScan *scan) {
-    if (selection_judge(tree->config, "/").selected)
+    if (!tree->config || selection_judge(tree->config, "/").selected)
         return true;
     return scan->cgroups.count == 0 && tree->hierarchy.is_partial &&
            selection_has_keyword(tree->config, "workloads") &&
@@ -85,6 +87,10 @@ int cgroup_tree_scan(CgroupTree *tree, CgroupScan *scan) {
     if (is_root_selected(tree, scan) && stat(tree->hierarchy.root, &root) == 0)
         ARENA_APPEND(&scan->arena, scan->cgroups, (FoundCgroup){"/", root.st_ino});
     return scan->arena.failed ? -ENOMEM : 0;
+}
+
+int cgroup_tree_scan_all(const CgroupTree *tree, CgroupScan *scan) {
+    return cgroup_tree_scan(&(CgroupTree){.hierarchy = tree->hierarchy}, scan);
 }
 
 bool cgroup_tree_changed(const CgroupTree *tree) {

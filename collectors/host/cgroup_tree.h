@@ -28,6 +28,9 @@ void cgroup_tree_close(CgroupTree *tree);
 // Fails rather than return part of the tree. The caller frees the scan's arena either way.
 int cgroup_tree_scan(CgroupTree *tree, CgroupScan *scan);
 
+// Every cgroup, selected or not, the root too. It sets no watches.
+int cgroup_tree_scan_all(const CgroupTree *tree, CgroupScan *scan);
+
 // Whether anything was made or removed since the last call. What it was doesn't matter, since a
 // scan follows; that makes an overflowed queue just one more change.
 bool cgroup_tree_changed(const CgroupTree *tree);

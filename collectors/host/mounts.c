@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <mntent.h>
+#include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include "base/file.h"
@@ -62,8 +64,32 @@ static bool describe_hierarchy(const char *directory, Hierarchy *hierarchy) {
     return false;
 }
 
+// Climbs to the true root, which works only if that is mounted above.
+static void find_prefix(Hierarchy *hierarchy) {
+    char top[PATH_MAX];
+    struct stat status;
+    if (!realpath(hierarchy->root, top) || stat(top, &status) < 0)
+        return;
+    path_format(hierarchy->root, "%s", top);
+    hierarchy->device = status.st_dev;
+    while (top[0] && stat(top, &status) == 0 && status.st_dev == hierarchy->device) {
+        hierarchy->knows_prefix = !is_partial(top, hierarchy->is_v1);
+        if (hierarchy->knows_prefix) {
+            path_format(hierarchy->prefix, "%s", hierarchy->root + strlen(top));
+            return;
+        }
+        *strrchr(top, '/') = '\0';
+    }
+}
+
+const char *hierarchy_relative_path(const Hierarchy *hierarchy, const char *kernel_path) {
+    const char *rest = hierarchy->knows_prefix ? text_after(kernel_path, hierarchy->prefix) : NULL;
+    return rest && rest[0] == '/' ? rest : NULL;
+}
+
 int mounts_find_hierarchy(const HostPaths *paths, Hierarchy *hierarchy, Error *error) {
     char mounted[PATH_MAX];
+    *hierarchy = (Hierarchy){0};
     int result = paths->cgroupfs ? 0 : find_best_mount(paths, rank_cgroup_mount, mounted);
     if (result == -ENODEV)
         return FAIL(error, result,
@@ -76,6 +102,7 @@ int mounts_find_hierarchy(const HostPaths *paths, Hierarchy *hierarchy, Error *e
     if (!describe_hierarchy(directory, hierarchy))
         return FAIL(error, -ENOTDIR, "%s is not a cgroup file system; check --path.cgroupfs",
                     directory);
+    find_prefix(hierarchy);
     return 0;
 }
 

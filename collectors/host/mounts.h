@@ -13,9 +13,16 @@ typedef struct {
     char root[PATH_MAX];
     bool is_v1;
     bool is_partial; // its root is some container's cgroup, not the host's
+    dev_t device;
+    bool knows_prefix;
+    char prefix[PATH_MAX];         // of its root, in the paths that the kernel announces
+    char namespace_root[PATH_MAX]; // see membership.h
 } Hierarchy;
 
 int mounts_find_hierarchy(const HostPaths *paths, Hierarchy *hierarchy, Error *error);
+
+// Turns a path from the true root into one from the hierarchy's; NULL if it lies outside.
+const char *hierarchy_relative_path(const Hierarchy *hierarchy, const char *kernel_path);
 
 // -EACCES if it is there but closed to us.
 int mounts_find_tracefs(const HostPaths *paths, char tracefs[PATH_MAX], Error *error);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/macros.h"
+#include "base/text.h"
 
 size_t self_open_descriptors(void) {
     // Since Linux 6.2 the directory's size is the count, which saves listing thousands of entries.
@@ -24,4 +25,12 @@ bool self_has_capability(int capability) {
         cap_get_flag(capabilities, capability, CAP_EFFECTIVE, &held);
     cap_free(capabilities);
     return held == CAP_SET;
+}
+
+// The kernel gives its first namespaces fixed inode numbers.
+bool self_in_host_namespace(const char *kind) {
+    bool is_pid = text_equal(kind, "pid");
+    struct stat status;
+    return stat(is_pid ? "/proc/self/ns/pid" : "/proc/self/ns/cgroup", &status) < 0 ||
+           status.st_ino == (is_pid ? 0xEFFFFFFC : 0xEFFFFFFB);
 }

@@ -136,3 +136,12 @@ bool text_matches(const char *text, const char *pattern) {
     regfree(&regex);
     return matches;
 }
+
+const char *text_from_double(char text[DOUBLE_TEXT_SIZE], double value) {
+    for (int precision = 15; precision <= 17; precision++) {
+        snprintf(text, DOUBLE_TEXT_SIZE, "%.*g", precision, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    return text;
+}

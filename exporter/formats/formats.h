@@ -11,6 +11,10 @@ typedef struct {
 
 extern const Format format_text;
 extern const Format format_openmetrics;
+extern const Format format_protobuf;
 
 // The shortest plain form that reads back as the same double.
 void format_number(Buffer *out, double value);
+
+// The canonical form of a bucket's bound, which is part of its series' name: 0.5, 1.0, 1e+06.
+void format_bound(Buffer *out, double bound);

@@ -3,6 +3,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "formats/formats.h"
 
 // Writes `digits` with `decimals` of them after the point, less any trailing zeros.
@@ -18,16 +19,6 @@ static void add_decimal(Buffer *out, uint64_t digits, int decimals) {
             *--start = '.';
     } while (digits > 0 || decimals >= 0);
     buffer_add(out, start, (size_t)(text + sizeof text - start));
-}
-
-static void add_with_printf(Buffer *out, double value) {
-    char text[32];
-    for (int precision = 15; precision <= 17; precision++) {
-        snprintf(text, sizeof text, "%.*g", precision, value);
-        if (strtod(text, NULL) == value)
-            break;
-    }
-    buffer_add_text(out, text);
 }
 
 void format_number(Buffer *out, double value) {
@@ -47,7 +38,19 @@ void format_number(Buffer *out, double value) {
         }
     }
     if (isfinite(value))
-        add_with_printf(out, value);
+        buffer_add_text(out, text_from_double((char[DOUBLE_TEXT_SIZE]){""}, value));
     else
         buffer_add_text(out, isnan(value) ? "NaN" : value > 0 ? "+Inf" : "-Inf");
+}
+
+// Go switches to an exponent from 10^6 up, sooner than printf does for the same digits.
+void format_bound(Buffer *out, double bound) {
+    char text[DOUBLE_TEXT_SIZE];
+    for (int decimals = 0; bound >= 1e6 && decimals <= 16; decimals++) {
+        snprintf(text, sizeof text, "%.*e", decimals, bound);
+        if (strtod(text, NULL) == bound)
+            break;
+    }
+    buffer_add_text(out, bound >= 1e6 ? text : text_from_double(text, bound));
+    buffer_add_text(out, strpbrk(text, ".e") ? "" : ".0");
 }

@@ -44,6 +44,11 @@ static const Format *format_of(const Offer *offer) {
         return !version || is_token(version, "1.0.0") || is_token(version, "0.0.1")
                    ? &format_openmetrics
                    : NULL;
+    if (is_token(offer->text, "application/vnd.google.protobuf"))
+        return is_token(parameter(offer, ";proto=") ?: "", "io.prometheus.client.MetricFamily") &&
+                       is_token(parameter(offer, ";encoding=") ?: "", "delimited")
+                   ? &format_protobuf
+                   : NULL;
     if (is_token(offer->text, "text/plain"))
         return !version || is_token(version, "0.0.4") || is_token(version, "1.0.0") ? &format_text
                                                                                     : NULL;

@@ -60,6 +60,9 @@ class Process:
         status = Path(f"/proc/{self.child.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
+    def is_waiting(self) -> bool:
+        return "poll" in Path(f"/proc/{self.child.pid}/wchan").read_text()
+
     def descriptors(self) -> int:
         return len(os.listdir(f"/proc/{self.child.pid}/fd"))
 

@@ -3,9 +3,10 @@
 import sys
 from pathlib import Path
 
+import sampling
 import scrape
 
-BENCHMARKS = {"scrape": scrape.run}
+BENCHMARKS = {"scrape": scrape.run, "sampling": sampling.run}
 
 
 def main(build: str, *names: str) -> None:

@@ -117,10 +117,22 @@ TEST(help_and_version) {
                         "perf_event_exporter " EXPORTER_VERSION "\n");
 }
 
+TEST(mistakes_in_samplers) {
+    REFUSED("samplers: [{event: cs}]", "needs a 'name'");
+    REFUSED("samplers: [{name: a, event: cs, by: [cgrup]}]", "did you mean 'cgroup'");
+    REFUSED("samplers: [{name: a, event: cs, by: [field_x]}]", "is no tracepoint");
+    REFUSED("samplers: [{name: a, event: cs, period: 1, frequency: 1}]", "either");
+    REFUSED("samplers: [{name: a, event: cpu-clock, period: 99}]", "nanoseconds");
+    REFUSED("samplers: [{name: a, event: cs, histogram: true, buckets: [2, 1]}]", "rise");
+    REFUSED("samplers: [{name: a, event: cs, histogram: true}, {name: a_count, event: cs}]",
+            "'a_count' clashes with 'a'");
+}
+
 int main(void) {
     return RUN_CASES(CASE(an_empty_file_means_the_defaults), CASE(yaml_as_people_type_it),
                      CASE(the_examples_load_and_their_canonical_form_is_stable),
                      CASE(mistakes_get_a_place_and_the_nearest_name),
                      CASE(bad_values_name_the_cause), CASE(clashing_families_name_both_entries),
-                     CASE(bad_usage_exits_with_2), CASE(help_and_version));
+                     CASE(bad_usage_exits_with_2), CASE(help_and_version),
+                     CASE(mistakes_in_samplers));
 }

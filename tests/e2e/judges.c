@@ -44,7 +44,7 @@ TEST(prometheus_computes_the_rate) {
 }
 
 int main(void) {
-    require_root();
+    require_tracefs(); // or perf would mount it for the whole machine
     return RUN_CASES(CASE(perf_stat_agrees), CASE(any_bytes_in_a_name_parse_and_stay_distinct),
                      CASE(prometheus_computes_the_rate));
 }

@@ -217,8 +217,10 @@ static void unforce_pmu(UNUSED void *data) {
 
 // The codes are those of Intel's tables for Ice Lake.
 TEST(vendor_names_in_both_spellings) {
-    if (!HAVE_LIBPFM || !IS_X86)
-        skip_because("it takes libpfm4's x86 tables");
+    if (!HAVE_LIBPFM)
+        skip_because("this build has no libpfm4");
+    if (!IS_X86)
+        skip_because("libpfm4 has x86 tables only on x86");
     setenv("LIBPFM_FORCE_PMU", "icx", 1);
     test_defer(unforce_pmu, NULL);
     Machine machine = machine_load("intel-server");

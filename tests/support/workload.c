@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -95,6 +96,46 @@ static void write_often(char **arguments) {
             err(EXIT_FAILURE, "write");
 }
 
+// name COMMAND
+static void rename_self(char **arguments) {
+    prctl(PR_SET_NAME, arguments[0]);
+}
+
+// join CGROUP_DIRECTORY
+static void join(char **arguments) {
+    join_cgroup(arguments[0]);
+}
+
+// wake ROUNDS CPU: every millisecond, wakes a child that sits on that CPU
+static void wake_often(char **arguments) {
+    int bell[2];
+    char ring = 0;
+    if (pipe(bell) < 0)
+        err(EXIT_FAILURE, "pipe");
+    if (fork() == 0) {
+        close(bell[1]);
+        pin_to(number(arguments[1]));
+        while (read(bell[0], &ring, 1) == 1) {
+        }
+        _exit(EXIT_SUCCESS);
+    }
+    for (long i = number(arguments[0]); i > 0 && write(bell[1], &ring, 1) == 1; i--)
+        usleep(950);
+    close(bell[1]);
+    wait(NULL);
+}
+
+// flood CALLS_PER_SECOND SECONDS, of getppid
+static void flood(char **arguments) {
+    uint64_t rate = (uint64_t)number(arguments[0]);
+    uint64_t start_ns = monotonic_ns();
+    for (uint64_t done = 0; done < rate * (uint64_t)number(arguments[1]); done++) {
+        while (done % 100 == 0 && done * NS_PER_SECOND > (monotonic_ns() - start_ns) * rate) {
+        }
+        getppid();
+    }
+}
+
 // pingpong ROUNDS PARTNER_CGROUP_DIRECTORY: on one CPU, two switches a round
 static void ping_pong(char **arguments) {
     int there[2];
@@ -126,6 +167,10 @@ static const struct {
     {"pace", 1, pace_faults},
     {"sleeps", 2, sleep_often},
     {"burn", 1, burn},
+    {"name", 1, rename_self},
+    {"join", 1, join},
+    {"wake", 2, wake_often},
+    {"flood", 2, flood},
     {"getppid", 1, call_getppid},
     {"writes", 2, write_often},
     {"instructions", 1, retire_instructions},

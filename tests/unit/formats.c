@@ -65,6 +65,12 @@ TEST(the_highest_usable_q_wins) {
     } rows[] = {
         {NULL, &format_text},
         {"application/json", &format_text},
+        {"application/"
+         "vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited;q=0.7,"
+         "text/plain;q=0.3",
+         &format_protobuf},
+        {"application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=text",
+         &format_text},
         {"application/openmetrics-text", &format_openmetrics},
         {"application/openmetrics-text;version=1.0.0;escaping=allow-utf-8;q=0.6,application/"
          "openmetrics-text;version=0.0.1;q=0.5,text/plain;version=1.0.0;q=0.4,*/*;q=0.2",
@@ -85,7 +91,35 @@ TEST(gzip_only_when_accepted) {
     assert_false(negotiate_gzip(NULL) || negotiate_gzip("*, gzip;q=0") || negotiate_gzip("gzipx"));
 }
 
+TEST(bounds_have_their_canonical_form) {
+    static const struct {
+        double bound;
+        const char *text;
+    } rows[] = {{0, "0.0"},   {1e-6, "1e-06"},      {1e-4, "0.0001"}, {0.0025, "0.0025"},
+                {10, "10.0"}, {262144, "262144.0"}, {1e6, "1e+06"},   {1048576, "1.048576e+06"}};
+    for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+        Buffer text = {0};
+        format_bound(&text, rows[i].bound);
+        assert_string_equal(keep(&text), rows[i].text);
+    }
+}
+
+TEST(a_native_bucket_holds_values_up_to_its_bound) {
+    uint64_t seed = 6;
+    for (int schema = 0; schema <= 3; schema++) {
+        assert_int_equal(histogram_native_index(1, schema), 0);
+        assert_int_equal(histogram_native_index(0.25, schema), -2 * (1 << schema));
+        for (int i = 0; i < 10000; i++) {
+            double value = (double)((test_random(&seed) >> (test_random(&seed) % 63)) + 1) / 1e9;
+            double index = histogram_native_index(value, schema);
+            assert_between(value, exp2((index - 1) / (1 << schema)), exp2(index / (1 << schema)));
+        }
+    }
+}
+
 int main(void) {
     return RUN_CASES(CASE(numbers_are_short_and_exact), CASE(the_text_format), CASE(openmetrics),
-                     CASE(the_highest_usable_q_wins), CASE(gzip_only_when_accepted));
+                     CASE(the_highest_usable_q_wins), CASE(gzip_only_when_accepted),
+                     CASE(bounds_have_their_canonical_form),
+                     CASE(a_native_bucket_holds_values_up_to_its_bound));
 }

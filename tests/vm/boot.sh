@@ -21,6 +21,7 @@ pack_initramfs() {
     mkdir -p "$image"/{bin,build/tests,dev,lib,proc,sys,source,tmp,usr/bin}
     chmod 755 "$image"
     install "$root/tests/vm/init.sh" "$image/init"
+    (cd "$root" && cp -r --parents -t "$image/source" config/examples)
     cp "$sysroot/bin/busybox" "$image/bin/"
     cp "$sysroot"/usr/bin/{perf,prlimit,setpriv} "$image/usr/bin/"
     while read -r program; do

@@ -32,13 +32,13 @@ use_cgroup_v1() {
 # shellcheck disable=SC2154 # the kernel passes `plan` from its command line
 case $plan in
 6.1)
-    run events unit_page e2e_rdpmc e2e_events vm_hardware vm_system e2e_counts e2e_lifecycle
+    run events unit_page e2e_rdpmc e2e_events vm_hardware vm_sleeps vm_system e2e_counts e2e_lifecycle
     use_cgroup_v1
     TEST_FILTER='known_*' run events vm_hardware
     run events e2e_counts e2e_lifecycle
     ;;
 6.12)
-    run events e2e_rdpmc e2e_events vm_hardware vm_system e2e_counts e2e_lifecycle
+    run events e2e_rdpmc e2e_events vm_hardware vm_sleeps vm_system e2e_counts e2e_lifecycle
     ;;
 *) eval "$(echo "$plan" | tr , ' ')" ;;
 esac

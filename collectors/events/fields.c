@@ -1,0 +1,81 @@
+#include "events/fields.h"
+
+#include <event-parse.h>
+
+#include "base/file.h"
+
+static FieldKind kind_of(const struct tep_format_field *field) {
+    if (field->flags & TEP_FIELD_IS_STRING)
+        return field->flags & TEP_FIELD_IS_DYNAMIC ? FIELD_STRING : FIELD_CHARS;
+    bool is_integer = field->size == 1 || field->size == 2 || field->size == 4 || field->size == 8;
+    if (field->flags & (TEP_FIELD_IS_ARRAY | TEP_FIELD_IS_DYNAMIC) || !is_integer)
+        return FIELD_ABSENT;
+    return field->flags & TEP_FIELD_IS_SIGNED ? FIELD_SIGNED : FIELD_UNSIGNED;
+}
+
+static int pick_field(struct tep_event *format, const Event *tracepoint, const char *name,
+                      TraceField *field, Error *error) {
+    const struct tep_format_field *found = tep_find_any_field(format, name);
+    if (found && kind_of(found) != FIELD_ABSENT) {
+        *field = (TraceField){kind_of(found), found->flags & TEP_FIELD_IS_RELATIVE,
+                              (size_t)found->offset, (size_t)found->size};
+        return 0;
+    }
+    CLEANUP(buffer_free) Buffer usable = {0};
+    for (found = format->format.fields; found; found = found->next)
+        if (kind_of(found) != FIELD_ABSENT)
+            buffer_add_item(&usable, found->name);
+    return FAIL(error, -EINVAL, "%s has no number or text field '%s'; it has: %s", tracepoint->text,
+                name, buffer_string(&usable));
+}
+
+int field_find(const Event *tracepoint, const char *name, TraceField *field, Error *error) {
+    char path[PATH_MAX];
+    CLEANUP(buffer_free) Buffer text = {0};
+    int result =
+        path_format(path, "%s/format", tracepoint->tracepoint) ?: file_read(path, 1 << 20, &text);
+    if (result < 0)
+        return FAIL(error, result, "can't read %s: %s", path, strerror(-result));
+    // How the kernel would print the record is of no use here, and is the part that fails to parse.
+    const char *printing = strstr(buffer_string(&text), "\nprint fmt:");
+    text.length = printing ? (size_t)(printing - text.data) : text.length;
+    buffer_add_text(&text, "\nprint fmt: \"\"\n");
+    struct tep_handle *parser = text.failed ? NULL : tep_alloc();
+    if (!parser)
+        return FAIL_NO_MEMORY(error);
+    struct tep_event *format = NULL;
+    tep_parse_format(parser, &format, text.data, text.length, "");
+    result = format ? pick_field(format, tracepoint, name, field, error)
+                    : FAIL(error, -EINVAL, "%s is not a tracepoint's format", path);
+    tep_free(parser);
+    return result;
+}
+
+// Both architectures are little-endian.
+bool field_read_number(TraceField field, const uint8_t *raw, size_t raw_size, uint64_t *value) {
+    if (field.size == 0 || field.size > sizeof *value || field.offset + field.size > raw_size)
+        return false;
+    uint64_t bits = 0;
+    memcpy(&bits, raw + field.offset, field.size);
+    uint64_t sign = field.kind == FIELD_SIGNED ? UINT64_C(1) << (8 * field.size - 1) : 0;
+    *value = (bits ^ sign) - sign;
+    return true;
+}
+
+bool field_read_text(TraceField field, const uint8_t *raw, size_t raw_size, const char **text,
+                     size_t *length) {
+    size_t offset = field.offset;
+    size_t size = field.size;
+    if (field.kind == FIELD_STRING) {
+        uint64_t place = 0;
+        if (!field_read_number(field, raw, raw_size, &place))
+            return false;
+        offset = (place & 0xffff) + (field.is_relative ? field.offset + field.size : 0);
+        size = place >> 16 & 0xffff;
+    }
+    if (offset + size > raw_size)
+        return false;
+    *text = (const char *)raw + offset;
+    *length = strnlen(*text, size);
+    return true;
+}

@@ -1,0 +1,44 @@
+// A histogram in both of Prometheus's forms: classic buckets with bounds of one's choice, and
+// native ones whose bounds are powers of 2^(2^-schema).
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { COMM_SIZE = 16 };
+
+typedef struct {
+    double value;
+    double time_seconds; // 0 while there is none
+    uint32_t pid;
+    char comm[COMM_SIZE];
+} Exemplar;
+
+// What all series of one family have in common.
+typedef struct {
+    const double *bounds; // ascending, without +Inf
+    size_t bound_count;
+    int schema;      // 0 to 3
+    int first_index; // native bucket i holds values up to 2^(i / 2^schema)
+    size_t native_count;
+} HistogramLayout;
+
+typedef struct {
+    const HistogramLayout *layout;
+    double sum;
+    uint64_t zeros;
+    uint64_t *classic; // not cumulative; one more than there are bounds
+    uint64_t *native;
+    Exemplar *exemplars; // one for each classic bucket, or NULL
+} Histogram;
+
+// The native bucket of a value above 0.
+int histogram_native_index(double value, int schema);
+
+// For values from `smallest` to `largest`; others go to the nearest bucket.
+HistogramLayout histogram_layout(const double *bounds, size_t bound_count, int schema,
+                                 double smallest, double largest);
+
+// Counts the value, though not in the sum, and returns its classic bucket.
+size_t histogram_observe(Histogram *histogram, double value);
+uint64_t histogram_count(const Histogram *histogram);

@@ -1,0 +1,35 @@
+// Decodes the records of a ring. Every event on it has PERF_SAMPLE_IDENTIFIER.
+#pragma once
+
+#include <linux/perf_event.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Only these parts are ever asked for. Those that are absent decode as 0.
+typedef struct {
+    uint32_t pid;
+    uint32_t tid;
+    uint64_t time_ns;
+    uint64_t period;
+    const uint8_t *raw;
+    size_t raw_size;
+    uint64_t cgroup_id;
+    bool in_user_mode;
+} RawSample;
+
+static inline size_t record_word_count(const struct perf_event_header *record) {
+    return record->size / sizeof(uint64_t) - 1;
+}
+
+// The 64-bit words after the header.
+static inline const uint64_t *record_words(const struct perf_event_header *record) {
+    return (const uint64_t *)(record + 1);
+}
+
+// The event that a sample, a loss or a throttling belongs to; 0 for other or too short records.
+uint64_t record_event_id(const struct perf_event_header *record);
+
+// False if the record's size doesn't match its type.
+bool record_decode_sample(const struct perf_event_header *record, uint64_t sample_type,
+                          RawSample *sample);

@@ -1,0 +1,25 @@
+// The ring buffer into which the kernel writes an event's records.
+#pragma once
+
+#include <linux/perf_event.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    struct perf_event_mmap_page *page; // NULL when not mapped
+    const uint8_t *data;
+    size_t size; // a power of two
+} Ring;
+
+int ring_map(Ring *ring, int fd, size_t size);
+void ring_unmap(Ring *ring);
+
+// How far the kernel has written.
+uint64_t ring_head(const Ring *ring);
+
+// The record is in one piece and aligned, and is valid only during the call.
+typedef void RecordHandler(const struct perf_event_header *record, void *data);
+
+// Hands over the records up to `head`, and frees their space. After a header that can't be right
+// the rest is skipped, since nothing tells where the next record starts; that gives -EBADMSG.
+int ring_drain(Ring *ring, uint64_t head, RecordHandler *handle, void *data);

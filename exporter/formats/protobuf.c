@@ -1,0 +1,209 @@
+// Prometheus's protobuf format: io.prometheus.client.MetricFamily messages, each after its length.
+// It is the only one that carries native histograms.
+#include <math.h>
+
+#include "formats/formats.h"
+
+enum { WIRE_VARINT, WIRE_FIXED64, WIRE_DELIMITED };
+
+// The field numbers of metrics.proto, by message.
+enum { FAMILY_NAME = 1, FAMILY_HELP, FAMILY_TYPE, FAMILY_METRIC, FAMILY_UNIT };
+enum { METRIC_LABEL = 1, METRIC_AS_GAUGE, METRIC_AS_COUNTER, METRIC_AS_HISTOGRAM = 7 };
+enum { LABEL_NAME = 1, LABEL_VALUE };
+enum { SCALAR_VALUE = 1, COUNTER_CREATED = 3 };
+enum { TIME_SECONDS = 1, TIME_NANOS };
+enum { EXEMPLAR_LABEL = 1, EXEMPLAR_VALUE, EXEMPLAR_TIME };
+enum { BUCKET_COUNT = 1, BUCKET_BOUND, BUCKET_EXEMPLAR };
+enum { SPAN_OFFSET = 1, SPAN_LENGTH };
+enum {
+    HISTOGRAM_COUNT = 1,
+    HISTOGRAM_SUM,
+    HISTOGRAM_BUCKET,
+    HISTOGRAM_SCHEMA = 5,
+    HISTOGRAM_ZERO_THRESHOLD,
+    HISTOGRAM_ZERO_COUNT,
+    HISTOGRAM_SPAN = 12,
+    HISTOGRAM_DELTA,
+    HISTOGRAM_CREATED = 15,
+    HISTOGRAM_EXEMPLAR,
+};
+
+static size_t encode_varint(uint8_t bytes[10], uint64_t value) {
+    size_t length = 0;
+    for (; value >= 0x80; value >>= 7)
+        bytes[length++] = (uint8_t)(value | 0x80);
+    bytes[length++] = (uint8_t)value;
+    return length;
+}
+
+static void add_varint(Buffer *out, uint64_t value) {
+    uint8_t bytes[10];
+    buffer_add(out, bytes, encode_varint(bytes, value));
+}
+
+static void add_unsigned(Buffer *out, unsigned field, uint64_t value) {
+    add_varint(out, field << 3 | WIRE_VARINT);
+    add_varint(out, value);
+}
+
+static void add_signed(Buffer *out, unsigned field, int64_t value) {
+    add_unsigned(out, field, (uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0));
+}
+
+static void add_double(Buffer *out, unsigned field, double value) {
+    add_varint(out, field << 3 | WIRE_FIXED64);
+    buffer_add(out, &value, sizeof value);
+}
+
+// Starts a length-delimited field, or with field 0 a whole message; returns where its content is.
+static size_t begin(Buffer *out, unsigned field) {
+    if (field)
+        add_varint(out, field << 3 | WIRE_DELIMITED);
+    buffer_add_char(out, 0); // room for a short length
+    return out->length;
+}
+
+static void end(Buffer *out, size_t start) {
+    uint8_t length[10];
+    size_t size = out->length - start;
+    size_t extra = encode_varint(length, size) - 1;
+    if (!buffer_reserve(out, extra))
+        return;
+    memmove(out->data + start + extra, out->data + start, extra ? size : 0);
+    memcpy(out->data + start - 1, length, extra + 1);
+    out->length += extra;
+}
+
+static void add_string(Buffer *out, unsigned field, const char *text, const char *suffix) {
+    size_t start = begin(out, field);
+    buffer_add_text(out, text);
+    buffer_add_text(out, suffix);
+    end(out, start);
+}
+
+static void add_labels(Buffer *out, unsigned field, const Labels *labels) {
+    FOR_EACH (label, labels->pairs) {
+        size_t start = begin(out, field);
+        add_string(out, LABEL_NAME, label->name, "");
+        add_string(out, LABEL_VALUE, label->value, "");
+        end(out, start);
+    }
+}
+
+static void add_time(Buffer *out, unsigned field, double seconds) {
+    if (seconds == 0)
+        return;
+    uint64_t ms = (uint64_t)llround(seconds * 1e3);
+    size_t start = begin(out, field);
+    add_unsigned(out, TIME_SECONDS, ms / 1000);
+    add_unsigned(out, TIME_NANOS, ms % 1000 * 1000000);
+    end(out, start);
+}
+
+static void add_exemplar(Buffer *out, unsigned field, const Histogram *histogram, size_t bucket) {
+    CLEANUP(arena_free) Arena arena = {0};
+    const Labels *labels = exemplar_labels(&arena, histogram, bucket);
+    if (!labels)
+        return;
+    size_t start = begin(out, field);
+    add_labels(out, EXEMPLAR_LABEL, labels);
+    add_double(out, EXEMPLAR_VALUE, histogram->exemplars[bucket].value);
+    add_time(out, EXEMPLAR_TIME, histogram->exemplars[bucket].time_seconds);
+    end(out, start);
+}
+
+static void add_span(Buffer *out, int64_t offset, size_t length) {
+    size_t start = begin(out, HISTOGRAM_SPAN);
+    add_signed(out, SPAN_OFFSET, offset);
+    add_unsigned(out, SPAN_LENGTH, length);
+    end(out, start);
+}
+
+// Runs of occupied buckets, each placed after the one before; then each count less the one before.
+static void add_native_buckets(Buffer *out, const Histogram *histogram) {
+    const HistogramLayout *layout = histogram->layout;
+    size_t before = out->length;
+    int64_t next_index = 0;
+    for (size_t first = 0, last = 0; first < layout->native_count; first = last + 1) {
+        for (last = first; last < layout->native_count && histogram->native[last];)
+            last++;
+        if (last == first)
+            continue;
+        add_span(out, layout->first_index + (int64_t)first - next_index, last - first);
+        next_index = layout->first_index + (int64_t)last;
+    }
+    // Only a span marks an empty histogram as native.
+    if (out->length == before)
+        add_span(out, 0, 0);
+    uint64_t previous = 0;
+    for (size_t i = 0; i < layout->native_count; i++) {
+        if (histogram->native[i]) {
+            add_signed(out, HISTOGRAM_DELTA, (int64_t)(histogram->native[i] - previous));
+            previous = histogram->native[i];
+        }
+    }
+}
+
+static void add_histogram(Buffer *out, const Sample *sample) {
+    const Histogram *histogram = sample->histogram;
+    const HistogramLayout *layout = histogram->layout;
+    add_unsigned(out, HISTOGRAM_COUNT, histogram_count(histogram));
+    add_double(out, HISTOGRAM_SUM, histogram->sum);
+    uint64_t cumulative = 0;
+    for (size_t i = 0; i <= layout->bound_count; i++) {
+        size_t start = begin(out, HISTOGRAM_BUCKET);
+        add_unsigned(out, BUCKET_COUNT, cumulative += histogram->classic[i]);
+        add_double(out, BUCKET_BOUND, i < layout->bound_count ? layout->bounds[i] : INFINITY);
+        add_exemplar(out, BUCKET_EXEMPLAR, histogram, i);
+        end(out, start);
+    }
+    add_signed(out, HISTOGRAM_SCHEMA, layout->schema);
+    add_double(out, HISTOGRAM_ZERO_THRESHOLD, 0x1p-128); // Prometheus before 2.47 needs one above 0
+    add_unsigned(out, HISTOGRAM_ZERO_COUNT, histogram->zeros);
+    add_native_buckets(out, histogram);
+    add_time(out, HISTOGRAM_CREATED, sample->created_seconds);
+    for (size_t i = 0; i <= layout->bound_count; i++)
+        add_exemplar(out, HISTOGRAM_EXEMPLAR, histogram, i);
+}
+
+static void add_metric(Buffer *out, MetricType type, const Sample *sample) {
+    static const unsigned value_fields[] = {METRIC_AS_COUNTER, METRIC_AS_GAUGE,
+                                            METRIC_AS_HISTOGRAM};
+    size_t metric = begin(out, FAMILY_METRIC);
+    for (size_t i = 0; i < SAMPLE_LABEL_SETS; i++)
+        if (sample->labels[i])
+            add_labels(out, METRIC_LABEL, sample->labels[i]);
+    size_t value = begin(out, value_fields[type]);
+    if (type == METRIC_HISTOGRAM)
+        add_histogram(out, sample);
+    else
+        add_double(out, SCALAR_VALUE, sample->value);
+    if (type == METRIC_COUNTER)
+        add_time(out, COUNTER_CREATED, sample->created_seconds);
+    end(out, value);
+    end(out, metric);
+}
+
+static void write_protobuf(const Snapshot *snapshot, Buffer *out) {
+    static const unsigned type_numbers[] = {
+        [METRIC_COUNTER] = 0, [METRIC_GAUGE] = 1, [METRIC_HISTOGRAM] = 4};
+    FOR_EACH (entry, snapshot->families) {
+        const Family *family = *entry;
+        const FamilySpec *spec = &family->spec;
+        if (family->samples.count == 0)
+            continue;
+        size_t start = begin(out, 0);
+        add_string(out, FAMILY_NAME, spec->name, spec->type == METRIC_COUNTER ? "_total" : "");
+        add_string(out, FAMILY_HELP, spec->help, "");
+        add_unsigned(out, FAMILY_TYPE, type_numbers[spec->type]);
+        FOR_EACH (sample, family->samples)
+            add_metric(out, spec->type, sample);
+        if (spec->unit)
+            add_string(out, FAMILY_UNIT, spec->unit, "");
+        end(out, start);
+    }
+}
+
+const Format format_protobuf = {
+    "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited",
+    write_protobuf};
