@@ -19,12 +19,22 @@ strict = ['-Wconversion', '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototyp
 includes = include_directories('.', 'exporter', 'collectors')
 
 libm = cc.find_library('m')
+libbpf = dependency('libbpf', version: '>= 1.1', required: get_option('libbpf'))
 libcap = dependency('libcap')
 libdeflate = dependency('libdeflate')
 libmicrohttpd = dependency('libmicrohttpd', version: '>= 0.9.75')
 libpfm = cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h', required: get_option('libpfm'))
 libtraceevent = dependency('libtraceevent')
 libyaml = dependency('yaml-0.1')
+
+clang = find_program('clang', native: true, required: get_option('libbpf'))
+has_bpf = libbpf.found() and clang.found()
+bpf_flags = [
+  ['-target', 'bpf', '-mcpu=v3', '-O2', '-g', '-Wall', '-Wconversion'],
+  ['-I' + meson.project_source_root(), '-fdebug-prefix-map=' + meson.project_source_root() + '='],
+  ['-idirafter', '/usr/include/@0@-linux-gnu'.format(build_machine.cpu_family())],
+  get_option('werror') ? '-Werror' : [],
+]
 
 subdir('exporter/base')
 subdir('config')

@@ -48,8 +48,8 @@ size_t limits_descriptors_needed(const Limits *limits, size_t more) {
 }
 
 void limits_collect(const Limits *limits, Snapshot *snapshot) {
-    static const char *const names[LIMIT_KINDS] = {NULL, "cgroups", "series", "descriptors",
-                                                   "connections"};
+    static const char *const names[LIMIT_KINDS] = {NULL,          "cgroups",     "series",
+                                                   "descriptors", "connections", "bpf_map"};
     static const FamilySpec reached = {"perf_event_exporter_limit_reached", METRIC_GAUGE, NULL,
                                        "1 while the limit keeps something out."};
     static const FamilySpec dropped = {"perf_event_exporter_dropped", METRIC_COUNTER, NULL,

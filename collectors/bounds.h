@@ -11,6 +11,7 @@ typedef enum {
     LIMIT_SERIES,
     LIMIT_DESCRIPTORS,
     LIMIT_CONNECTIONS,
+    LIMIT_BPF_MAP,
     LIMIT_KINDS,
 } LimitKind;
 

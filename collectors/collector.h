@@ -19,9 +19,10 @@ typedef struct {
     Limits limits;
     StatusBoard statuses;
     SelfCheck self_check;
-    bool pmu_was_shared;         // per-CPU groups have had to take turns
-    struct Workloads *workloads; // NULL until a collector asks for them
-    bool cgroups_take_counters;  // each cgroup has hardware events of its own
+    bool pmu_was_shared;                 // per-CPU groups have had to take turns
+    struct Workloads *workloads;         // NULL until a collector asks for them
+    bool cgroups_take_counters;          // each cgroup has hardware events of its own
+    const struct Tally *shared_counters; // per-CPU groups that others should join, or NULL
 } Context;
 
 // One running collector.
@@ -32,6 +33,7 @@ typedef struct {
     const char *engine;
     const char *read;
     uint64_t read_errors;
+    Error fallback; // why it runs on a lesser engine, or ""
 } Instance;
 
 typedef struct Collector {

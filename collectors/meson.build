@@ -65,7 +65,33 @@ perf_syscalls = files('perf/registers.c', 'perf/syscall.c')
 
 sources += files(libpfm.found() ? 'events/vendor_libpfm.c' : 'events/vendor_absent.c')
 
-needs = [config_layer, libcap, libm, libpfm, libtraceevent, dependency('threads')]
+if has_bpf
+  sources += files(
+    'bpf/attribution.c',
+    'bpf/ledger.c',
+    'bpf/loader.c',
+    'cgroup/bpf_engine.c',
+  )
+  foreach name : ['attribution']
+    object = custom_target(
+      input: 'bpf' / name + '.bpf.c',
+      output: '@BASENAME@.o',
+      depfile: '@BASENAME@.d',
+      command: [clang, bpf_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+    )
+    # The bytes as an initializer, to embed them in the program.
+    sources += custom_target(
+      input: object,
+      output: name + '.bpf.h',
+      command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed -E "s/[0-9]+/&,/g"', '@INPUT@'],
+      capture: true,
+    )
+  endforeach
+else
+  sources += files('bpf/absent.c')
+endif
+
+needs = [config_layer, libbpf, libcap, libm, libpfm, libtraceevent, dependency('threads')]
 collectors_layer = declare_dependency(
   link_with: static_library(
     'collectors',

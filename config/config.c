@@ -22,7 +22,7 @@ static const Field cpu_fields[] = {
     {0},
 };
 
-static const char *const engines[] = {"auto", "events", NULL};
+static const char *const engines[] = {"auto", "bpf", "events", NULL};
 
 static const Field cgroup_fields[] = {
     FIELD("enabled", type_bool, CgroupConfig, enabled),

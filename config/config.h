@@ -59,7 +59,7 @@ typedef struct {
     ReadMethod read;
 } CpuConfig;
 
-typedef enum { ENGINE_AUTO, ENGINE_EVENTS } Engine;
+typedef enum { ENGINE_AUTO, ENGINE_BPF, ENGINE_EVENTS } Engine;
 
 typedef struct {
     bool enabled;

@@ -37,6 +37,8 @@ static const Flag flags[] = {
     FLAG("web.telemetry-path", FLAG_TEXT, telemetry_path, "/metrics", "the path of the metrics"),
     FLAG("path.sysfs", FLAG_TEXT, paths.sysfs, "/sys", "the host's sysfs"),
     FLAG("path.procfs", FLAG_TEXT, paths.procfs, "/proc", "the host's procfs"),
+    FLAG("path.rootfs", FLAG_TEXT, paths.rootfs, "/",
+         "where the host's var/log and var/lib are, which hold the names of containers"),
     FLAG("path.cgroupfs", FLAG_TEXT, paths.cgroupfs, "DIR",
          "the cgroup hierarchy; by default from the mount table"),
     FLAG("path.tracefs", FLAG_TEXT, paths.tracefs, "DIR",

@@ -56,7 +56,7 @@ foreach name : ['base', 'formats', 'page', 'ring', 'scale', 'selection']
 endforeach
 
 # One at a time, since they measure the machine.
-foreach name : [
+e2e = [
   'config',
   'counts',
   'doctor',
@@ -70,8 +70,13 @@ foreach name : [
   'sampling',
   'scripted',
 ]
+alone = {'suite': 'e2e', 'depends': programs, 'is_parallel': false, 'timeout': 300}
+foreach name : e2e + (has_bpf ? ['bpf'] : [])
   program = executable('e2e_' + name, 'e2e' / name + '.c', dependencies: support)
-  test(name, program, suite: 'e2e', depends: programs, is_parallel: false, timeout: 300)
+  test(name, program, kwargs: alone)
+  if has_bpf and name in ['counts', 'lifecycle']
+    test(name + '_bpf', program, env: {'TEST_ENGINE': 'bpf'}, kwargs: alone)
+  endif
 endforeach
 
 # These run in the emulated guest alone: ./dev test vm

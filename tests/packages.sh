@@ -1,9 +1,10 @@
 # shellcheck shell=bash disable=SC2034
 # The Debian 12 packages that each job needs, and how they get installed.
 
-library_packages=(libcap-dev libdeflate-dev libmicrohttpd-dev libpfm4-dev libtraceevent-dev libyaml-dev)
-build_packages=(gcc libc6-dev meson pkg-config "${library_packages[@]}")
-test_library_packages=(libcmocka-dev libcurl4-openssl-dev libseccomp-dev)
+library_packages=(libbpf-dev libcap-dev libcrypt-dev libdeflate-dev libgnutls28-dev libjansson-dev
+    libmicrohttpd-dev libpfm4-dev libseccomp-dev libsystemd-dev libtraceevent-dev libyaml-dev)
+build_packages=(clang gcc libc6-dev meson pkg-config "${library_packages[@]}")
+test_library_packages=(libcmocka-dev libcurl4-openssl-dev)
 test_packages=(curl linux-perf prometheus python3-prometheus-client "${test_library_packages[@]}")
 lint_packages=(clang-format clang-tidy mypy shellcheck)
 vm_packages=(cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm)

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "collectors/refusal.h"
 #include "counting/export.h"
 #include "host/kernel.h"
 
@@ -34,11 +35,14 @@ static int admit(Instance *self, Account *account) {
 
 static void report_failure(Instance *self, const Workload *workload, Account *account, int code) {
     CgroupCollector *state = self->state;
+    const char *cause = code == -ELOOP ? "it lies too deep for BPF" : strerror(-code);
+    const char *remedy = code == -ELOOP ? "select an ancestor, or use 'engine: events'"
+                         : code == -ENOENT
+                             ? "until a controller is enabled the kernel keeps no perf state "
+                               "for cgroups: write +pids to the root's cgroup.subtree_control"
+                             : "trying again";
     log_message(code == state->last_failure ? LEVEL_DEBUG : LEVEL_WARN,
-                "can't count the cgroup %s: %s; %s", workload->cgroup.path, strerror(-code),
-                code == -ENOENT ? "until a controller is enabled the kernel keeps no perf state "
-                                  "for cgroups: write +pids to the root's cgroup.subtree_control"
-                                : "trying again");
+                "can't count the cgroup %s: %s; %s", workload->cgroup.path, cause, remedy);
     state->last_failure = code;
     account->retry_delay_ns =
         MIN(MAX(2 * account->retry_delay_ns, NS_PER_SECOND / 2), MAX_RETRY_DELAY_NS);
@@ -58,6 +62,7 @@ static void attach(Instance *self, Workload *workload, Account *account) {
         state->engine->detach(self, workload, account);
     LimitKind limit = result == -E2BIG    ? LIMIT_SERIES
                       : result == -EMFILE ? LIMIT_DESCRIPTORS
+                      : result == -ENOSPC ? LIMIT_BPF_MAP
                                           : LIMIT_NONE;
     limits_hold(&self->context->limits, &account->held_by, limit);
     if (result < 0 && result != -ESTALE && limit == LIMIT_NONE)
@@ -114,6 +119,57 @@ static int cgroup_check(const Config *config, const Catalog *catalog, Error *err
     return counters_check(&request, error);
 }
 
+static void stop_engine(Instance *self) {
+    CgroupCollector *state = self->state;
+    if (state->engine && state->engine->close)
+        state->engine->close(self);
+    counters_free(&state->counters);
+    *state = (CgroupCollector){0};
+}
+
+// Events are tried on the kind of target that the engine opens them on.
+static int start_engine(Instance *self, const CgroupEngine *engine, int root_fd, Error *error) {
+    CgroupCollector *state = self->state;
+    Context *context = self->context;
+    PlanRequest request = request_for(context->config, context->catalog);
+    bool uses_cgroup_events = engine == &events_engine;
+    state->counters.distrusts_shared_times = kernel_mistimes_cgroup_events(context->paths);
+    state->counters.presets_must_fit =
+        uses_cgroup_events && state->counters.distrusts_shared_times &&
+        config_inherits_default_presets(context->config, &config_of(self)->selection);
+    PerfTarget probe = {uses_cgroup_events ? TARGET_CGROUP : TARGET_CPU,
+                        cpuset_next(&context->cpus.online, 0), root_fd};
+    self->engine = engine->name;
+    TRY(counters_build(&state->counters, self, &request, probe, error));
+    context->cgroups_take_counters = uses_cgroup_events && counters_use_pmu(&state->counters);
+    if (state->counters.columns.count == 0)
+        return 0;
+    state->engine = engine;
+    return engine->open ? engine->open(self, error) : 0;
+}
+
+static int start_wanted_engine(Instance *self, int root_fd, Error *error) {
+    const CgroupCollector *state = self->state;
+    Engine wanted = config_of(self)->engine;
+    if (wanted == ENGINE_EVENTS)
+        return start_engine(self, &events_engine, root_fd, error);
+    int result = start_engine(self, &bpf_engine, root_fd, error);
+    if (result == 0 || refusal_is_transient(result))
+        return result;
+    if (wanted == ENGINE_BPF) {
+        FOR_EACH (column, state->counters.columns)
+            status_set(&self->context->statuses, column->status,
+                       result == -EPERM ? STATE_DENIED : STATE_FAILED, error->message);
+        return result;
+    }
+    log_info("cgroups are counted by the events engine, at a descriptor per event, CPU and "
+             "cgroup: %s",
+             error->message);
+    self->fallback = *error;
+    stop_engine(self);
+    return start_engine(self, &events_engine, root_fd, error);
+}
+
 static int cgroup_open(Instance *self, Error *error) {
     CgroupCollector *state = self->state;
     Context *context = self->context;
@@ -122,18 +178,9 @@ static int cgroup_open(Instance *self, Error *error) {
     CLEANUP(close_fd) int root_fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (root_fd < 0)
         return FAIL(error, last_error(), "can't open %s: %s", root, strerror(errno));
-    PlanRequest request = request_for(context->config, context->catalog);
-    state->counters.distrusts_shared_times = kernel_mistimes_cgroup_events(context->paths);
-    state->counters.presets_must_fit =
-        state->counters.distrusts_shared_times &&
-        config_inherits_default_presets(context->config, &config_of(self)->selection);
-    PerfTarget probe = {TARGET_CGROUP, cpuset_next(&context->cpus.online, 0), root_fd};
-    TRY(counters_build(&state->counters, self, &request, probe, error));
-    state->engine = &events_engine;
-    self->engine = state->engine->name;
-    context->cgroups_take_counters = counters_use_pmu(&state->counters);
+    TRY(start_wanted_engine(self, root_fd, error));
     state->observer = (Observer){self, on_appear, on_vanish, on_forget, 0};
-    if (state->counters.columns.count > 0)
+    if (state->engine)
         workloads_observe(context->workloads, &state->observer);
     return 0;
 }
@@ -166,10 +213,14 @@ static void report_limits(Instance *self, const size_t held[LIMIT_KINDS]) {
 
 static void cgroup_refresh(Instance *self) {
     CgroupCollector *state = self->state;
+    if (!state->engine)
+        return;
+    if (state->engine->refresh)
+        state->engine->refresh(self);
     if (state->counters.needs_polling)
         state->engine->read(self);
     bool cpus_changed = state->cpus_version != self->context->cpus.version;
-    if (state->counters.columns.count == 0 || !(cpus_changed || state->has_unattached))
+    if (!cpus_changed && !state->has_unattached)
         return;
     state->cpus_version = self->context->cpus.version;
     state->has_unattached = false;
@@ -193,18 +244,20 @@ static int cgroup_collect(Instance *self, Snapshot *snapshot) {
     static const FamilySpec start_time = {"perf_cgroup_start_time_seconds", METRIC_GAUGE, "seconds",
                                           "When the cgroup's counters were zero, in Unix time."};
     CgroupCollector *state = self->state;
-    if (state->counters.columns.count == 0)
-        return 0;
+    // A sum that lacks some CPUs would be a wrong number.
+    if (!state->engine || state->cpus_error < 0)
+        return state->cpus_error;
     int result = state->engine->read(self);
     Export export = export_begin(&state->counters, snapshot);
     Family *start_times = snapshot_family(snapshot, &start_time);
     FOR_EACH_WORKLOAD (workload, self->context->workloads) {
-        const Account *account = account_of(self, workload);
+        Account *account = account_of(self, workload);
         bool is_live = workload->state == WORKLOAD_LIVE;
         if (is_live && (!account || (!account->attached && account->retry_ns)))
             result = -EIO;
         if (!account || !account->was_counted || (is_live && !account->attached))
             continue;
+        account->was_served = true;
         export.created_seconds = account->start_time_seconds;
         export_tally(&export, &account->tally, workload->labels, is_live);
         snapshot_add(snapshot, start_times,
@@ -217,7 +270,7 @@ static int cgroup_collect(Instance *self, Snapshot *snapshot) {
 static void cgroup_close(Instance *self) {
     CgroupCollector *state = self->state;
     workloads_leave(self->context->workloads, &state->observer);
-    counters_free(&state->counters);
+    stop_engine(self);
 }
 
 const Collector cgroup_collector = {

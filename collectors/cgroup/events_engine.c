@@ -34,4 +34,5 @@ static int events_read(Instance *owner) {
     return failure;
 }
 
-const CgroupEngine events_engine = {"events", events_attach, events_detach, events_read};
+const CgroupEngine events_engine = {
+    .name = "events", .attach = events_attach, .detach = events_detach, .read = events_read};

@@ -16,6 +16,7 @@ typedef struct {
     const Labels *labels;
     const Labels *time_labels; // set on the one column that reports its event group's times
     bool on_core_pmu;
+    bool is_attributed; // by BPF, from per-CPU events
 } Column;
 
 typedef struct {

@@ -32,6 +32,10 @@ static void add(const Export *export, Family *family, Sample sample, uint64_t co
     snapshot_add(export->snapshot, family, sample);
 }
 
+static bool is_cgroup_hardware(const Column *column) {
+    return column->on_core_pmu && !column->is_attributed;
+}
+
 // A mis-timed group can look as if it always ran, so any group that took turns condemns the row.
 // One that never got on the PMU took no turns.
 static bool is_row_mistimed(const Counters *counters, const Total *row) {
@@ -40,7 +44,7 @@ static bool is_row_mistimed(const Counters *counters, const Total *row) {
     for (size_t i = 0; i < counters->columns.count; i++) {
         const Column *column = &counters->columns.items[i];
         bool is_stuck = column->status->state == STATE_STARVED && row[i].running_ns == 0;
-        if (column->on_core_pmu && !is_stuck && row[i].enabled_ns > 0 &&
+        if (is_cgroup_hardware(column) && !is_stuck && row[i].enabled_ns > 0 &&
             (row[i].shared || counters->owner->context->pmu_was_shared))
             return true;
     }
@@ -56,7 +60,7 @@ void export_row(Export *export, Total *row, const Labels *target, const Labels *
         if (!total->opened)
             continue;
         total_settle(total);
-        total->mistimed |= is_mistimed && column->on_core_pmu;
+        total->mistimed |= is_mistimed && is_cgroup_hardware(column);
         out->any_mistimed |= total->mistimed;
         out->any_starved |= is_live && total->starved;
         out->any_never_ran |= is_live && total_never_ran(total);

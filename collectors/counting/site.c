@@ -1,13 +1,52 @@
 #include "counting/site.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "counting/tally.h"
 
 static void release(const Counters *counters, Site *site) {
     perf_group_close(site->fds, counters->counter_count);
     counters->owner->context->limits.event_descriptors_used -= site->descriptors;
     free(site);
+}
+
+static bool is_same_group(const CounterGroup *a, const CounterGroup *b) {
+    for (size_t i = 0; a->count == b->count && i < a->count; i++)
+        if (!perf_spec_equal(&a->specs[i], &b->specs[i]))
+            return false;
+    return a->count == b->count;
+}
+
+// The descriptors of an equal group that is open on that CPU already, or NULL.
+static const int *find_shared(const Context *context, const CounterGroup *wanted, int cpu) {
+    const Tally *shared = context->shared_counters;
+    const Site *site = shared ? shared->sites[cpu] : NULL;
+    if (!site || site->generation != context->cpus.slots[cpu].generation)
+        return NULL;
+    FOR_EACH (group, shared->counters->groups)
+        if (site->fds[group->first] >= 0 && is_same_group(group, wanted))
+            return site->fds + group->first;
+    return NULL;
+}
+
+// A second group of the same events would take as many hardware counters again.
+static int open_group(const Counters *counters, const CounterGroup *group, PerfTarget target,
+                      Site *site) {
+    int *fds = site->fds + group->first;
+    const int *shared =
+        target.kind == TARGET_CPU ? find_shared(counters->owner->context, group, target.cpu) : NULL;
+    Reading readings[GROUP_MAX_EVENTS];
+    if (!shared || perf_group_read(shared, group->count, readings) < 0)
+        return perf_group_open(group->specs, group->count, target, fds);
+    for (size_t i = 0; i < group->count; i++) {
+        site->meters[group->first + i] = (Meter){readings[i], readings[i].enabled_ns};
+        fds[i] = fcntl(shared[i], F_DUPFD_CLOEXEC, 0);
+        if (fds[i] < 0)
+            return last_error();
+    }
+    return 0;
 }
 
 int site_open(const Counters *counters, PerfTarget target, Site **site) {
@@ -26,8 +65,7 @@ int site_open(const Counters *counters, PerfTarget target, Site **site) {
     FOR_EACH (group, counters->groups) {
         if (!counter_group_covers(group, target.cpu))
             continue;
-        int result =
-            perf_group_open(group->specs, group->count, target, opened->fds + group->first);
+        int result = open_group(counters, group, target, opened);
         if (result < 0) {
             release(counters, opened);
             return result;

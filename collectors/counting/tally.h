@@ -4,7 +4,7 @@
 
 #include "counting/site.h"
 
-typedef struct {
+typedef struct Tally {
     const Counters *counters;
     bool per_cpu;
     Total *totals;   // rows of one entry per column: a row per CPU slot, or a single one

@@ -72,6 +72,7 @@ static void find_prefix(Hierarchy *hierarchy) {
         return;
     path_format(hierarchy->root, "%s", top);
     hierarchy->device = status.st_dev;
+    hierarchy->root_id = status.st_ino;
     while (top[0] && stat(top, &status) == 0 && status.st_dev == hierarchy->device) {
         hierarchy->knows_prefix = !is_partial(top, hierarchy->is_v1);
         if (hierarchy->knows_prefix) {

@@ -14,6 +14,7 @@ typedef struct {
     bool is_v1;
     bool is_partial; // its root is some container's cgroup, not the host's
     dev_t device;
+    ino_t root_id;
     bool knows_prefix;
     char prefix[PATH_MAX];         // of its root, in the paths that the kernel announces
     char namespace_root[PATH_MAX]; // see membership.h

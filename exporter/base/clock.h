@@ -27,6 +27,12 @@ static inline double unix_time_seconds(void) {
     return (double)ms / 1e3;
 }
 
+// The same for an earlier moment of the monotonic clock.
+static inline double unix_time_seconds_at(uint64_t then_ns) {
+    uint64_t ms = (clock_ns(CLOCK_REALTIME) - (monotonic_ns() - then_ns)) / NS_PER_MS;
+    return (double)ms / 1e3;
+}
+
 static inline struct timespec ns_to_timespec(uint64_t ns) {
     return (struct timespec){(time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND)};
 }

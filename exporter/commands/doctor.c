@@ -171,10 +171,24 @@ static void check_events(Doctor *doctor, const char *collector) {
     }
 }
 
+static void check_bpf(Doctor *doctor, const Instance *cgroups, bool has_failed) {
+    if (cgroups->fallback.message[0])
+        ROW(doctor, "BPF", NOTE, "not in use, so the events engine serves: %s",
+            cgroups->fallback.message);
+    else if (!text_equal(cgroups->engine, "bpf"))
+        ROW(doctor, "BPF", FINE, "not asked for");
+    else if (doctor->context->shared_counters)
+        ROW(doctor, "BPF", FINE, "the program is loaded, and reads the counters");
+    else if (!has_failed)
+        ROW(doctor, "BPF", NOTE, "not tried, since no event can be counted");
+}
+
 static void check_collectors(Doctor *doctor) {
     const char *failure = NULL;
     const Instance *instance = NULL;
     for (size_t i = 0; (instance = registry_instance(doctor->app->registry, i, &failure)); i++) {
+        if (instance->type == &cgroup_collector)
+            check_bpf(doctor, instance, failure[0]);
         if (failure[0])
             ROW(doctor, instance->type->name, FAILURE, "%s", failure);
         check_events(doctor, instance->type->name);

@@ -1,6 +1,7 @@
 """Processes, cgroups and statistics for the benchmarks."""
 
 import contextlib
+import hashlib
 import http.client
 import os
 import resource
@@ -10,6 +11,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -66,6 +68,11 @@ class Process:
     def descriptors(self) -> int:
         return len(os.listdir(f"/proc/{self.child.pid}/fd"))
 
+    def is_idle(self) -> bool:
+        before = self.cpu_seconds()
+        time.sleep(0.05)
+        return self.cpu_seconds() == before
+
     def stop(self) -> None:
         self.child.send_signal(signal.SIGINT)
         self.child.send_signal(signal.SIGCONT)
@@ -80,15 +87,17 @@ class Server(Process):
         wait_until(lambda: "listening on" in log.read_text().lower())
         self.connection = http.client.HTTPConnection("127.0.0.1", port)
 
-    def scrape(self, encoding: str = "identity") -> bytes:
-        self.connection.request("GET", "/metrics", headers={"Accept-Encoding": encoding})
+    def scrape(self, encoding: str = "identity", method: str = "GET") -> bytes:
+        self.connection.request(method, "/metrics", headers={"Accept-Encoding": encoding})
         return self.connection.getresponse().read()
 
-    def cpu_ms_per_scrape(self, encoding: str = "identity", scrapes: int = 5) -> float:
+    def cpu_ms_per_scrape(
+        self, encoding: str = "identity", method: str = "GET", scrapes: int = 5
+    ) -> float:
         """Pauses in between, so that its caches go cold as those of perf do between intervals."""
         before = self.cpu_seconds()
         for _ in range(scrapes):
-            self.scrape(encoding)
+            self.scrape(encoding, method)
             time.sleep(0.05)
         return (self.cpu_seconds() - before) * 1000 / scrapes
 
@@ -119,6 +128,19 @@ class Lab(contextlib.ExitStack):
         directory.mkdir(parents=True, exist_ok=True)
         return directory
 
+    def container(self, number: int) -> Path:
+        """With a path and names as long as Kubernetes makes them, and as random."""
+        digest = hashlib.sha512(str(number).encode()).hexdigest()
+        container_id, uid = digest[:64], str(uuid.UUID(digest[64:96])).replace("-", "_")
+        pod = f"checkout-api-{digest[96:106]}-{digest[106:111]}"
+        logs = self.directory / "var/log/containers"
+        logs.mkdir(parents=True, exist_ok=True)
+        (logs / f"{pod}_team-{number % 20}_server-{container_id}.log").touch()
+        return self.cgroup(
+            f"kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{uid}.slice/"
+            f"cri-containerd-{container_id}.scope"
+        )
+
     def work(self, cgroup: Path, cpu: int, *action: str | Path) -> list[float]:
         """Returns the CPU seconds, switches and wall seconds that it took."""
         command: list[str | Path] = [self.build / "tests/workload", cgroup, str(cpu), *action]
@@ -138,13 +160,13 @@ class Lab(contextlib.ExitStack):
     def exporter(self, config: str, *flags: str) -> Server:
         program = self.build / "perf_event_exporter"
         paths = [f"--config.file={self.file(config)}", f"--path.cgroupfs={self.cgroups}"]
-        return self.server(program, *paths, *flags)
+        return self.server(program, *paths, f"--path.rootfs={self.directory}", *flags)
 
     def perf_stat(self, cgroups: Sequence[Path], interval_ms: int) -> Process:
         names = ",".join(str(cgroup.relative_to(self.cgroups.parent)) for cgroup in cgroups)
         options = ["-a", "-x,", "-e", EVENTS, "-I", str(interval_ms), "--for-each-cgroup", names]
         perf = self.process("perf", "stat", *options)
-        wait_until(lambda: "page-faults" in perf.log.read_text())
+        wait_until(lambda: perf.descriptors() > 4 * len(cgroups) and perf.is_idle())
         return perf
 
 

@@ -5,8 +5,15 @@ from pathlib import Path
 
 import sampling
 import scrape
+import switches
 
-BENCHMARKS = {"scrape": scrape.run, "sampling": sampling.run}
+BENCHMARKS = {
+    "scrape": scrape.run,
+    "gzip": scrape.run_gzip,
+    "growth": scrape.run_growth,
+    "switches": switches.run,
+    "sampling": sampling.run,
+}
 
 
 def main(build: str, *names: str) -> None:

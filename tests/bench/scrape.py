@@ -1,11 +1,13 @@
 """What a scrape costs, beside an interval of perf stat and node_exporter's memory."""
 
+import socket
+import subprocess
 import time
 from pathlib import Path
 
 from harness import EVENTS, Lab, Process, Server, medians, report, running, wait_until
 
-INTERVAL_MS = 200
+INTERVAL_MS = 400
 
 
 def perf_cpu_ms_per_interval(perf: Process, cgroups: int) -> float:
@@ -32,34 +34,121 @@ def node_exporter_peak_mb(lab: Lab) -> float:
     return node.peak_resident_mb()
 
 
-def measure(lab: Lab, count: int) -> float:
-    print(f"{count} cgroups, 4 software events")
-    cgroups = [lab.cgroup(f"c{number}") for number in range(count)]
-    exporter = lab.exporter("collectors: {cgroup: {engine: events}}", "-e", EVENTS)
+def reading_ms(exporter: Server) -> float:
+    time.sleep(0.05)
+    lines = exporter.scrape().splitlines()
+    durations = [line for line in lines if line.startswith(b"perf_event_exporter_scrape_collector_d")]
+    return 1000 * sum(float(line.split()[-1]) for line in durations)
+
+
+def floor_ms(body: bytes) -> float:
+    """The CPU time of sending ready bytes to another process on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with socket.create_connection(server.getsockname()) as receiving:
+            reader = subprocess.Popen(["cat"], stdin=receiving.fileno(), stdout=subprocess.DEVNULL)
+        with server.accept()[0] as sending:
+            for _ in range(3):
+                time.sleep(0.05)
+                before = time.thread_time()
+                sending.sendall(body)
+                spent = time.thread_time() - before
+        reader.wait()
+    return 1000 * spent
+
+
+def start(lab: Lab, engine: str, cgroups: list[Path]) -> Server:
+    config = f"collectors: {{cgroup: {{engine: {engine}, max_cgroups: 10000}}}}"
+    exporter = lab.exporter(config, "-e", EVENTS)
     for cgroup in cgroups:
         lab.work(cgroup, -1, "faults", "100")
-    assert exporter.scrape().count(b"\nperf_cgroup_page_faults_total{") == count
+    assert exporter.scrape().count(b"\nperf_cgroup_page_faults_total{") == len(cgroups)
+    return exporter
+
+
+def report_split(exporter: Server) -> None:
+    """A HEAD request does all but the sending."""
+    body = exporter.scrape()
+    cost = medians(
+        {
+            "all": exporter.cpu_ms_per_scrape,
+            "head": lambda: exporter.cpu_ms_per_scrape(method="HEAD"),
+            "reading": lambda: reading_ms(exporter),
+            "floor": lambda: floor_ms(body),
+        }
+    )
+    report("bpf: reading", cost["reading"], "ms")
+    report("bpf: rendering, and the request itself", cost["head"] - cost["reading"], "ms")
+    report(f"bpf: sending {len(body) // 1000} kB", cost["all"] - cost["head"], "ms")
+    report("  the same bytes from a ready buffer", cost["floor"], "ms")
+
+
+def compare_with_perf(lab: Lab, count: int) -> float:
+    print(f"{count} cgroups, 4 software events")
+    cgroups = [lab.cgroup(f"c{number}") for number in range(count)]
+    exporters = {engine: start(lab, engine, cgroups) for engine in ("events", "bpf")}
     perf = lab.perf_stat(cgroups, INTERVAL_MS)
     cost = medians(
-        {"perf": lambda: perf_cpu_ms_per_interval(perf, count), "ours": exporter.cpu_ms_per_scrape}
+        {"perf": lambda: perf_cpu_ms_per_interval(perf, count)}
+        | {engine: exporter.cpu_ms_per_scrape for engine, exporter in exporters.items()}
     )
-    at_target = count == 1000
+    targets = {"events": 1 / 5, "bpf": 1 / 20} if count == 1000 else {}
     report("perf stat, CPU per interval", cost["perf"], "ms")
-    report("exporter, CPU per uncompressed scrape", cost["ours"], "ms")
-    report("  of perf stat's", cost["ours"] / cost["perf"], "", 1 / 5 if at_target else None)
-    if at_target:
+    for engine, exporter in exporters.items():
+        report(f"{engine}: CPU per uncompressed scrape", cost[engine], "ms")
+        report("  of perf stat's", cost[engine] / cost["perf"], "", targets.get(engine))
+        report(f"{engine}: descriptors", exporter.descriptors())
+    if targets:
+        report_split(exporters["bpf"])
         node_mb = node_exporter_peak_mb(lab)
         report("node_exporter, peak resident", node_mb, "MiB")
-        report("exporter, peak resident", exporter.peak_resident_mb(), "MiB")
-        report("  of node_exporter's", exporter.peak_resident_mb() / node_mb, "", 0.6)
-        idle = medians({"idle": lambda: idle_percent(exporter)})["idle"]
-        report("exporter, CPU between scrapes", idle, "%", 0.1)
-    return cost["ours"]
+        for engine, exporter in exporters.items():
+            report(f"{engine}: peak resident", exporter.peak_resident_mb(), "MiB")
+            report("  of node_exporter's", exporter.peak_resident_mb() / node_mb, "", 0.6)
+            idle = medians({"idle": lambda: idle_percent(exporter)})["idle"]
+            report(f"{engine}: CPU between scrapes", idle, "%", 0.1)
+    return cost["events"]
 
 
 def run(build: Path) -> None:
     cost = {}
     for count in (10, 100, 1000):
         with Lab(build) as lab:
-            cost[count] = measure(lab, count)
-    report("growth from 100 to 1000 cgroups (10 is linear)", cost[1000] / cost[100], "x", 10)
+            cost[count] = compare_with_perf(lab, count)
+    report("events: growth from 100 to 1000 cgroups", cost[1000] / cost[100], "x", 10)
+
+
+def run_gzip(build: Path) -> None:
+    print("1000 Kubernetes containers, 4 software events, bpf engine")
+    with Lab(build) as lab:
+        cgroups = [lab.container(number) for number in range(1000)]
+        exporter = start(lab, "bpf", cgroups)
+        # Names that long don't fit perf's command line, so it gets short ones.
+        with Lab(build) as other:
+            perf = other.perf_stat([other.cgroup(f"c{n}") for n in range(1000)], INTERVAL_MS)
+            cost = medians(
+                {
+                    "perf": lambda: perf_cpu_ms_per_interval(perf, 1000),
+                    "plain": exporter.cpu_ms_per_scrape,
+                    "gzip": lambda: exporter.cpu_ms_per_scrape("gzip"),
+                }
+            )
+        report("perf stat, CPU per interval", cost["perf"], "ms")
+        report(f"uncompressed, {len(exporter.scrape()) // 1000} kB", cost["plain"], "ms")
+        report(f"gzip, {len(exporter.scrape('gzip')) // 1000} kB", cost["gzip"], "ms")
+        report("  of perf stat's", cost["gzip"] / cost["perf"], "", 1 / 8)
+        report("peak resident", exporter.peak_resident_mb(), "MiB")
+
+
+def run_growth(build: Path) -> None:
+    print("10 to 10000 cgroups, 4 software events, bpf engine")
+    with Lab(build) as few, Lab(build) as some, Lab(build) as many:
+        exporters = {
+            count: start(lab, "bpf", [lab.cgroup(f"c{number}") for number in range(count)])
+            for count, lab in ((10, few), (1000, some), (10000, many))
+        }
+        cost = medians({count: exporter.cpu_ms_per_scrape for count, exporter in exporters.items()})
+        for count, exporter in exporters.items():
+            report(f"{count}: CPU per uncompressed scrape", cost[count], "ms")
+            report(f"{count}: descriptors", exporter.descriptors())
+        report("growth from 1000 to 10000 cgroups", cost[10000] / cost[1000], "x", 12)
+        report("10000: peak resident", exporters[10000].peak_resident_mb(), "MiB")

@@ -22,6 +22,7 @@ typedef struct {
 
 #define EXPORTER(...) exporter_start((Launch){__VA_ARGS__})
 #define AS_NOBODY "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"
+#define WITH_CAPABILITIES(list) AS_NOBODY, "--inh-caps=" list, "--ambient-caps=" list
 
 // At the end of the test it must stop cleanly on SIGTERM, which also catches sanitizer reports.
 Exporter *exporter_start(Launch launch);

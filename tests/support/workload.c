@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
@@ -106,6 +107,22 @@ static void join(char **arguments) {
     join_cgroup(arguments[0]);
 }
 
+// visit PARENT_DIRECTORY COUNT PAGES: lives in one new child cgroup after another
+static void visit_children(char **arguments) {
+    char names[2][PATH_MAX];
+    for (long i = 0; i < number(arguments[1]); i++) {
+        snprintf(names[i % 2], PATH_MAX, "%s/child%ld", arguments[0], i);
+        if (mkdir(names[i % 2], 0755) < 0)
+            err(EXIT_FAILURE, "%s", names[i % 2]);
+        join_cgroup(names[i % 2]);
+        fault((size_t)number(arguments[2]));
+        if (i > 0)
+            rmdir(names[(i - 1) % 2]);
+    }
+    join_cgroup(arguments[0]);
+    rmdir(names[(number(arguments[1]) - 1) % 2]);
+}
+
 // wake ROUNDS CPU: every millisecond, wakes a child that sits on that CPU
 static void wake_often(char **arguments) {
     int bell[2];
@@ -163,17 +180,12 @@ static const struct {
     int argument_count;
     void (*run)(char **arguments);
 } actions[] = {
-    {"faults", 1, touch_pages},
-    {"pace", 1, pace_faults},
-    {"sleeps", 2, sleep_often},
-    {"burn", 1, burn},
-    {"name", 1, rename_self},
-    {"join", 1, join},
-    {"wake", 2, wake_often},
-    {"flood", 2, flood},
-    {"getppid", 1, call_getppid},
-    {"writes", 2, write_often},
-    {"instructions", 1, retire_instructions},
+    {"faults", 1, touch_pages},   {"pace", 1, pace_faults},
+    {"sleeps", 2, sleep_often},   {"burn", 1, burn},
+    {"name", 1, rename_self},     {"join", 1, join},
+    {"visit", 3, visit_children}, {"wake", 2, wake_often},
+    {"flood", 2, flood},          {"getppid", 1, call_getppid},
+    {"writes", 2, write_often},   {"instructions", 1, retire_instructions},
     {"pingpong", 2, ping_pong},
 };
 

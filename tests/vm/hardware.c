@@ -167,13 +167,32 @@ TEST(a_group_larger_than_the_pmu_names_what_doesnt_fit) {
     assert_string_equal(event_state(exposition, "cpu", "i6"), "failed");
 }
 
+// Six events for each of two collectors fit six counters only if both use the same.
+TEST(under_bpf_both_collectors_share_their_counters) {
+    bool shares = text_equal(test_engine(), "bpf");
+    Exporter *exporter = start_copies(COUNTERS, COUNTERS);
+    WORK("/a", 0, "instructions", "100000000");
+    double coverage = metric(scrape(exporter), "perf_cpu_time_running_seconds_total") /
+                      metric(exporter->last, "perf_cpu_time_enabled_seconds_total");
+    assert_between(coverage, shares ? 0.9999 : 0, shares ? 1 : 0.99);
+}
+
+TEST(a_pinned_event_counts) {
+    cgroup_create("/a");
+    Exporter *exporter =
+        EXPORTER(.config = cgroup_config(""), .flags = ARGS("-e", "instructions:uD,cs"));
+    WORK("/a", 0, "instructions", "100000000");
+    assert_near(instructions_of(scrape(exporter), "/a"), 1e8, 0.1);
+}
+
 int main(void) {
-    return RUN_CASES(CASE(known_instructions_read_within_a_tenth_of_a_percent),
-                     CASE(the_default_config_counts_without_multiplexing),
-                     CASE(twelve_cgroup_events_on_six_counters),
-                     CASE(cgroup_events_that_compete_with_per_cpu_ones),
-                     CASE(twelve_per_cpu_events_on_six_counters),
-                     CASE(a_hundred_scrapes_agree_with_one),
-                     CASE(a_group_that_never_gets_a_counter_is_starved),
-                     CASE(a_group_larger_than_the_pmu_names_what_doesnt_fit));
+    return RUN_CASES(
+        CASE(known_instructions_read_within_a_tenth_of_a_percent),
+        CASE(the_default_config_counts_without_multiplexing),
+        CASE(twelve_cgroup_events_on_six_counters),
+        CASE(cgroup_events_that_compete_with_per_cpu_ones),
+        CASE(twelve_per_cpu_events_on_six_counters), CASE(a_hundred_scrapes_agree_with_one),
+        CASE(a_group_that_never_gets_a_counter_is_starved),
+        CASE(a_group_larger_than_the_pmu_names_what_doesnt_fit),
+        CASE(under_bpf_both_collectors_share_their_counters), CASE(a_pinned_event_counts));
 }

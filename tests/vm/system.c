@@ -4,7 +4,6 @@
 #include "support/cgroup_exporter.h"
 
 #define PARANOID "/proc/sys/kernel/perf_event_paranoid"
-#define WITH(capabilities) AS_NOBODY, "--inh-caps=" capabilities, "--ambient-caps=" capabilities
 
 static void set_second_cpu(bool online) {
     write_text("/sys/devices/system/cpu/cpu1/online", online ? "1" : "0");
@@ -91,7 +90,7 @@ static const char *state_under(const char *paranoid, Arguments wrapper, const ch
 TEST(cap_perfmon_alone_is_enough) {
     test_defer(restore_machine, NULL);
     cgroup_create("/a");
-    assert_string_equal(state_under("2", ARGS(WITH("+perfmon")), NULL), "counting");
+    assert_string_equal(state_under("2", ARGS(WITH_CAPABILITIES("+perfmon")), NULL), "counting");
     assert_string_equal(state_under("2", ARGS(AS_NOBODY), "grant CAP_PERFMON"), "denied");
     assert_string_equal(state_under("0", ARGS(AS_NOBODY), NULL), "counting");
 }
@@ -99,9 +98,9 @@ TEST(cap_perfmon_alone_is_enough) {
 TEST(debians_level_three_wants_cap_sys_admin) {
     test_defer(restore_machine, NULL);
     cgroup_create("/a");
-    assert_string_equal(state_under("3", ARGS(WITH("+perfmon")), "perf_event_paranoid=2"),
-                        "denied");
-    assert_string_equal(state_under("3", ARGS(WITH("+sys_admin")), NULL), "counting");
+    assert_string_equal(
+        state_under("3", ARGS(WITH_CAPABILITIES("+perfmon")), "perf_event_paranoid=2"), "denied");
+    assert_string_equal(state_under("3", ARGS(WITH_CAPABILITIES("+sys_admin")), NULL), "counting");
 }
 
 int main(void) {

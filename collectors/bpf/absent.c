@@ -1,0 +1,9 @@
+// Stands in for all that needs BPF, in a build without it.
+#include "collectors/cgroup/cgroup.h"
+
+static int refuse(UNUSED Instance *owner, Error *error) {
+    return FAIL(error, -ENOTSUP,
+                "this build has no BPF; install libbpf and clang, and build again");
+}
+
+const CgroupEngine bpf_engine = {.name = "bpf", .open = refuse};

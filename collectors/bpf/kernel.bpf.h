@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// The few kernel fields that the programs read. The kernel fills in their offsets as it loads them.
+#pragma once
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+#include "collectors/bpf/shared.h"
+
+enum cgroup_subsys_id { perf_event_cgrp_id };
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct kernfs_node {
+    __u64 id;
+};
+
+struct cgroup_root {
+    unsigned int subsys_mask;
+    int hierarchy_id;
+};
+
+struct cgroup {
+    int level;
+    struct kernfs_node *kn;
+    struct cgroup_root *root;
+    struct cgroup *ancestors[];
+};
+
+struct cgroup_subsys_state {
+    struct cgroup *cgroup;
+};
+
+struct css_set {
+    struct cgroup_subsys_state *subsys[1];
+    struct cgroup *dfl_cgrp;
+};
+
+struct signal_struct {
+    int nr_threads;
+};
+
+struct task_struct {
+    struct css_set *cgroups;
+    struct signal_struct *signal;
+};
+
+#pragma clang attribute pop
+
+// Only programs that say this may read kernel memory.
+char program_license[] SEC("license") = "GPL";
+
+#define PERF_CONTROLLER bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id)
+
+static __always_inline const struct cgroup *cgroup_of(const struct task_struct *task, bool is_v1) {
+    return is_v1 ? task->cgroups->subsys[PERF_CONTROLLER]->cgroup : task->cgroups->dfl_cgrp;
+}
+
+// A cgroup and its ancestors, by ids from the root down. Ids outlast the cgroups; pointers don't.
+typedef struct {
+    __u64 leaf;
+    __u64 count;
+    __u64 ids[MAX_CGROUP_LEVELS];
+} Lineage;
+
+static __always_inline void lineage_read(Lineage *lineage, const struct cgroup *cgroup) {
+    __u64 count = (__u32)cgroup->level + 1;
+    if (count > MAX_CGROUP_LEVELS)
+        count = MAX_CGROUP_LEVELS;
+    lineage->leaf = cgroup->kn->id;
+    lineage->count = count;
+    bpf_core_read(lineage->ids, (__u32)(count * sizeof(__u64)), &cgroup->ancestors);
+    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < count; level++) {
+        const struct cgroup *ancestor = ((const struct cgroup **)lineage->ids)[level];
+        lineage->ids[level] = BPF_CORE_READ(ancestor, kn, id);
+    }
+}
