@@ -20,7 +20,7 @@ sources = files(
 )
 main_source = files('main.c')
 
-needs = [collectors_layer, libdeflate, libmicrohttpd]
+needs = [collectors_layer, libisal, libmicrohttpd]
 exporter_layer = declare_dependency(
   link_with: static_library(
     'exporter',

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # The Debian 12 packages that each job needs, and how they get installed.
 
-library_packages=(libbpf-dev libcap-dev libcrypt-dev libdeflate-dev libgnutls28-dev libjansson-dev
+library_packages=(libbpf-dev libcap-dev libcrypt-dev libgnutls28-dev libisal-dev libjansson-dev
     libmicrohttpd-dev libpfm4-dev libseccomp-dev libsystemd-dev libtraceevent-dev libyaml-dev)
 build_packages=(clang gcc libc6-dev meson pkg-config "${library_packages[@]}")
 test_library_packages=(libcmocka-dev libcurl4-openssl-dev)

@@ -24,15 +24,17 @@ struct cgroup_root {
     int hierarchy_id;
 };
 
+struct cgroup_subsys_state {
+    struct cgroup *cgroup;
+    struct cgroup_subsys_state *parent;
+};
+
 struct cgroup {
+    struct cgroup_subsys_state self;
     int level;
     struct kernfs_node *kn;
     struct cgroup_root *root;
     struct cgroup *ancestors[];
-};
-
-struct cgroup_subsys_state {
-    struct cgroup *cgroup;
 };
 
 struct css_set {
@@ -63,19 +65,31 @@ static __always_inline const struct cgroup *cgroup_of(const struct task_struct *
 // A cgroup and its ancestors, by ids from the root down. Ids outlast the cgroups; pointers don't.
 typedef struct {
     __u64 leaf;
-    __u64 count;
+    __u64 count; // may be more than there are ids
     __u64 ids[MAX_CGROUP_LEVELS];
 } Lineage;
 
-static __always_inline void lineage_read(Lineage *lineage, const struct cgroup *cgroup) {
-    __u64 count = (__u32)cgroup->level + 1;
-    if (count > MAX_CGROUP_LEVELS)
-        count = MAX_CGROUP_LEVELS;
-    lineage->leaf = cgroup->kn->id;
-    lineage->count = count;
-    bpf_core_read(lineage->ids, (__u32)(count * sizeof(__u64)), &cgroup->ancestors);
-    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < count; level++) {
+// For a cgroup too deep to climb from: a container can nest as many as it likes.
+static __always_inline void lineage_read_top(Lineage *lineage, const struct cgroup *cgroup) {
+    bpf_core_read(lineage->ids, sizeof lineage->ids, &cgroup->ancestors);
+    for (int level = 0; level < MAX_CGROUP_LEVELS; level++) {
         const struct cgroup *ancestor = ((const struct cgroup **)lineage->ids)[level];
         lineage->ids[level] = BPF_CORE_READ(ancestor, kn, id);
+    }
+}
+
+static __always_inline void lineage_read(Lineage *lineage, const struct cgroup *cgroup) {
+    __u64 count = (__u64)(__u32)cgroup->level + 1;
+    lineage->leaf = cgroup->kn->id;
+    lineage->count = count;
+    if (count > MAX_CGROUP_LEVELS) {
+        lineage_read_top(lineage, cgroup);
+        return;
+    }
+    for (__u64 step = 1; step <= MAX_CGROUP_LEVELS; step++) {
+        lineage->ids[(count - step) % MAX_CGROUP_LEVELS] = cgroup->kn->id;
+        if (step == count)
+            return;
+        cgroup = cgroup->self.parent->cgroup;
     }
 }
