@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Charges what the per-CPU counters counted to the cgroup that held the CPU meanwhile.
 // No two of these programs interleave on one CPU: all but `catch_up` run with interrupts off.
+// The two that every switch needs are global, so that the verifier goes through them once.
 #include "collectors/bpf/kernel.bpf.h"
 
 enum { ERROR_NO_ENTRY = 2 };
@@ -11,7 +12,7 @@ typedef struct {
     __u64 last[MAX_ENTRY_WORDS];
     __u64 deltas[MAX_ENTRY_WORDS];
     __u64 zeros[MAX_ENTRY_WORDS];
-    Lineage newborn;
+
     Announcement announcement;
 } CpuState;
 
@@ -61,27 +62,42 @@ static __always_inline void advance(CpuState *cpu, __u32 word, __u64 now, __u64 
     cpu->last[word] = now;
 }
 
-// A counter that was just opened, or failed last time, only gets its baseline.
-static __always_inline void read_counters(CpuState *cpu) {
+// A counter that was just opened, or failed last time, only gets its baseline. Masks stand in for
+// branches, since Linux 6.1's verifier would follow each combination of them.
+__noinline int read_counters(void) {
+    CpuState *cpu = this_cpu();
+    if (!cpu)
+        return 0;
     __u64 first = (__u64)bpf_get_smp_processor_id() * settings.counter_count;
+    __u64 known = cpu->known;
+    __u64 failed = 0;
+    long errors = 0;
     __u32 word = 0;
     for (__u32 i = 0; i < MAX_BPF_COUNTERS && i < settings.counter_count; i++) {
         struct bpf_perf_event_value now;
-        long failure = bpf_perf_event_read_value(&counters, first + i, &now, sizeof now);
-        __u64 bit = 1ULL << i;
-        if (failure && failure != -ERROR_NO_ENTRY)
-            __sync_fetch_and_add(&news.read_errors, 1);
-        __u64 mask = failure ? 0 : -(cpu->known >> i & 1);
-        cpu->known = failure ? cpu->known & ~bit : cpu->known | bit;
+        long result = bpf_perf_event_read_value(&counters, first + i, &now, sizeof now);
+        long failure_mask = result >> 63;
+        __asm__ volatile("" : "+r"(failure_mask)); // or clang would make a branch of it
+        errors |= failure_mask & (result + ERROR_NO_ENTRY);
+        failed |= (__u64)failure_mask & 1ULL << i;
+        __u64 mask = (__u64)((long)((known & ~failed) << (63 - i)) >> 63);
+        __asm__ volatile("" : "+r"(mask));
         advance(cpu, word++, now.counter, mask);
-        if (settings.leaders & bit) {
+        if (settings.leaders >> i & 1) {
             advance(cpu, word++, now.enabled, mask);
             advance(cpu, word++, now.running, mask);
         }
     }
+    cpu->known = ~failed;
+    if (errors)
+        __sync_fetch_and_add(&news.read_errors, 1);
+    return 0;
 }
 
-static __always_inline void charge_holder(CpuState *cpu) {
+__noinline int charge_holder(void) {
+    CpuState *cpu = this_cpu();
+    if (!cpu)
+        return 0;
     for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < cpu->holder.count; level++) {
         __u64 *entry = bpf_map_lookup_elem(&ledger, &cpu->holder.ids[level]);
         if (!entry)
@@ -89,6 +105,7 @@ static __always_inline void charge_holder(CpuState *cpu) {
         for (__u32 word = 0; word < MAX_ENTRY_WORDS && word < settings.word_count; word++)
             entry[word] += cpu->deltas[word];
     }
+    return 0;
 }
 
 // The holder is remembered, since a task that has been moved no longer tells where it ran.
@@ -97,8 +114,8 @@ static __always_inline void hand_over(const struct task_struct *task, bool alway
     const struct cgroup *cgroup = cgroup_of(task, settings.is_v1);
     if (!cpu || (cgroup->kn->id == cpu->holder.leaf && !always))
         return;
-    read_counters(cpu);
-    charge_holder(cpu);
+    read_counters();
+    charge_holder();
     lineage_read(&cpu->holder, cgroup);
 }
 
@@ -136,18 +153,17 @@ int BPF_PROG(on_move, const struct cgroup *cgroup, const char *path,
     return 0;
 }
 
-// The level of our root above the cgroup; -1 if the cgroup can't be selected.
-static __always_inline int level_of_root(const Lineage *lineage) {
-    int found = -1;
-    for (int level = MAX_CGROUP_LEVELS - 1; level >= 0 && found < 0; level--) {
-        if ((__u64)level >= lineage->count)
-            continue;
-        if (bpf_map_lookup_elem(&sealed, &lineage->ids[level]))
+// The level of our root above the new cgroup; -1 if that can't be selected.
+static __always_inline int level_of_root(const struct cgroup *cgroup) {
+    for (int step = 1; step < MAX_CGROUP_LEVELS && cgroup->level > 0; step++) {
+        cgroup = cgroup->self.parent->cgroup;
+        __u64 id = cgroup->kn->id;
+        if (bpf_map_lookup_elem(&sealed, &id))
             return -1;
-        if (lineage->ids[level] == settings.root_id)
-            found = level;
+        if (id == settings.root_id)
+            return cgroup->level;
     }
-    return found;
+    return -1;
 }
 
 // Each new cgroup gets an entry before it can hold a task. The exporter keeps or removes it.
@@ -156,13 +172,13 @@ int BPF_PROG(on_mkdir, const struct cgroup *cgroup, const char *path) {
     CpuState *cpu = this_cpu();
     if (!cpu || !is_our_hierarchy(cgroup))
         return 0;
-    lineage_read(&cpu->newborn, cgroup);
-    int root_level = level_of_root(&cpu->newborn);
+
+    int root_level = level_of_root(cgroup);
     Announcement *message = &cpu->announcement;
     __u64 size = (__u64)bpf_probe_read_kernel_str(message->path, sizeof message->path, path);
     if (root_level < 0 || size >= sizeof message->path)
         return 0;
-    message->id = cpu->newborn.leaf;
+    message->id = cgroup->kn->id;
     message->born_ns = bpf_ktime_get_ns();
     message->root_level = (__u64)root_level;
 

@@ -99,7 +99,7 @@ static int take_announcement(void *data, void *record, size_t size) {
     const char *path = announcement->path;
     for (uint64_t level = 0; level < announcement->root_level && *path; level++)
         path = strchrnul(path + 1, '/');
-    attribution->on_birth(attribution->counters.owner, (FoundCgroup){path, announcement->id},
+    attribution->on_birth(attribution->counters.owner, (FoundCgroup){path, announcement->id, 0},
                           announcement->born_ns);
     return 0;
 }

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "host/self.h"
 
-enum { VERIFIER_LOG_BYTES = 1 << 20 };
+enum { VERIFIER_LOG_BYTES = 1 << 20, LOG_ERRORS_AND_STATISTICS = 4 };
 
 // The loader program fills in a descriptor for each map, then one for each program.
 typedef struct {
@@ -88,13 +88,15 @@ static int run_loader(const struct gen_loader_opts *loader, LoaderContext *conte
 static int explain_rejection(const struct gen_loader_opts *loader, int code, Error *error) {
     CLEANUP(arena_free) Arena arena = {0};
     char *log = arena_alloc(&arena, VERIFIER_LOG_BYTES);
-    LoaderContext context = {
-        .header = {.log_level = 1, .log_size = VERIFIER_LOG_BYTES, .log_buf = (uintptr_t)log}};
+    LoaderContext context = {.header = {.log_level = LOG_ERRORS_AND_STATISTICS,
+                                        .log_size = VERIFIER_LOG_BYTES,
+                                        .log_buf = (uintptr_t)log}};
     const char *reason = "";
-    if (log && code != -ENOMEM && code != -EMFILE && run_loader(loader, &context) == code)
-        for (const char *line; (line = strsep(&log, "\n"));)
-            if (line[0] && !text_after(line, "processed "))
-                reason = line;
+    if (!log || code == -ENOMEM || code == -EMFILE || run_loader(loader, &context) != code)
+        return explain_refusal(code, reason, error);
+    log_debug("the verifier says: %s", log);
+    for (const char *line; (line = strsep(&log, "\n")) && !text_after(line, "verification time");)
+        reason = line;
     return explain_refusal(code, reason, error);
 }
 

@@ -250,7 +250,8 @@ TEST(any_kernel_counts_under_auto) {
     cgroup_create("/a");
     Exporter *exporter = EXPORTER(0);
     bool is_refused = runs_on(exporter, "events");
-    print_message("this kernel %s the program\n", is_refused ? "refuses" : "takes");
+    print_message("%.200s\n", strstr(exporter_log(exporter), "the kernel refuses")
+                                  ?: "the kernel takes the program");
     if (is_refused)
         assert_falls_back(NULL, "the kernel refuses the BPF program (");
     double before = faults_of(scrape(exporter), "/a");

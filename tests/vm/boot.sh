@@ -31,6 +31,16 @@ pack_initramfs() {
     (cd "$image" && find . | cpio --quiet -o -H newc -R 0:0) >"$guest_build/initramfs"
 }
 
+# The guest's own clock says nothing of how long it takes.
+note_times() {
+    local line started=$SECONDS
+    while IFS= read -r line; do
+        line=${line%$'\r'}
+        [[ $line == guest:* ]] && line+=" (at $((SECONDS - started)) s)"
+        echo "$line"
+    done
+}
+
 # boot KERNEL [PLAN]: with icount an instruction takes one nanosecond, and the PMU counts exactly
 # while a single CPU is online. The second one is there for the hotplug tests.
 boot() {
@@ -38,7 +48,7 @@ boot() {
         -icount shift=0,sleep=off -nic none -nographic -no-reboot \
         -kernel "$cache/kernel-$1" -initrd "$guest_build/initramfs" \
         -append "console=ttyAMA0 quiet loglevel=3 panic=-1 maxcpus=1 plan=${2:-$1}" </dev/null |
-        tr -d '\r' >"$guest_build/guest-$1.log"
+        note_times >"$guest_build/guest-$1.log"
 }
 
 # run_guests [KERNEL PLAN]: a skip is a failure here, and so is a guest that doesn't finish.
