@@ -19,6 +19,7 @@ typedef struct {
     Limits limits;
     StatusBoard statuses;
     SelfCheck self_check;
+    bool is_scraping;                    // the refresh comes just before `collect`
     bool pmu_was_shared;                 // per-CPU groups have had to take turns
     struct Workloads *workloads;         // NULL until a collector asks for them
     bool cgroups_take_counters;          // each cgroup has hardware events of its own
@@ -55,5 +56,6 @@ void collector_put_info(Snapshot *snapshot, const char *name, const char *engine
 
 extern const Collector cgroup_collector;
 extern const Collector cpu_collector;
+extern const Collector process_collector;
 extern const Collector sampler_collector;
 extern const Collector uncore_collector;

@@ -27,16 +27,21 @@ sources = files(
   'events/tracepoint.c',
   'histogram.c',
   'host/cgroup_tree.c',
+  'host/container_names.c',
   'host/cpu_model.c',
   'host/cpus.c',
+  'host/identity.c',
   'host/kernel.c',
   'host/membership.c',
   'host/mounts.c',
+  'host/pod.c',
+  'host/processes.c',
   'host/selection.c',
   'host/self.c',
   'host/uevents.c',
   'labels.c',
   'metrics.c',
+  'naming.c',
   'own_cost.c',
   'perf/group.c',
   'perf/mapped_group.c',
@@ -45,6 +50,9 @@ sources = files(
   'perf/ring.c',
   'perf/scale.c',
   'perf/self_check.c',
+  'process/attachment.c',
+  'process/census.c',
+  'process/collector.c',
   'refusal.c',
   'registry.c',
   'sampling/attribute.c',
@@ -91,7 +99,8 @@ else
   sources += files('bpf/absent.c')
 endif
 
-needs = [config_layer, libbpf, libcap, libm, libpfm, libtraceevent, dependency('threads')]
+threads = dependency('threads')
+needs = [config_layer, libbpf, libcap, libjansson, libm, libpfm, libtraceevent, threads]
 collectors_layer = declare_dependency(
   link_with: static_library(
     'collectors',

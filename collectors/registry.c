@@ -14,7 +14,7 @@
 // They open in this order: what the cgroup collector takes decides what is left for the cpu's.
 // They collect in reverse: the cpu collector's times tell whether the cgroups' can be trusted.
 static const Collector *const collectors[] = {&cgroup_collector, &cpu_collector, &uncore_collector,
-                                              &sampler_collector};
+                                              &process_collector, &sampler_collector};
 
 typedef struct {
     Instance instance; // without state while it is not open
@@ -146,6 +146,12 @@ const Instance *registry_instance(const Registry *registry, size_t index, const 
     return &registry->slots.items[index].instance;
 }
 
+bool registry_is_ready(const Registry *registry) {
+    const Context *context = &registry->context;
+    return context->workloads ? workloads_are_in_sight(context->workloads)
+                              : !config_includes(&context->config->collectors.cgroup, "pod");
+}
+
 int registry_find(const Registry *registry, const char *name, CollectorMask *bit, Error *error) {
     CLEANUP(buffer_free) Buffer names = {0};
     for (size_t i = 0; i < registry->slots.count; i++) {
@@ -203,7 +209,9 @@ static void collect_pmu_info(const Catalog *catalog, Snapshot *snapshot) {
 }
 
 void registry_collect(Registry *registry, CollectorMask wanted, Snapshot *snapshot) {
+    registry->context.is_scraping = true;
     refresh(registry, true);
+    registry->context.is_scraping = false;
     for (size_t i = registry->slots.count; i-- > 0;)
         if (wanted & 1U << i)
             collect_instance(&registry->slots.items[i].instance, snapshot);

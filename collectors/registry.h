@@ -20,6 +20,9 @@ Context *registry_context(Registry *registry);
 // The enabled collectors in turn, then NULL. `failure` is why it isn't open, or "".
 const Instance *registry_instance(const Registry *registry, size_t index, const char **failure);
 
+// False for a sidecar that sees no other container of its pod.
+bool registry_is_ready(const Registry *registry);
+
 // The bit of an enabled collector; otherwise an error that lists them.
 int registry_find(const Registry *registry, const char *name, CollectorMask *bit, Error *error);
 void registry_collect(Registry *registry, CollectorMask wanted, Snapshot *snapshot);

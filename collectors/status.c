@@ -42,6 +42,11 @@ static const char *shared_reason(StatusBoard *board, const char *reason) {
 }
 
 void status_set(StatusBoard *board, EventStatus *status, EventState state, const char *reason) {
+    if (state == STATE_COUNTING && status->is_user_only) {
+        state = STATE_USER_ONLY;
+        reason = "only user mode is counted, since kernel.perf_event_paranoid allows no more; "
+                 "grant CAP_PERFMON to count the kernel's share too";
+    }
     status->state = state;
     status->reason = shared_reason(board, reason);
 }
@@ -50,6 +55,26 @@ EventState status_of_problem(int problem) {
     return problem == -EACCES   ? STATE_DENIED
            : problem == -EINVAL ? STATE_FAILED
                                 : STATE_UNSUPPORTED;
+}
+
+Finding status_finding(const EventStatus *status) {
+    if (status->state == STATE_COUNTING)
+        return FINE;
+    bool is_harmless = status->state == STATE_USER_ONLY ||
+                       (status->state == STATE_UNSUPPORTED && status->is_default);
+    return is_harmless ? NOTE : FAILURE;
+}
+
+bool status_list_alike(const StatusBoard *board, const EventStatus *status, Buffer *names) {
+    FOR_EACH (other, board->entries) {
+        if (!text_equal((*other)->collector, status->collector) ||
+            (*other)->reason != status->reason || status_finding(*other) != status_finding(status))
+            continue;
+        if (names->length == 0 && *other != status)
+            return false;
+        buffer_add_item(names, (*other)->event);
+    }
+    return true;
 }
 
 static bool is_news(const EventStatus *status) {

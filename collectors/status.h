@@ -2,6 +2,7 @@
 // explanations.
 #pragma once
 
+#include "base/buffer.h"
 #include "collectors/metrics.h"
 
 typedef enum {
@@ -24,8 +25,9 @@ typedef struct {
     EventState state;
     const char *reason; // the cause and the remedy; "" while counting
     const char *logged_reason;
-    bool was_refused; // by some PMU, which acceptance by the next doesn't undo
-    bool is_default;  // nobody asked for the event by name
+    bool was_refused;  // by some PMU, which acceptance by the next doesn't undo
+    bool is_default;   // nobody asked for the event by name
+    bool is_user_only; // whenever it counts
 } EventStatus;
 
 typedef struct {
@@ -41,6 +43,13 @@ void status_set(StatusBoard *board, EventStatus *status, EventState state, const
 
 // For an Event's `problem`.
 EventState status_of_problem(int problem);
+
+// A note is something missing that the config doesn't ask for.
+typedef enum { FINE, NOTE, FAILURE } Finding;
+Finding status_finding(const EventStatus *status);
+
+// Lists the events of its collector that share its fate; false unless it is the first of them.
+bool status_list_alike(const StatusBoard *board, const EventStatus *status, Buffer *names);
 
 // Logs each new reason once, with all the events it applies to.
 void status_log_changes(StatusBoard *board);

@@ -1,22 +1,26 @@
 #include "collectors/workloads.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/table.h"
-#include "host/selection.h"
+#include "base/text.h"
 
 #define RESCAN_WATCHED_NS (60 * NS_PER_SECOND)
 #define RESCAN_UNWATCHED_NS NS_PER_SECOND
 
 // After a scan, wait this many times as long as it took: churn can't cost more than 5% of a CPU.
 enum { SCAN_PAUSE_FACTOR = 20 };
+enum { TRIM_AFTER_CGROUPS = 100 };
 
 struct Workloads {
     Context *context;
     CgroupTree tree;
+    Namer namer;
+    bool has_unnamed;
     Watch watch;
     TAILQ_HEAD(, Workload) list;
     Table by_path;
@@ -53,12 +57,16 @@ static void forget(Workloads *workloads, Workload *workload) {
     arena_free(&arena);
 }
 
-static void vanish(Workloads *workloads, Workload *workload) {
-    workload->state = WORKLOAD_GONE;
+static void start_lingering(Workloads *workloads, Workload *workload) {
     workload->gone_ns = monotonic_ns();
-    NOTIFY(workloads, vanish, workload);
     workloads->next_expiry_ns =
         MIN(workloads->next_expiry_ns, workload->gone_ns + config_of(workloads)->linger_ns);
+}
+
+static void vanish(Workloads *workloads, Workload *workload) {
+    workload->state = WORKLOAD_GONE;
+    NOTIFY(workloads, vanish, workload);
+    start_lingering(workloads, workload);
 }
 
 static void appear(Workloads *workloads, Workload *workload) {
@@ -72,14 +80,20 @@ static void expire(Workloads *workloads, uint64_t now_ns) {
     if (now_ns < workloads->next_expiry_ns)
         return;
     uint64_t next_expiry_ns = UINT64_MAX;
+    size_t served_before = workloads->served;
     for (Workload *workload = TAILQ_FIRST(&workloads->list), *next; workload; workload = next) {
         next = TAILQ_NEXT(workload, link);
         uint64_t expiry_ns = workload->gone_ns + config_of(workloads)->linger_ns;
-        if (workload->state == WORKLOAD_GONE && expiry_ns <= now_ns)
+        if (workload->state != WORKLOAD_GONE || !workload->naming.labels)
+            continue;
+        if (expiry_ns <= now_ns)
             forget(workloads, workload);
-        else if (workload->state == WORKLOAD_GONE)
+        else
             next_expiry_ns = MIN(next_expiry_ns, expiry_ns);
     }
+    // glibc keeps the pages of small blocks unless it is asked.
+    if (served_before - workloads->served >= TRIM_AFTER_CGROUPS)
+        malloc_trim(0);
     // Cgroups that went together expire together.
     workloads->next_expiry_ns = MAX(next_expiry_ns, now_ns + 100 * NS_PER_MS);
 }
@@ -99,17 +113,33 @@ static bool make_room(Workloads *workloads) {
     return true;
 }
 
+static void try_naming(Workloads *workloads, Workload *workload) {
+    namer_try(&workloads->namer, workload->cgroup, &workload->arena, &workload->naming);
+    workloads->has_unnamed |= !workload->naming.labels;
+    if (workload->naming.labels && workload->state == WORKLOAD_GONE)
+        start_lingering(workloads, workload);
+}
+
+static void name_the_unnamed(Workloads *workloads) {
+    Workload *workload = NULL;
+    workloads->has_unnamed = false;
+    TAILQ_FOREACH (workload, &workloads->list, link)
+        if (!workload->naming.labels)
+            try_naming(workloads, workload);
+}
+
 static Workload *create(Workloads *workloads, FoundCgroup cgroup) {
     Arena arena = {0};
     Workload *workload = arena_alloc(&arena, sizeof *workload);
     cgroup.path = arena_printf(&arena, "%s", cgroup.path);
-    const Labels *labels = LABELS(&arena, {"cgroup", cgroup.path});
+
     if (!workload || arena.failed ||
         table_put(&workloads->by_path, cgroup.path, strlen(cgroup.path), workload) < 0) {
         arena_free(&arena);
         return NULL;
     }
-    *workload = (Workload){.arena = arena, .cgroup = cgroup, .labels = labels};
+    *workload = (Workload){.arena = arena, .cgroup = cgroup};
+    try_naming(workloads, workload);
     TAILQ_INSERT_TAIL(&workloads->list, workload, link);
     return workload;
 }
@@ -122,6 +152,7 @@ static int mark_found(Workloads *workloads, FoundCgroup cgroup) {
     if (workload->state == WORKLOAD_LIVE && workload->cgroup.id != cgroup.id)
         vanish(workloads, workload);
     workload->cgroup.id = cgroup.id;
+    workload->cgroup.via = cgroup.via;
     workload->seen_in_scan = workloads->scans;
     return 0;
 }
@@ -176,6 +207,9 @@ static int take_in(Workloads *workloads, const CgroupScan *scan) {
         log_warn("no cgroup under %s is selected yet; new ones are picked up as they appear, or "
                  "set collectors.cgroup.include, for example to [/]",
                  workloads->tree.hierarchy.root);
+    if (workloads->scans == 1 && !workloads_are_in_sight(workloads))
+        log_warn("no other container of this pod is in sight yet; set shareProcessNamespace, or "
+                 "mount the host's cgroups and give --path.cgroupfs");
     return 0;
 }
 
@@ -191,8 +225,14 @@ static void report_problem(Workloads *workloads, int scan_error) {
     workloads->last_problem = problem;
 }
 
+// Processes come and go without a word from inotify.
+static bool needs_polling(const Workloads *workloads) {
+    return workloads->last_problem || workloads->tree.pod.view == POD_BY_PROCESSES;
+}
+
 static void rescan(Workloads *workloads) {
     CgroupScan scan = {0};
+    bool was_denied = workloads->tree.pod.was_denied;
     uint64_t cpu_before_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     int result = cgroup_tree_scan(&workloads->tree, &scan);
     uint64_t cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_before_ns;
@@ -200,26 +240,35 @@ static void rescan(Workloads *workloads) {
         result = take_in(workloads, &scan);
     arena_free(&scan.arena);
     report_problem(workloads, result);
+    if (workloads->tree.pod.was_denied && !was_denied)
+        log_warn("a container of this pod is out of reach; run the exporter with that one's user, "
+                 "group and capabilities, grant CAP_SYS_PTRACE, or mount the host's cgroups");
 
     uint64_t now_ns = monotonic_ns();
     workloads->stale = false;
     workloads->pause_until_ns = now_ns + SCAN_PAUSE_FACTOR * cost_ns;
     workloads->rescan_ns =
-        now_ns + (workloads->last_problem ? RESCAN_UNWATCHED_NS : RESCAN_WATCHED_NS);
+        now_ns + (needs_polling(workloads) ? RESCAN_UNWATCHED_NS : RESCAN_WATCHED_NS);
 }
 
 static void update(Workloads *workloads, bool for_scrape) {
     uint64_t now_ns = monotonic_ns();
     workloads->stale |= cgroup_tree_changed(&workloads->tree) || now_ns >= workloads->rescan_ns ||
-                        (for_scrape && workloads->last_problem);
+                        (for_scrape && needs_polling(workloads));
+    name_book_clear(&workloads->namer.book);
+    if (workloads->has_unnamed)
+        name_the_unnamed(workloads);
     if (workloads->stale && (for_scrape || now_ns >= workloads->pause_until_ns))
         rescan(workloads);
+    name_book_clear(&workloads->namer.book);
     expire(workloads, monotonic_ns());
     // While a scan is owed anyway, further changes need not wake us.
     workloads->watch.fd = workloads->stale ? -1 : workloads->tree.inotify_fd;
     workloads->watch.due_ns =
         MIN(workloads->next_expiry_ns,
             workloads->stale ? workloads->pause_until_ns : workloads->rescan_ns);
+    if (workloads->has_unnamed)
+        workloads->watch.due_ns = MIN(workloads->watch.due_ns, now_ns + RESCAN_UNWATCHED_NS);
 }
 
 static void on_watch(void *workloads) {
@@ -234,7 +283,7 @@ void workloads_announce(Workloads *workloads, FoundCgroup cgroup) {
     Workload *workload = table_get(&workloads->by_path, cgroup.path, strlen(cgroup.path));
     // Ids only rise, so a lower one is old news.
     if ((workload && workload->cgroup.id >= cgroup.id) ||
-        !selection_judge(config_of(workloads), cgroup.path).selected ||
+        !cgroup_tree_judge(&workloads->tree, cgroup.path).selected ||
         mark_found(workloads, cgroup) < 0)
         return;
     workload = table_get(&workloads->by_path, cgroup.path, strlen(cgroup.path));
@@ -273,6 +322,7 @@ int workloads_require(Context *context, Error *error) {
         free(workloads);
         return result;
     }
+    namer_init(&workloads->namer, &workloads->tree, context->paths);
     loop_add(context->loop, &workloads->watch);
     context->workloads = workloads;
     return 0;
@@ -286,6 +336,7 @@ void workloads_close(Workloads *workloads) {
         forget(workloads, workload);
     }
     loop_remove(workloads->context->loop, &workloads->watch);
+    name_book_clear(&workloads->namer.book);
     table_free(&workloads->by_path);
     cgroup_tree_close(&workloads->tree);
     free(workloads);
@@ -306,6 +357,15 @@ void workloads_leave(Workloads *workloads, const Observer *observer) {
     FOR_EACH_WORKLOAD (workload, workloads)
         observer->forget(observer->owner, workload);
     workloads->observers[observer->slot] = NULL;
+}
+
+bool workloads_are_in_sight(const Workloads *workloads) {
+    const Pod *pod = &workloads->tree.pod;
+    FOR_EACH_WORKLOAD (workload, workloads)
+        if (workload->state == WORKLOAD_LIVE && !workload->naming.is_pause &&
+            !text_equal(workload->cgroup.path, pod->own_path))
+            return true;
+    return pod->view == POD_UNUSED;
 }
 
 const CgroupTree *workloads_tree(const Workloads *workloads) {

@@ -5,7 +5,7 @@
 #include <sys/queue.h>
 
 #include "collectors/collector.h"
-#include "host/cgroup_tree.h"
+#include "collectors/naming.h"
 
 enum { MAX_OBSERVERS = 4 };
 
@@ -19,7 +19,7 @@ typedef struct Workload {
     TAILQ_ENTRY(Workload) link;
     Arena arena;
     FoundCgroup cgroup;
-    const Labels *labels;
+    Naming naming; // its series are withheld until it has labels
     WorkloadState state;
     LimitKind held_by;
     uint64_t seen_in_scan;
@@ -56,6 +56,8 @@ void workloads_announce(Workloads *workloads, FoundCgroup cgroup);
 Workload *workloads_find(const Workloads *workloads, const char *path, size_t length);
 uint64_t workloads_version(const Workloads *workloads);
 
+// False for a sidecar that sees no other container of its pod.
+bool workloads_are_in_sight(const Workloads *workloads);
 const CgroupTree *workloads_tree(const Workloads *workloads);
 
 // Steps through the live and lingering workloads; NULL starts and ends.

@@ -43,10 +43,18 @@ static const Field uncore_fields[] = {
     {0},
 };
 
+static const Field process_fields[] = {
+    FIELD("enabled", type_bool, ProcessConfig, enabled),
+    SELECTION_FIELDS(ProcessConfig),
+    FIELD("targets", type_targets, ProcessConfig, targets),
+    {0},
+};
+
 static const Field collector_fields[] = {
     FIELD("cpu", type_mapping, CollectorsConfig, cpu, .fields = cpu_fields),
     FIELD("cgroup", type_mapping, CollectorsConfig, cgroup, .fields = cgroup_fields),
     FIELD("uncore", type_mapping, CollectorsConfig, uncore, .fields = uncore_fields),
+    FIELD("process", type_mapping, CollectorsConfig, process, .fields = process_fields),
     {0},
 };
 
@@ -67,16 +75,17 @@ static WordList default_words(Arena *arena, const char *const *texts) {
     return list;
 }
 
-static void set_defaults(Config *config) {
+static void set_defaults(Config *config, bool is_sidecar) {
     *config = (Config){
         .selection.events.given = true,
-        .collectors.cpu = {.enabled = true, .cpus = cpuset_all(), .per_cpu = true},
+        .collectors.cpu = {.enabled = !is_sidecar, .cpus = cpuset_all(), .per_cpu = true},
         .collectors.cgroup = {.enabled = true,
                               .exclude.given = true,
                               .linger_ns = UINT64_C(300000000000),
                               .max_cgroups = 4096,
                               .max_series = 200000},
-        .collectors.uncore = {.enabled = true, .selection.events.given = true},
+        .collectors.uncore = {.enabled = !is_sidecar, .selection.events.given = true},
+        .collectors.process.enabled = true,
     };
     config->selection.presets = default_words(&config->arena, default_presets);
     config->collectors.uncore.selection.presets =
@@ -105,13 +114,24 @@ static int check_patterns(WordList *patterns, const char *const *keywords, Error
     return 0;
 }
 
-int config_parse(Config *config, const char *name, const char *yaml, size_t length, Error *error) {
-    set_defaults(config);
+static int read_over_defaults(Config *config, const char *name, const char *yaml, size_t length,
+                              Error *error) {
     Reader reader = {.arena = &config->arena, .file = name, .error = error};
     TRY(reader_load(&reader, yaml, length, config_fields, config));
     CgroupConfig *cgroup = &config->collectors.cgroup;
-    TRY(check_patterns(&cgroup->include, (const char *const[]){"workloads", NULL}, error));
+    TRY(check_patterns(&cgroup->include, (const char *const[]){"workloads", "pod", NULL}, error));
     return check_patterns(&cgroup->exclude, (const char *const[]){NULL}, error);
+}
+
+int config_parse(Config *config, const char *name, const char *yaml, size_t length, Error *error) {
+    set_defaults(config, false);
+    TRY(read_over_defaults(config, name, yaml, length, error));
+    if (!config_includes(&config->collectors.cgroup, "pod"))
+        return 0;
+    // A sidecar has other defaults, and only the file tells that this is one.
+    config_free(config);
+    set_defaults(config, true);
+    return read_over_defaults(config, name, yaml, length, error);
 }
 
 int config_load(Config *config, const char *path, Error *error) {
@@ -151,6 +171,13 @@ bool config_inherits_default_presets(const Config *config, const EventSelection 
         if (text_index(presets->items[i].text, default_presets) != (int)i)
             return false;
     return true;
+}
+
+bool config_includes(const CgroupConfig *cgroup, const char *keyword) {
+    FOR_EACH (pattern, cgroup->include)
+        if (text_equal(pattern->text, keyword))
+            return true;
+    return false;
 }
 
 int config_print(const Config *config, Buffer *out) {

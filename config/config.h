@@ -78,10 +78,28 @@ typedef struct {
     EventSelection selection;
 } UncoreConfig;
 
+// Has just one of the keys after its name.
+typedef struct {
+    Word name;
+    uint64_t pid;
+    Word pid_file;
+    Word comm;
+    Word cmdline; // a regex
+} ProcessTarget;
+
+typedef VECTOR(ProcessTarget) TargetList;
+
+typedef struct {
+    bool enabled;
+    EventSelection selection;
+    TargetList targets;
+} ProcessConfig;
+
 typedef struct {
     CpuConfig cpu;
     CgroupConfig cgroup;
     UncoreConfig uncore;
+    ProcessConfig process;
 } CollectorsConfig;
 
 typedef VECTOR(double) NumberList;
@@ -123,6 +141,8 @@ int config_replace_events(Config *config, const WordList *lists, Error *error);
 // A collector's own lists where it has them, else the top-level ones.
 EventSelection config_selection(const Config *config, const EventSelection *own);
 bool config_inherits_default_presets(const Config *config, const EventSelection *own);
+
+bool config_includes(const CgroupConfig *cgroup, const char *keyword);
 
 // Canonical YAML, which loads as the same configuration.
 int config_print(const Config *config, Buffer *out);

@@ -5,6 +5,7 @@ sources = files(
   'printer.c',
   'reader.c',
   'samplers.c',
+  'targets.c',
   'types.c',
 )
 

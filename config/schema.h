@@ -54,6 +54,7 @@ extern const FieldType type_optional; // a mapping of Words, printed only if one
 extern const FieldType type_words;    // WordList
 extern const FieldType type_entries;  // EntryList
 extern const FieldType type_samplers; // SamplerList
+extern const FieldType type_targets;  // TargetList
 
 // reader.c
 #define READER_FAIL(reader, node, format, ...)                                                     \

@@ -72,6 +72,7 @@ void app_measure(App *app, uint64_t duration_ns, Buffer *out) {
 }
 
 void app_close(App *app) {
+    ranking_free(&app->ranking);
     own_cost_close(&app->own_cost);
     registry_close(&app->registry);
     if (app->options)

@@ -4,6 +4,7 @@
 #include "collectors/own_cost.h"
 #include "collectors/registry.h"
 #include "exporter/options.h"
+#include "exporter/ranking.h"
 #include "formats/formats.h"
 
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
     Watch signals;
     Registry *registry;
     OwnCost own_cost;
+    Ranking ranking;
 } App;
 
 // Loads and checks the configuration that the options name. Call app_close either way.

@@ -4,6 +4,7 @@
 #include "base/nearest.h"
 #include "base/text.h"
 #include "commands/commands.h"
+#include "host/self.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -90,6 +91,7 @@ int main(int argc, char **argv) {
         return EXIT_SUCCESS;
     }
     log_configure(options.log_level, options.log_format);
+    self_raise_capabilities();
     result = prepare(&app, &options, &command, &error);
     if (result < 0)
         return fail_usage(result, &error);

@@ -16,11 +16,14 @@ sources = files(
   'http/server.c',
   'options.c',
   'process_metrics.c',
+  'ranking.c',
   'routes.c',
+  'status_page.c',
 )
+sources += files(libsystemd.found() ? 'systemd.c' : 'systemd_absent.c')
 main_source = files('main.c')
 
-needs = [collectors_layer, libisal, libmicrohttpd]
+needs = [collectors_layer, libisal, libmicrohttpd, libsystemd]
 exporter_layer = declare_dependency(
   link_with: static_library(
     'exporter',

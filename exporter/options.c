@@ -33,7 +33,10 @@ static const Flag flags[] = {
          "events as for perf stat, in place of the top-level presets and events; repeatable",
          .letter = 'e'),
     FLAG("duration", FLAG_DURATION, duration_ns, "1s", "how long 'once' measures"),
-    FLAG("web.listen-address", FLAG_LIST, listen_addresses, ":9465", "where to listen; repeatable"),
+    FLAG("web.listen-address", FLAG_LIST, listen_addresses, DEFAULT_LISTEN_ADDRESS,
+         "where to listen; repeatable"),
+    FLAG("web.systemd-socket", FLAG_SWITCH, systemd_socket, NULL,
+         "listen on the sockets that systemd passes"),
     FLAG("web.telemetry-path", FLAG_TEXT, telemetry_path, "/metrics", "the path of the metrics"),
     FLAG("path.sysfs", FLAG_TEXT, paths.sysfs, "/sys", "the host's sysfs"),
     FLAG("path.procfs", FLAG_TEXT, paths.procfs, "/proc", "the host's procfs"),
@@ -117,9 +120,8 @@ static int take_flag(Options *options, char ***cursor, Error *error) {
 }
 
 static int check_web_options(Options *options, Error *error) {
-    if (options->listen_addresses.count == 0)
-        ARENA_APPEND(&options->arena, options->listen_addresses,
-                     (Word){":9465", CONFIG_DEFAULT_ORIGIN});
+    if (options->systemd_socket && options->listen_addresses.count > 0)
+        return FAIL(error, -EINVAL, "give either --web.systemd-socket or --web.listen-address");
     if (options->listen_addresses.count > MAX_LISTENERS)
         return FAIL(error, -EINVAL, "give at most %d listen addresses", MAX_LISTENERS);
     FOR_EACH (address, options->listen_addresses)

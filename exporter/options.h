@@ -5,12 +5,15 @@
 #include "config/config.h"
 #include "host/paths.h"
 
+#define DEFAULT_LISTEN_ADDRESS ":9465"
+
 typedef struct {
     Arena arena;
     WordList arguments; // the command, then its operands
     const char *config_file;
     WordList events;
-    WordList listen_addresses;
+    WordList listen_addresses; // none means systemd's sockets, or else the default
+    bool systemd_socket;
     const char *telemetry_path;
     HostPaths paths;
     LogLevel log_level;

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "exporter/app.h"
+#include "exporter/status_page.h"
 #include "http/negotiate.h"
 
 typedef void Route(App *app, const HttpRequest *request, HttpResponse *response);
@@ -42,13 +43,9 @@ static void serve_metrics(App *app, const HttpRequest *request, HttpResponse *re
     app_scrape(app, wanted, format, &response->body);
 }
 
-static void serve_index(App *app, UNUSED const HttpRequest *request, HttpResponse *response) {
-    const char *path = app->options->telemetry_path;
+static void serve_status(App *app, UNUSED const HttpRequest *request, HttpResponse *response) {
     response->content_type = "text/html; charset=utf-8";
-    buffer_printf(&response->body,
-                  "<!doctype html>\n<title>perf_event_exporter</title>\n"
-                  "<h1>perf_event_exporter " EXPORTER_VERSION "</h1>\n<p><a href=\"%s\">%s</a>\n",
-                  path, path);
+    status_page_write(app->registry, &app->ranking, app->options->telemetry_path, &response->body);
 }
 
 static void serve_healthy(UNUSED App *app, UNUSED const HttpRequest *request,
@@ -57,16 +54,18 @@ static void serve_healthy(UNUSED App *app, UNUSED const HttpRequest *request,
 }
 
 // The server starts only once the collectors have.
-static void serve_ready(UNUSED App *app, UNUSED const HttpRequest *request,
-                        HttpResponse *response) {
-    answer(response, 200, "ready");
+static void serve_ready(App *app, UNUSED const HttpRequest *request, HttpResponse *response) {
+    if (registry_is_ready(app->registry))
+        answer(response, 200, "ready");
+    else
+        answer(response, 503, "not ready: no other container of this pod is in sight; see the log");
 }
 
 static Route *find_route(const App *app, const char *path) {
     static const struct {
         const char *path;
         Route *route;
-    } routes[] = {{"/", serve_index}, {"/-/healthy", serve_healthy}, {"/-/ready", serve_ready}};
+    } routes[] = {{"/", serve_status}, {"/-/healthy", serve_healthy}, {"/-/ready", serve_ready}};
     if (text_equal(path, app->options->telemetry_path))
         return serve_metrics;
     for (size_t i = 0; i < ARRAY_SIZE(routes); i++)

@@ -46,12 +46,13 @@ programs = [
     'workload',
     'support/workload.c',
     include_directories: includes,
+    dependencies: threads,
     override_options: unsanitized,
   ),
   executable('deny', 'support/deny.c', dependencies: libseccomp, override_options: unsanitized),
 ]
 
-foreach name : ['base', 'formats', 'page', 'ring', 'scale', 'selection']
+foreach name : ['base', 'formats', 'identity', 'page', 'ring', 'scale', 'selection']
   test(name, executable('unit_' + name, 'unit' / name + '.c', dependencies: support), suite: 'unit')
 endforeach
 
@@ -65,6 +66,9 @@ e2e = [
   'judges',
   'lifecycle',
   'machines',
+  'names',
+  'pod',
+  'process',
   'rdpmc',
   'refusals',
   'sampling',
@@ -74,7 +78,7 @@ alone = {'suite': 'e2e', 'depends': programs, 'is_parallel': false, 'timeout': 3
 foreach name : e2e + (has_bpf ? ['bpf'] : [])
   program = executable('e2e_' + name, 'e2e' / name + '.c', dependencies: support)
   test(name, program, kwargs: alone)
-  if has_bpf and name in ['counts', 'lifecycle']
+  if has_bpf and name in ['counts', 'lifecycle', 'pod']
     test(name + '_bpf', program, env: {'TEST_ENGINE': 'bpf'}, kwargs: alone)
   endif
 endforeach

@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "collectors/bpf/attribution.h"
 #include "collectors/cgroup/cgroup.h"
-#include "host/selection.h"
 
 // What has been read of one cgroup's entry.
 typedef struct {
@@ -109,8 +108,7 @@ static int bpf_engine_attach(Instance *owner, Workload *workload, Account *accou
         }
         account->engine_data = share;
         TRY(ledger_add(&engine->attribution.ledger, workloads, workload));
-        if (!selection_judge(workloads_tree(workloads)->config, workload->cgroup.path)
-                 .may_hold_selected)
+        if (!cgroup_tree_judge(workloads_tree(workloads), workload->cgroup.path).may_hold_selected)
             attribution_seal(&engine->attribution, id, true);
     }
     // One that is gone already still has what BPF counted.

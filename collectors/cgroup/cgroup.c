@@ -18,13 +18,14 @@ static const CgroupConfig *config_of(const Instance *self) {
 }
 
 // Gives the account its totals; -E2BIG past max_series.
-static int admit(Instance *self, Account *account) {
+static int admit(Instance *self, const Workload *workload, Account *account) {
     CgroupCollector *state = self->state;
     const CgroupConfig *config = config_of(self);
     if (account->tally.totals)
         return 0;
     size_t rows = config->per_cpu ? cpuset_count(&self->context->cpus.online) : 1;
-    size_t series = rows * export_series_per_row(&state->counters) + 1;
+    size_t series = rows * export_series_per_row(&state->counters) + 1 +
+                    (workload->naming.info || !workload->naming.labels);
     if (state->series + series > config->max_series)
         return -E2BIG;
     TRY(tally_init(&account->tally, &state->counters, config->per_cpu));
@@ -54,7 +55,7 @@ static void attach(Instance *self, Workload *workload, Account *account) {
     CgroupCollector *state = self->state;
     if (!account->was_counted)
         account->start_time_seconds = unix_time_seconds();
-    int result = admit(self, account) ?: state->engine->attach(self, workload, account);
+    int result = admit(self, workload, account) ?: state->engine->attach(self, workload, account);
     account->attached = result == 0;
     account->was_counted |= account->attached;
     account->retry_ns = 0;
@@ -109,7 +110,8 @@ static bool cgroup_is_enabled(const Config *config) {
 }
 
 static PlanRequest request_for(const Config *config, const Catalog *catalog) {
-    static const char *const reserved[] = {COUNTERS_RESERVED_NAMES, "start_time_seconds", NULL};
+    static const char *const reserved[] = {COUNTERS_RESERVED_NAMES, "start_time_seconds", "info",
+                                           NULL};
     return (PlanRequest){catalog, config_selection(config, &config->collectors.cgroup.selection),
                          .reserved = reserved};
 }
@@ -243,6 +245,8 @@ static void cgroup_refresh(Instance *self) {
 static int cgroup_collect(Instance *self, Snapshot *snapshot) {
     static const FamilySpec start_time = {"perf_cgroup_start_time_seconds", METRIC_GAUGE, "seconds",
                                           "When the cgroup's counters were zero, in Unix time."};
+    static const FamilySpec info = {"perf_cgroup_info", METRIC_GAUGE, NULL,
+                                    "The container that the cgroup belongs to."};
     CgroupCollector *state = self->state;
     // A sum that lacks some CPUs would be a wrong number.
     if (!state->engine || state->cpus_error < 0)
@@ -250,18 +254,22 @@ static int cgroup_collect(Instance *self, Snapshot *snapshot) {
     int result = state->engine->read(self);
     Export export = export_begin(&state->counters, snapshot);
     Family *start_times = snapshot_family(snapshot, &start_time);
+    Family *infos = snapshot_family(snapshot, &info);
     FOR_EACH_WORKLOAD (workload, self->context->workloads) {
         Account *account = account_of(self, workload);
         bool is_live = workload->state == WORKLOAD_LIVE;
         if (is_live && (!account || (!account->attached && account->retry_ns)))
             result = -EIO;
-        if (!account || !account->was_counted || (is_live && !account->attached))
+        const Naming *naming = &workload->naming;
+        if (!account || !account->was_counted || (is_live && !account->attached) || !naming->labels)
             continue;
         account->was_served = true;
         export.created_seconds = account->start_time_seconds;
-        export_tally(&export, &account->tally, workload->labels, is_live);
+        export_tally(&export, &account->tally, naming->labels, is_live);
         snapshot_add(snapshot, start_times,
-                     (Sample){{workload->labels}, .value = account->start_time_seconds});
+                     (Sample){{naming->labels}, .value = account->start_time_seconds});
+        if (naming->info)
+            snapshot_add(snapshot, infos, (Sample){{naming->labels, naming->info}, .value = 1});
     }
     export_end(&export);
     return result;

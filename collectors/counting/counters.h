@@ -42,6 +42,7 @@ typedef struct {
     bool needs_polling; // top-down counters lose precision unless they are read every few seconds
     // Set before counters_build.
     bool is_uncore;
+    bool follows_threads;        // and the threads and processes that they start
     bool distrusts_shared_times; // withholds a row that was multiplexed
     bool presets_must_fit;       // drops a preset rather than multiplex
 } Counters;

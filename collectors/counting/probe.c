@@ -29,14 +29,39 @@ static EventState explain(const Context *context, const Candidate *candidate, Pe
     return STATE_FAILED;
 }
 
+// Others happen in the kernel alone, and would read as a false 0.
+static bool happens_in_user_mode(const struct perf_event_attr *attr) {
+    bool is_scheduling =
+        attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
+                                             attr->config == PERF_COUNT_SW_CPU_MIGRATIONS ||
+                                             attr->config == PERF_COUNT_SW_CGROUP_SWITCHES);
+    return !is_scheduling && attr->type != PERF_TYPE_TRACEPOINT && !attr->exclude_user;
+}
+
+static int open_member(const Candidate *candidate, PerfTarget target, int leader_fd) {
+    // Arm's check of a group's size overlooks a disabled leader, unless it has this flag.
+    PerfSpec spec = candidate->spec;
+    spec.attr.enable_on_exec = leader_fd < 0;
+    return perf_open(&spec, target, leader_fd);
+}
+
+// At paranoid level 2 a thread can still be counted in user mode.
+static int open_as_allowed(Candidate *candidate, PerfTarget target, int leader_fd) {
+    struct perf_event_attr *attr = &candidate->spec.attr;
+    int fd = open_member(candidate, target, leader_fd);
+    if (fd != -EACCES || target.kind != TARGET_THREAD || !happens_in_user_mode(attr))
+        return fd;
+    attr->exclude_kernel = attr->exclude_hv = 1;
+    fd = open_member(candidate, target, leader_fd);
+    candidate->status->is_user_only = fd >= 0 && !perf_is_clock(attr); // clocks ignore the mode
+    return fd;
+}
+
 // Returns the descriptor, or the refusal.
 static int try_candidate(Context *context, Candidate *candidate, PerfTarget target, int leader_fd) {
     Error reason = {""};
     EventState state = vet(context, candidate, &reason);
-    // Arm's check of a group's size overlooks a disabled leader, unless it has this flag.
-    PerfSpec spec = candidate->spec;
-    spec.attr.enable_on_exec = leader_fd < 0;
-    int fd = state == STATE_COUNTING ? perf_open(&spec, target, leader_fd) : -EINVAL;
+    int fd = state == STATE_COUNTING ? open_as_allowed(candidate, target, leader_fd) : -EINVAL;
     if (state == STATE_COUNTING && fd < 0)
         state = explain(context, candidate, target, leader_fd >= 0, fd, &reason);
     if (!candidate->status->was_refused)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "counting/tally.h"
 
 static void release(const Counters *counters, Site *site) {
@@ -93,6 +94,25 @@ void site_advance(Site *site, const CounterGroup *group, const Reading *readings
     }
 }
 
+// A thread's group is enabled wherever the thread runs, but counts on one kind of core only. So it
+// gets the share of that time which it has of the running time on all kinds.
+static void share_enabled_time(const Counters *counters, const Site *site,
+                               const CounterGroup *group, Reading *readings) {
+    const Column *columns = counters->columns.items;
+    uint64_t running_ns = readings[0].running_ns;
+    FOR_EACH (other, counters->groups) {
+        Reading theirs[GROUP_MAX_EVENTS];
+        if (other != group && other->pmu &&
+            text_equal(columns[other->columns[0]].status->group,
+                       columns[group->columns[0]].status->group) &&
+            perf_group_read(site->fds + other->first, other->count, theirs) == 0)
+            running_ns += theirs[0].running_ns;
+    }
+    for (size_t i = 0; running_ns > 0 && i < group->count; i++)
+        readings[i].enabled_ns = (uint64_t)((unsigned __int128)readings[i].enabled_ns *
+                                            readings[i].running_ns / running_ns);
+}
+
 int site_read(const Counters *counters, Site *site, Total *totals) {
     int failure = 0;
     FOR_EACH (group, counters->groups) {
@@ -107,6 +127,8 @@ int site_read(const Counters *counters, Site *site, Total *totals) {
             failure = result;
             continue;
         }
+        if (counters->follows_threads && counters->columns.items[group->columns[0]].pmu)
+            share_enabled_time(counters, site, group, readings);
         site_advance(site, group, readings, totals);
     }
     return failure;

@@ -12,7 +12,18 @@ int cgroup_tree_open(CgroupTree *tree, const HostPaths *paths, const CgroupConfi
                      Error *error) {
     tree->config = config;
     tree->inotify_fd = -1;
-    return mounts_find_hierarchy(paths, &tree->hierarchy, error);
+    TRY(mounts_find_hierarchy(paths, &tree->hierarchy, error));
+    return config_includes(config, "pod") ? pod_locate(&tree->pod, &tree->hierarchy, error) : 0;
+}
+
+Verdict cgroup_tree_judge(const CgroupTree *tree, const char *path) {
+    if (!tree->config)
+        return (Verdict){true, true};
+    Verdict listed = selection_judge(tree->config, path);
+    Verdict in_pod = pod_judge(&tree->pod, path);
+    return (Verdict){listed.selected ||
+                         (in_pod.selected && !selection_excludes(tree->config, path)),
+                     listed.may_hold_selected || in_pod.may_hold_selected};
 }
 
 void cgroup_tree_close(CgroupTree *tree) {
@@ -47,10 +58,9 @@ static int scan_directory(CgroupTree *tree, const char *parent, CgroupScan *scan
         if (entry->d_type != DT_DIR || text_equal(name, ".") || text_equal(name, ".."))
             continue;
         const char *child = arena_printf(&scan->arena, "%s/%s", parent, name);
-        Verdict verdict =
-            tree->config ? selection_judge(tree->config, child) : (Verdict){true, true};
+        Verdict verdict = cgroup_tree_judge(tree, child);
         if (verdict.selected)
-            ARENA_APPEND(&scan->arena, scan->cgroups, (FoundCgroup){child, entry->d_ino});
+            ARENA_APPEND(&scan->arena, scan->cgroups, (FoundCgroup){child, entry->d_ino, 0});
         if (verdict.may_hold_selected)
             ARENA_APPEND(&scan->arena, *queue, child);
         if (scan->arena.failed)
@@ -67,11 +77,11 @@ static bool root_has_processes(const CgroupTree *tree) {
 
 // Inside a container that sees only its own cgroup, that cgroup is the workload.
 static bool is_root_selected(const CgroupTree *tree, const CgroupScan *scan) {
-    if (!tree->config || selection_judge(tree->config, "/").selected)
+    if (cgroup_tree_judge(tree, "/").selected)
         return true;
     return scan->cgroups.count == 0 && tree->hierarchy.is_partial &&
-           selection_has_keyword(tree->config, "workloads") &&
-           !selection_excludes(tree->config, "/") && root_has_processes(tree);
+           config_includes(tree->config, "workloads") && !selection_excludes(tree->config, "/") &&
+           root_has_processes(tree);
 }
 
 int cgroup_tree_scan(CgroupTree *tree, CgroupScan *scan) {
@@ -85,12 +95,13 @@ int cgroup_tree_scan(CgroupTree *tree, CgroupScan *scan) {
     }
     struct stat root;
     if (is_root_selected(tree, scan) && stat(tree->hierarchy.root, &root) == 0)
-        ARENA_APPEND(&scan->arena, scan->cgroups, (FoundCgroup){"/", root.st_ino});
+        ARENA_APPEND(&scan->arena, scan->cgroups, (FoundCgroup){"/", root.st_ino, 0});
+    TRY(pod_scan_processes(&tree->pod, &tree->hierarchy, scan));
     return scan->arena.failed ? -ENOMEM : 0;
 }
 
 int cgroup_tree_scan_all(const CgroupTree *tree, CgroupScan *scan) {
-    return cgroup_tree_scan(&(CgroupTree){.hierarchy = tree->hierarchy}, scan);
+    return cgroup_tree_scan(&(CgroupTree){.hierarchy = tree->hierarchy, .pod = tree->pod}, scan);
 }
 
 bool cgroup_tree_changed(const CgroupTree *tree) {
@@ -103,7 +114,7 @@ bool cgroup_tree_changed(const CgroupTree *tree) {
 
 int cgroup_tree_open_cgroup(const CgroupTree *tree, FoundCgroup cgroup) {
     char path[PATH_MAX];
-    TRY(path_format(path, "%s%s", tree->hierarchy.root, cgroup.path));
+    TRY(found_cgroup_directory(&tree->hierarchy, cgroup, path));
     CLEANUP(close_fd) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0)

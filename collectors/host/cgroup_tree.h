@@ -2,21 +2,12 @@
 #pragma once
 
 #include "config/config.h"
-#include "host/mounts.h"
-
-typedef struct {
-    const char *path;
-    uint64_t id; // the inode number, which is how the kernel names a cgroup
-} FoundCgroup;
-
-typedef struct {
-    Arena arena;
-    VECTOR(FoundCgroup) cgroups;
-} CgroupScan;
+#include "host/pod.h"
 
 typedef struct {
     Hierarchy hierarchy;
     const CgroupConfig *config;
+    Pod pod;
     int inotify_fd;  // readable after a change; -1 without inotify
     int watch_error; // why changes may go unnoticed since the last scan, or 0
 } CgroupTree;
@@ -24,6 +15,9 @@ typedef struct {
 int cgroup_tree_open(CgroupTree *tree, const HostPaths *paths, const CgroupConfig *config,
                      Error *error);
 void cgroup_tree_close(CgroupTree *tree);
+
+// selection_judge, with the keyword `pod` too.
+Verdict cgroup_tree_judge(const CgroupTree *tree, const char *path);
 
 // Fails rather than return part of the tree. The caller frees the scan's arena either way.
 int cgroup_tree_scan(CgroupTree *tree, CgroupScan *scan);

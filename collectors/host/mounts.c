@@ -36,7 +36,7 @@ static bool has_file(const char *directory, const char *name) {
 }
 
 // Only the true root has a release agent (v1), and only it lacks a type (v2).
-static bool is_partial(const char *root, bool is_v1) {
+bool mounts_is_partial(const char *root, bool is_v1) {
     return is_v1 ? !has_file(root, "release_agent") : has_file(root, "cgroup.type");
 }
 
@@ -45,7 +45,7 @@ static int rank_cgroup_mount(const struct mntent *mount) {
     bool is_v1 = text_equal(mount->mnt_type, "cgroup") && hasmntopt(mount, "perf_event");
     if (!is_v1 && !text_equal(mount->mnt_type, "cgroup2"))
         return 0;
-    return (is_v1 ? 3 : 1) + !is_partial(mount->mnt_dir, is_v1);
+    return (is_v1 ? 3 : 1) + !mounts_is_partial(mount->mnt_dir, is_v1);
 }
 
 // On v1 and hybrid hosts /sys/fs/cgroup only holds the hierarchies, so look inside too.
@@ -57,7 +57,7 @@ static bool describe_hierarchy(const char *directory, Hierarchy *hierarchy) {
             statfs(hierarchy->root, &filesystem) < 0)
             continue;
         hierarchy->is_v1 = filesystem.f_type == CGROUP_SUPER_MAGIC;
-        hierarchy->is_partial = is_partial(hierarchy->root, hierarchy->is_v1);
+        hierarchy->is_partial = mounts_is_partial(hierarchy->root, hierarchy->is_v1);
         if (hierarchy->is_v1 || filesystem.f_type == CGROUP2_SUPER_MAGIC)
             return true;
     }
@@ -74,7 +74,7 @@ static void find_prefix(Hierarchy *hierarchy) {
     hierarchy->device = status.st_dev;
     hierarchy->root_id = status.st_ino;
     while (top[0] && stat(top, &status) == 0 && status.st_dev == hierarchy->device) {
-        hierarchy->knows_prefix = !is_partial(top, hierarchy->is_v1);
+        hierarchy->knows_prefix = !mounts_is_partial(top, hierarchy->is_v1);
         if (hierarchy->knows_prefix) {
             path_format(hierarchy->prefix, "%s", hierarchy->root + strlen(top));
             return;

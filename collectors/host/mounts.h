@@ -22,6 +22,9 @@ typedef struct {
 
 int mounts_find_hierarchy(const HostPaths *paths, Hierarchy *hierarchy, Error *error);
 
+// Whether the directory is some cgroup below the true root.
+bool mounts_is_partial(const char *root, bool is_v1);
+
 // Turns a path from the true root into one from the hierarchy's; NULL if it lies outside.
 const char *hierarchy_relative_path(const Hierarchy *hierarchy, const char *kernel_path);
 

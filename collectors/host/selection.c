@@ -5,10 +5,7 @@
 
 #include "base/text.h"
 
-typedef char Name[NAME_MAX + 1];
-
-// Copies the path's next component and steps past it; false at the end.
-static bool take_name(const char **path, Name name) {
+bool selection_take_name(const char **path, CgroupName name) {
     *path += strspn(*path, "/");
     size_t length = strcspn(*path, "/");
     memcpy(name, *path, MIN(length, NAME_MAX));
@@ -39,9 +36,9 @@ static Verdict judge_glob(const char *glob, const char *path) {
     const char *retry_glob = NULL;
     const char *retry_path = NULL;
     for (;;) {
-        Name pattern;
-        Name name;
-        bool has_pattern = take_name(&glob, pattern);
+        CgroupName pattern;
+        CgroupName name;
+        bool has_pattern = selection_take_name(&glob, pattern);
         if (text_equal(pattern, "**")) {
             if (is_at_end(glob))
                 return (Verdict){!is_at_end(path), true};
@@ -49,13 +46,13 @@ static Verdict judge_glob(const char *glob, const char *path) {
             retry_path = path;
             continue;
         }
-        if (!take_name(&path, name))
+        if (!selection_take_name(&path, name))
             return (Verdict){!has_pattern, has_pattern || retry_glob};
         if (has_pattern && name_matches(pattern, name))
             continue;
         if (!retry_glob)
             return (Verdict){0};
-        take_name(&retry_path, name);
+        selection_take_name(&retry_path, name);
         glob = retry_glob;
         path = retry_path;
     }
@@ -68,7 +65,7 @@ static Verdict judge_workload(const char *path) {
                                            "lxc",     "*slurmstepd.scope", NULL};
     static const char *const grouping_pods[] = {"burstable", "besteffort", "pod*", NULL};
     bool in_kubepods = false;
-    for (Name name; take_name(&path, name);) {
+    for (CgroupName name; selection_take_name(&path, name);) {
         if (!any_matches(grouping, name) && !(in_kubepods && any_matches(grouping_pods, name)))
             return (Verdict){.selected = is_at_end(path)};
         in_kubepods |= text_equal(name, "kubepods");
@@ -76,11 +73,8 @@ static Verdict judge_workload(const char *path) {
     return (Verdict){.may_hold_selected = true};
 }
 
-bool selection_has_keyword(const CgroupConfig *config, const char *keyword) {
-    FOR_EACH (pattern, config->include)
-        if (text_equal(pattern->text, keyword))
-            return true;
-    return false;
+bool selection_only_groups(const char *path) {
+    return judge_workload(path).may_hold_selected;
 }
 
 bool selection_excludes(const CgroupConfig *config, const char *path) {
@@ -91,7 +85,7 @@ bool selection_excludes(const CgroupConfig *config, const char *path) {
 }
 
 Verdict selection_judge(const CgroupConfig *config, const char *path) {
-    Verdict all = selection_has_keyword(config, "workloads") ? judge_workload(path) : (Verdict){0};
+    Verdict all = config_includes(config, "workloads") ? judge_workload(path) : (Verdict){0};
     FOR_EACH (pattern, config->include) {
         if (pattern->text[0] != '/')
             continue;

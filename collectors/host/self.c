@@ -27,6 +27,13 @@ bool self_has_capability(int capability) {
     return held == CAP_SET;
 }
 
+void self_raise_capabilities(void) {
+    cap_t capabilities = cap_get_proc();
+    if (capabilities && cap_fill(capabilities, CAP_EFFECTIVE, CAP_PERMITTED) == 0)
+        cap_set_proc(capabilities);
+    cap_free(capabilities);
+}
+
 // The kernel gives its first namespaces fixed inode numbers.
 bool self_in_host_namespace(const char *kind) {
     bool is_pid = text_equal(kind, "pid");

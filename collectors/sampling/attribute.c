@@ -93,7 +93,7 @@ SampleFate attribute_sample(const Drain *drain, const RawSample *sample, double 
         observation.exemplar = (Exemplar){.time_seconds = drain->now_seconds, .pid = subject.pid};
         memcpy(observation.exemplar.comm, subject.comm, MIN(subject.comm_length, COMM_SIZE - 1));
     }
-    if (!sampler->by_cgroup) {
+    if (!sampler->needs_cgroup) {
         series_observe(set, &key, &observation);
         return SAMPLE_TAKEN;
     }
@@ -102,8 +102,9 @@ SampleFate attribute_sample(const Drain *drain, const RawSample *sample, double 
                                      : tasks_cgroup(&sideband->tasks, subject.tid, sample->time_ns);
     const IndexedCgroup *cgroup = id ? cgroup_index_find(&sideband->cgroups, id) : NULL;
     for (size_t i = 0; cgroup && i < cgroup->owner_count; i++) {
-        key.workload = cgroup->owners[i];
-        series_observe(set, &key, &observation);
+        key.workload = sampler->by_cgroup ? cgroup->owners[i] : NULL;
+        if (sampler->by_cgroup || i == 0)
+            series_observe(set, &key, &observation);
     }
     return cgroup ? SAMPLE_TAKEN : SAMPLE_UNRESOLVED;
 }

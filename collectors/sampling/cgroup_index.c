@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 // Samples of a removed cgroup can wait in a ring for a second or so.
 #define GRACE_NS (5 * NS_PER_SECOND)
@@ -34,8 +35,8 @@ void cgroup_index_announce(CgroupIndex *index, uint64_t id, const char *kernel_p
     index->is_stale |= !hierarchy->knows_prefix;
     if (!path)
         return;
-    add(index, (FoundCgroup){path, id}, monotonic_ns());
-    workloads_announce(index->workloads, (FoundCgroup){path, id});
+    add(index, (FoundCgroup){path, id, 0}, monotonic_ns());
+    workloads_announce(index->workloads, (FoundCgroup){path, id, 0});
 }
 
 static void drop_unseen_since(CgroupIndex *index, uint64_t since_ns) {
@@ -53,6 +54,7 @@ void cgroup_index_maintain(CgroupIndex *index) {
     uint64_t now_ns = monotonic_ns();
     uint64_t age_ns = now_ns - index->walk_ns;
     bool has_grown = index->by_id.count > 2 * index->count_at_walk + 256;
+    index->is_stale |= workloads_tree(index->workloads)->pod.view == POD_BY_PROCESSES;
     bool is_due = index->walk_ns == 0 || (index->is_stale && age_ns >= NS_PER_SECOND / 2) ||
                   (has_grown && age_ns >= GRACE_NS) || age_ns >= WALK_EVERY_NS;
     if (!is_due)
@@ -72,8 +74,9 @@ void cgroup_index_maintain(CgroupIndex *index) {
 
 static void find_owners(const CgroupIndex *index, IndexedCgroup *entry) {
     entry->owner_count = 0;
+    size_t shortest = text_after(entry->path, "/../") ? 2 : 1; // a container beside our root
     // Each prefix that ends before a slash; at last the root, which is that slash itself.
-    for (size_t length = strlen(entry->path); length > 0 && entry->owner_count < MAX_OWNERS;
+    for (size_t length = strlen(entry->path); length >= shortest && entry->owner_count < MAX_OWNERS;
          length--) {
         if (entry->path[length] != '\0' && entry->path[length] != '/' && length > 1)
             continue;

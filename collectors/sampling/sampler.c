@@ -192,7 +192,9 @@ static int resolve(Arena *arena, const Catalog *catalog, Sampler *sampler, Error
     TRY(resolve_rate(sampler, error));
     TRY(resolve_family(arena, sampler, error));
     TRY(resolve_fields(arena, sampler, error));
-    sampler->sample_type |= PERF_SAMPLE_IDENTIFIER | (sampler->by_cgroup ? PERF_SAMPLE_CGROUP : 0);
+    sampler->needs_cgroup |= sampler->by_cgroup;
+    sampler->sample_type |=
+        PERF_SAMPLE_IDENTIFIER | (sampler->needs_cgroup ? PERF_SAMPLE_CGROUP : 0);
     if (sampler->needs_comm || sampler->task.kind)
         sampler->sample_type |= PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
     return 0;
@@ -201,7 +203,8 @@ static int resolve(Arena *arena, const Catalog *catalog, Sampler *sampler, Error
 int samplers_resolve(Arena *arena, const Config *config, const Catalog *catalog, Samplers *samplers,
                      Error *error) {
     FOR_EACH (entry, config->samplers) {
-        Sampler sampler = {.config = entry};
+        Sampler sampler = {.config = entry,
+                           .needs_cgroup = config_includes(&config->collectors.cgroup, "pod")};
         int result = resolve(arena, catalog, &sampler, error);
         if (arena->failed)
             return FAIL_NO_MEMORY(error);

@@ -22,6 +22,7 @@ typedef struct {
     uint64_t frequency; // or else
     uint64_t period;
     bool by_cgroup;
+    bool needs_cgroup; // for that label, or to keep a sidecar to its pod
     bool needs_comm;
     VECTOR(Dimension) dimensions;
     TraceField weight; // each of these three may be absent

@@ -162,14 +162,15 @@ void series_collect(SeriesSet *set, Snapshot *snapshot) {
     Family *family = snapshot_family(snapshot, &set->sampler->family);
     Series *series = NULL;
     LIST_FOREACH (series, &set->all, link) {
-        if (series->updated_ns == 0 || (series->workload && !series->workload->labels))
+        if (series->updated_ns == 0 || (series->workload && !series->workload->naming.labels))
             continue;
         series->is_scraped = true;
         series->histogram.sum = (double)series->total / set->sampler->counts_per_unit;
-        snapshot_add(snapshot, family,
-                     (Sample){{series->workload ? series->workload->labels : NULL, series->labels},
-                              series->histogram.sum,
-                              series->created_seconds,
-                              series->histogram.layout ? &series->histogram : NULL});
+        snapshot_add(
+            snapshot, family,
+            (Sample){{series->workload ? series->workload->naming.labels : NULL, series->labels},
+                     series->histogram.sum,
+                     series->created_seconds,
+                     series->histogram.layout ? &series->histogram : NULL});
     }
 }

@@ -115,10 +115,10 @@ int sideband_open(Sideband *sideband, Context *context, const Samplers *samplers
     FOR_EACH (sampler, *samplers) {
         if (sampler->event.problem)
             continue;
-        records->cgroup |= sampler->by_cgroup;
+        records->cgroup |= sampler->needs_cgroup;
         records->comm |= sampler->needs_comm;
         records->task |= sampler->needs_comm || sampler->task.kind;
-        places_other_tasks |= sampler->by_cgroup && sampler->task.kind;
+        places_other_tasks |= sampler->needs_cgroup && sampler->task.kind;
     }
     // Cgroup records reach only events that ask for some other kind too; these are the rarest.
     records->ksymbol = records->cgroup;

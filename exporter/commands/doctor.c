@@ -11,9 +11,6 @@
 #include "commands/commands.h"
 #include "host/self.h"
 
-// A note is something missing that the config doesn't ask for.
-typedef enum { FINE, NOTE, FAILURE } Finding;
-
 typedef struct {
     App *app;
     Context *context;
@@ -107,6 +104,10 @@ static void check_file_systems(Doctor *doctor) {
             hierarchy->is_v1 ? 1 : 2, hierarchy->root, selected,
             selected > 0 ? "" : "; see collectors.cgroup.include");
     }
+    if (!registry_is_ready(doctor->app->registry))
+        ROW(doctor, "pod", FAILURE,
+            "no other container is in sight; set shareProcessNamespace with the app's user or "
+            "CAP_SYS_PTRACE, or mount the host's cgroups and give --path.cgroupfs");
     ROW(doctor, "tracefs", catalog->tracefs_error ? NOTE : FINE, "%s",
         catalog->tracefs_error ? catalog->tracefs_problem.message : catalog->tracefs);
 }
@@ -138,33 +139,15 @@ static void check_limits(Doctor *doctor) {
             (unsigned long long)locked.rlim_cur / 1024);
 }
 
-static Finding finding_of(const EventStatus *status) {
-    if (status->state == STATE_COUNTING)
-        return FINE;
-    bool is_harmless = status->state == STATE_USER_ONLY ||
-                       (status->state == STATE_UNSUPPORTED && status->is_default);
-    return is_harmless ? NOTE : FAILURE;
-}
-
-static bool share_a_row(const EventStatus *a, const EventStatus *b) {
-    return a->collector == b->collector && a->reason == b->reason && finding_of(a) == finding_of(b);
-}
-
 // One row for the events of a collector that share a fate.
 static void check_events(Doctor *doctor, const char *collector) {
     const StatusBoard *board = &doctor->context->statuses;
     FOR_EACH (entry, board->entries) {
         CLEANUP(buffer_free) Buffer names = {0};
-        bool is_first = text_equal((*entry)->collector, collector);
-        FOR_EACH (other, board->entries) {
-            if (is_first && share_a_row(*entry, *other)) {
-                is_first = other >= entry;
-                buffer_add_item(&names, (*other)->event);
-            }
-        }
-        if (!is_first)
+        if (!text_equal((*entry)->collector, collector) ||
+            !status_list_alike(board, *entry, &names))
             continue;
-        ROW(doctor, collector, finding_of(*entry), "%s: %s", event_state_names[(*entry)->state],
+        ROW(doctor, collector, status_finding(*entry), "%s: %s", event_state_names[(*entry)->state],
             buffer_string(&names));
         if ((*entry)->reason[0])
             buffer_printf(&doctor->out, "%25s %s\n", "", (*entry)->reason);

@@ -1,13 +1,29 @@
 // The default command: serves metrics until it is told to stop.
 #include "commands/commands.h"
 #include "exporter/routes.h"
+#include "exporter/systemd.h"
 #include "http/listen.h"
 
+// Returns their number.
+static int open_sockets(const Options *options, int sockets[MAX_LISTENERS], Error *error) {
+    int count = 0;
+    FOR_EACH (address, options->listen_addresses)
+        TRY(sockets[count++] = listen_open(address->text, error));
+    count = count ?: systemd_take_sockets(sockets, MAX_LISTENERS, error);
+    if (count != 0)
+        return count;
+    if (options->systemd_socket)
+        return FAIL(error, -ENOENT,
+                    "systemd passes no socket; start perf_event_exporter.socket, or drop "
+                    "--web.systemd-socket");
+    TRY(sockets[0] = listen_open(DEFAULT_LISTEN_ADDRESS, error));
+    return 1;
+}
+
 int command_serve(App *app, UNUSED WordList operands, Error *error) {
-    const WordList *addresses = &app->options->listen_addresses;
     int sockets[MAX_LISTENERS];
-    for (size_t i = 0; i < addresses->count; i++)
-        TRY(sockets[i] = listen_open(addresses->items[i].text, error));
+    int count = open_sockets(app->options, sockets, error);
+    TRY(count);
     log_info("starting perf_event_exporter " EXPORTER_VERSION);
     TRY(app_start(app, error));
     CLEANUP(http_stop)
@@ -15,7 +31,9 @@ int command_serve(App *app, UNUSED WordList operands, Error *error) {
                          .limits = &registry_context(app->registry)->limits,
                          .handler = routes_handle,
                          .handler_data = app};
-    TRY(http_start(&server, sockets, addresses->count, error));
+    TRY(http_start(&server, sockets, (size_t)count, error));
+    systemd_notify("READY=1");
     loop_run(&app->loop);
+    systemd_notify("STOPPING=1");
     return 0;
 }

@@ -12,7 +12,7 @@ TEST(routes) {
     Exporter *exporter = EXPORTER(.flags = ARGS("--web.telemetry-path", "/perf"));
     assert_int_equal(get(exporter, "/-/healthy", NULL).status, 200);
     assert_int_equal(get(exporter, "/-/ready", NULL).status, 200);
-    assert_contains(get(exporter, "/", NULL).body, "href=\"/perf\"");
+    assert_contains(get(exporter, "/", NULL).body, "href=\"./perf\"");
     assert_contains(get(exporter, "/perf", NULL).body, "perf_event_exporter_build_info");
     assert_int_equal(get(exporter, "/metrics", NULL).status, 404);
     CURL *client = http_client();

@@ -234,6 +234,24 @@ TEST(vendor_names_in_both_spellings) {
     assert_int_equal(run_on(machine, ARGS("explain", "mem_load_retired.l9_miss"))->status, 1);
 }
 
+// A thread is enabled on both kinds of core all the time. Scaling each by that would count double.
+TEST(a_process_on_a_hybrid_is_scaled_only_for_multiplexing) {
+    Machine machine = machine_load("intel-hybrid");
+    machine.flags = ARGS(machine.flags[0]);
+    machine.kernel = "thread=1 config=1 open=2\nthread=1 open=0\n"
+                     "config=0x400000001 count=600 enabled=1000 running=300\n"
+                     "config=0xa00000001 count=100 enabled=1000 running=200";
+    Exporter *exporter =
+        exporter_start(launch_on(machine,
+                                 TEXT("collectors: {process: {targets: [{name: t, pid_file: %s}]}}",
+                                      scratch_file("pid", "")),
+                                 ARGS("-e", "instructions")));
+    scratch_file("pid", TEXT("%d", exporter->process->pid));
+    assert_exactly(metric(scrape(exporter), "perf_process_instructions_total{pmu='cpu_core'}"),
+                   1200);
+    assert_exactly(metric(exporter->last, "perf_process_instructions_total{pmu='cpu_atom'}"), 200);
+}
+
 int main(void) {
     require_root();
     return RUN_CASES(
@@ -243,5 +261,6 @@ int main(void) {
         CASE(a_group_cant_span_two_hardware_pmus), CASE(slots_leads_every_group_of_topdown_events),
         CASE(one_config_serves_a_mixed_fleet), CASE(terms_that_dont_fit_are_named),
         CASE(broken_sysfs_files_are_named), CASE(explain_gives_a_line_for_each_pmu),
-        CASE(list_goes_by_pmu), CASE(vendor_names_in_both_spellings));
+        CASE(list_goes_by_pmu), CASE(vendor_names_in_both_spellings),
+        CASE(a_process_on_a_hybrid_is_scaled_only_for_multiplexing));
 }

@@ -48,7 +48,7 @@ TEST(samples_and_losses_add_up_to_a_burst) {
     kill(exporter->process->pid, SIGSTOP);
     WORK("/a", 0, "name", "burst", "getppid", "1000000");
     kill(exporter->process->pid, SIGCONT);
-    for (double calls = 1000000; calls <= 1000010; calls += 10) {
+    for (int calls = 1000000; calls <= 1000010; calls += 10) {
         double samples = metric(scrape(exporter), "perf_sampler_samples_total{sampler='calls'}");
         double lost = metric(exporter->last, "perf_sampler_lost_total{sampler='calls'}");
         assert_between(lost, 1, 999999);

@@ -3,7 +3,9 @@
 #include <err.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -123,6 +125,43 @@ static void visit_children(char **arguments) {
     rmdir(names[(number(arguments[1]) - 1) % 2]);
 }
 
+// await FILE: sleeps until it exists
+static void await_file(char **arguments) {
+    while (access(arguments[0], F_OK) < 0)
+        usleep(2000);
+}
+
+static void *await_then_fault(void *data) {
+    char **arguments = data;
+    await_file(arguments + 1);
+    touch_pages(arguments + 2);
+    return NULL;
+}
+
+// threads COUNT FILE PAGES: each touches its pages once the file exists
+static void fault_in_threads(char **arguments) {
+    pthread_t threads[64];
+    for (long i = 0; i < number(arguments[0]); i++)
+        pthread_create(&threads[i], NULL, await_then_fault, arguments);
+    dprintf(STDOUT_FILENO, "threads\n");
+    for (long i = 0; i < number(arguments[0]); i++)
+        pthread_join(threads[i], NULL);
+}
+
+// fork: a child does the rest, and this process waits for it
+static void hand_to_child(UNUSED char **arguments) {
+    int status = 0;
+    if (fork() != 0)
+        _exit(wait(&status) < 0 || status != 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+// detach: a child does the rest, and this process ends, as a daemon's starter does
+static void detach(UNUSED char **arguments) {
+    if (fork() != 0)
+        _exit(EXIT_SUCCESS);
+}
+
 // wake ROUNDS CPU: every millisecond, wakes a child that sits on that CPU
 static void wake_often(char **arguments) {
     int bell[2];
@@ -183,6 +222,8 @@ static const struct {
     {"faults", 1, touch_pages},   {"pace", 1, pace_faults},
     {"sleeps", 2, sleep_often},   {"burn", 1, burn},
     {"name", 1, rename_self},     {"join", 1, join},
+    {"await", 1, await_file},     {"threads", 3, fault_in_threads},
+    {"fork", 0, hand_to_child},   {"detach", 0, detach},
     {"visit", 3, visit_children}, {"wake", 2, wake_often},
     {"flood", 2, flood},          {"getppid", 1, call_getppid},
     {"writes", 2, write_often},   {"instructions", 1, retire_instructions},

@@ -185,14 +185,34 @@ TEST(a_pinned_event_counts) {
     assert_near(instructions_of(scrape(exporter), "/a"), 1e8, 0.1);
 }
 
+TEST(a_process_and_its_child_read_within_a_tenth_of_a_percent) {
+    const char *gate = TEXT("%s/go", scratch_directory());
+    Process *work = work_start(
+        NULL, 0,
+        ARGS("await", gate, "instructions", "100000000", "fork", "instructions", "200000000"));
+    WAIT_UNTIL(strstr(process_out(work), "started"));
+    Exporter *exporter =
+        EXPORTER(.config =
+                     TEXT("collectors: {process: {targets: [{name: t, pid: %d}]}}", work->pid),
+                 .flags = ARGS("-e", "instructions:u"));
+    scratch_file("go", "");
+    work_finish(work);
+    assert_near(metric(scrape(exporter), "perf_process_instructions_user_total"), 3e8, 0.1);
+}
+
 int main(void) {
-    return RUN_CASES(
-        CASE(known_instructions_read_within_a_tenth_of_a_percent),
-        CASE(the_default_config_counts_without_multiplexing),
-        CASE(twelve_cgroup_events_on_six_counters),
-        CASE(cgroup_events_that_compete_with_per_cpu_ones),
-        CASE(twelve_per_cpu_events_on_six_counters), CASE(a_hundred_scrapes_agree_with_one),
-        CASE(a_group_that_never_gets_a_counter_is_starved),
-        CASE(a_group_larger_than_the_pmu_names_what_doesnt_fit),
-        CASE(under_bpf_both_collectors_share_their_counters), CASE(a_pinned_event_counts));
+    // No engine has a part in this one, and it takes long.
+    int failed = text_equal(test_engine(), "events")
+                     ? RUN_CASES(CASE(twelve_per_cpu_events_on_six_counters))
+                     : 0;
+    return failed + RUN_CASES(CASE(known_instructions_read_within_a_tenth_of_a_percent),
+                              CASE(the_default_config_counts_without_multiplexing),
+                              CASE(twelve_cgroup_events_on_six_counters),
+                              CASE(cgroup_events_that_compete_with_per_cpu_ones),
+                              CASE(a_hundred_scrapes_agree_with_one),
+                              CASE(a_group_that_never_gets_a_counter_is_starved),
+                              CASE(a_group_larger_than_the_pmu_names_what_doesnt_fit),
+                              CASE(under_bpf_both_collectors_share_their_counters),
+                              CASE(a_pinned_event_counts),
+                              CASE(a_process_and_its_child_read_within_a_tenth_of_a_percent));
 }

@@ -1,0 +1,34 @@
+// The names of pods and containers, from files that the kubelet and the runtimes keep anyway.
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/arena.h"
+#include "base/table.h"
+#include "host/identity.h"
+
+// Each is NULL while unknown.
+typedef struct {
+    const char *namespace;
+    const char *pod;
+    const char *container;
+} ContainerName;
+
+// Reads the files when they are first needed, and keeps their content until it is cleared.
+typedef struct {
+    const char *rootfs;
+    Arena arena;
+    Table by_id; // a container's id or a pod's uid
+    bool has_kubernetes;
+    bool has_podman;
+} NameBook;
+
+ContainerName name_book_find(NameBook *book, const Identity *identity);
+
+// The container's name as the mounts that the kubelet gave the process show it, or NULL.
+const char *name_book_ask_process(NameBook *book, pid_t pid);
+void name_book_clear(NameBook *book);
+
+// Whether the host has a place where the name should turn up.
+bool names_are_offered(const char *rootfs, const Identity *identity);
+bool names_show_kubernetes(const char *rootfs);

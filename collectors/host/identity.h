@@ -1,0 +1,23 @@
+// What a cgroup's path tells of its owner: a container, a pod, a systemd unit or a Slurm job.
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { CONTAINER_ID_LENGTH = 64, SHORT_ID_LENGTH = 12, POD_UID_LENGTH = 36 };
+
+// Each text is empty where it doesn't apply. A cgroup below a container belongs to it.
+typedef struct {
+    char container_id[CONTAINER_ID_LENGTH + 1];
+    size_t container_path_length; // of the part of the path that is the container's own cgroup
+    const char *runtime;
+    char pod_uid[POD_UID_LENGTH + 1];
+    const char *qos;
+    char unit[NAME_MAX + 1];
+    char slurm_job[24];
+} Identity;
+
+Identity identity_of(const char *path);
+
+bool identity_is_container_id(const char *text, size_t length);

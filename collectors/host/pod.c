@@ -1,0 +1,110 @@
+#include "host/pod.h"
+
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "host/membership.h"
+#include "host/processes.h"
+
+#define SIBLING_PREFIX "/../"
+
+// Beside a container outside any pod lie all the other containers of the host.
+static bool is_pod(const Pod *pod, const Hierarchy *hierarchy) {
+    char path[PATH_MAX];
+    path_format(path, "%.*s", (int)pod->path_length, pod->own_path);
+    bool is_only_the_pod_mounted = pod->path_length == 0 && hierarchy->is_partial;
+    return pod->uid[0] || strstr(path, "libpod_pod_") || is_only_the_pod_mounted ||
+           !selection_only_groups(path);
+}
+
+int pod_locate(Pod *pod, const Hierarchy *hierarchy, Error *error) {
+    int result = membership_locate_self(hierarchy, pod->own_path);
+    if (result < 0)
+        return FAIL(error, result,
+                    "'include: [pod]' can't find this process under %s: %s; check --path.cgroupfs",
+                    hierarchy->root, strerror(-result));
+    if (text_equal(pod->own_path, "/") && hierarchy->is_partial) {
+        pod->view = POD_BY_PROCESSES;
+        return 0;
+    }
+    Identity identity = identity_of(pod->own_path);
+    if (identity.container_id[0])
+        pod->own_path[identity.container_path_length] = '\0';
+    memcpy(pod->uid, identity.pod_uid, sizeof pod->uid);
+    pod->path_length = (size_t)(strrchr(pod->own_path, '/') - pod->own_path);
+    if (!is_pod(pod, hierarchy))
+        return FAIL(error, -ENOENT,
+                    "'include: [pod]' needs a pod, and this process is in the cgroup %s; use "
+                    "'workloads' or a glob",
+                    pod->own_path);
+    pod->view = POD_IN_HIERARCHY;
+    return 0;
+}
+
+Verdict pod_judge(const Pod *pod, const char *path) {
+    size_t length = strlen(path);
+    if (pod->view != POD_IN_HIERARCHY)
+        return (Verdict){.selected = pod->view == POD_BY_PROCESSES && text_equal(path, "/")};
+    if (length <= pod->path_length)
+        return (Verdict){.may_hold_selected = strncmp(path, pod->own_path, length) == 0 &&
+                                              (length == 1 || pod->own_path[length] == '/')};
+    const char *name = path + pod->path_length + 1;
+    bool is_child = strncmp(path, pod->own_path, pod->path_length + 1) == 0 && name[0] &&
+                    !strchr(name, '/') && !strstr(name, "-conmon-");
+    // With mixed cgroup drivers the containers of all pods lie side by side.
+    return (Verdict){.selected = is_child && text_equal(identity_of(path).pod_uid, pod->uid)};
+}
+
+// The cgroup beside ours that holds the process, or NULL.
+static const char *sibling_of(Arena *arena, const Hierarchy *hierarchy, pid_t pid) {
+    char path[PATH_MAX];
+    if (membership_read(&(HostPaths){.procfs = "/proc"}, hierarchy->is_v1, pid, path) < 0)
+        return NULL;
+    const char *name = text_after(path, SIBLING_PREFIX);
+    size_t length = name ? strcspn(name, "/") : 0;
+    if (length == 0 || (length == 2 && text_after(name, "..")))
+        return NULL;
+    return arena_text(arena, path, strlen(SIBLING_PREFIX) + length);
+}
+
+static bool is_found(const CgroupScan *scan, const char *path) {
+    FOR_EACH (cgroup, scan->cgroups)
+        if (text_equal(cgroup->path, path))
+            return true;
+    return false;
+}
+
+// What the process has mounted there may be something else, such as the host's whole tree.
+static int identify(const Hierarchy *hierarchy, FoundCgroup *cgroup) {
+    char directory[PATH_MAX];
+    struct stat status;
+    TRY(found_cgroup_directory(hierarchy, *cgroup, directory));
+    if (stat(directory, &status) < 0)
+        return last_error();
+    cgroup->id = status.st_ino;
+    bool is_its_own = status.st_dev == hierarchy->device && status.st_ino != hierarchy->root_id &&
+                      mounts_is_partial(directory, hierarchy->is_v1);
+    return is_its_own ? 0 : -ENOENT;
+}
+
+int pod_scan_processes(Pod *pod, const Hierarchy *hierarchy, CgroupScan *scan) {
+    PidList pids = {0};
+    NameList denied = {0};
+    if (pod->view != POD_BY_PROCESSES)
+        return 0;
+    TRY(processes_list(&scan->arena, "/proc", &pids));
+    FOR_EACH (pid, pids) {
+        FoundCgroup cgroup = {sibling_of(&scan->arena, hierarchy, *pid), 0, *pid};
+        if (!cgroup.path || is_found(scan, cgroup.path))
+            continue;
+        int result = identify(hierarchy, &cgroup);
+        if (result == 0)
+            ARENA_APPEND(&scan->arena, scan->cgroups, cgroup);
+        else if (result == -EACCES && *pid != 1) // which is the pause container's
+            ARENA_APPEND(&scan->arena, denied, cgroup.path);
+    }
+    pod->was_denied = false;
+    FOR_EACH (path, denied)
+        pod->was_denied |= !is_found(scan, *path);
+    return 0;
+}

@@ -1,0 +1,26 @@
+// Finds the processes that a target stands for.
+#pragma once
+
+#include <regex.h>
+
+#include "config/config.h"
+#include "host/processes.h"
+
+typedef VECTOR(ProcessFacts) ProcessList; // sorted by pid
+
+// One look at the host, shared by all targets. It lists every process only if it has to.
+typedef struct {
+    const char *procfs;
+    Arena arena;
+    ProcessList all;
+    int error; // if not 0, what it found is incomplete
+} Census;
+
+ProcessList census_match(Census *census, const ProcessTarget *target, const regex_t *cmdline);
+
+// Whether the process is one of `known`, or descends from one.
+bool census_descends_from(const Census *census, ProcessFacts process, ProcessList known);
+
+// The processes and all their descendants.
+ProcessList census_families(Census *census, ProcessList heads);
+void census_free(Census *census);

@@ -1,0 +1,10 @@
+// Socket activation and readiness.
+#pragma once
+
+#include "base/error.h"
+
+// The number of sockets that systemd has passed, which are put in `sockets`.
+int systemd_take_sockets(int *sockets, size_t capacity, Error *error);
+
+// Does nothing unless systemd listens. `state` is such as "READY=1".
+void systemd_notify(const char *state);

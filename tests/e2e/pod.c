@@ -1,0 +1,90 @@
+// The sidecar, under a private cgroup namespace. ./dev test deploy does the same in real
+// containers.
+#include "support/cgroup_exporter.h"
+#include "support/containers.h"
+
+#define POD "/kubepods/pod" POD_UID
+#define OTHER_POD "/kubepods/pod11111111-2222-3333-4444-555555555555"
+
+static const char *sidecar_config(void) {
+    return TEXT("%ssamplers: [{name: f, event: page-faults, period: 1, by: [mode]}]",
+                cgroup_config("include: [pod]"));
+}
+
+// Starts a command in the cgroup, which is then all that it sees under cgroup/ in the scratch
+// directory.
+static Arguments contained_in(const char *cgroup) {
+    static const char script[] = "echo $$ >$0/cgroup.procs && exec unshare --cgroup --mount sh -c "
+                                 "'mount $1 none $0 && shift && exec \"$@\"' \"$@\"";
+    cgroup_create(cgroup);
+    scratch_file("cgroup/.keep", "");
+    bool is_v1 = access(cgroup_directory("/tasks"), F_OK) == 0;
+    return join_arguments(ARGS("sh", "-c", script, cgroup_directory(cgroup),
+                               TEXT("%s/cgroup", scratch_directory()),
+                               is_v1 ? "-t cgroup -o perf_event" : "-t cgroup2"),
+                          NULL);
+}
+
+static long readiness(const Exporter *exporter) {
+    return http_get(TEXT("%s/-/ready", exporter->url), NULL).status;
+}
+
+static void assert_only_the_app_counts(Exporter *exporter, const char *app, const char *label) {
+    double before = faults_of(scrape(exporter), label);
+    double sampled = fmax(metric(exporter->last, "perf_sampled_f_total"), 0);
+    cgroup_create(OTHER_POD "/stranger");
+    WORK(OTHER_POD "/stranger", ANY_CPU, "faults", "40000");
+    WORK(app, ANY_CPU, "faults", "20000");
+    assert_near(faults_of(scrape(exporter), label) - before, 20000, 1);
+    assert_int_equal(cgroup_count(exporter->last), 2);
+    // The sampler also sees the exporter's own faults.
+    assert_between(metric(exporter->last, "perf_sampled_f_total") - sampled, 20000, 30000);
+    assert_null(strstr(exporter->last->text, "perf_cpu_"));
+    assert_null(strstr(exporter->last->text, "namespace="));
+    assert_int_equal(readiness(exporter), 200);
+}
+
+TEST(through_the_hosts_tree) {
+    Exporter *exporter = EXPORTER(.config = sidecar_config(),
+                                  .wrapper = contained_in(TEXT(POD "/%s", container_id('e'))));
+    assert_int_equal(readiness(exporter), 503);
+    assert_contains(exporter_log(exporter), "no other container of this pod is in sight");
+    const char *app = TEXT(POD "/%s", container_id('a'));
+    cgroup_create(app);
+    assert_only_the_app_counts(exporter, app, app);
+}
+
+static Exporter *start_beside_app(Arguments user) {
+    Process *app = process_start(
+        join_arguments(contained_in(POD "/app"), ARGS("sh", "-c", "echo started; exec sleep 600")));
+    WAIT_UNTIL(strstr(process_out(app), "started"));
+    return EXPORTER(.config = sidecar_config(), .whole_host = true,
+                    .wrapper = join_arguments(contained_in(POD "/sidecar"), user),
+                    .flags = ARGS(TEXT("--path.cgroupfs=%s/cgroup", scratch_directory())));
+}
+
+TEST(through_a_shared_process_namespace) {
+    assert_only_the_app_counts(start_beside_app(NULL), POD "/app", "/../app");
+}
+
+TEST(an_app_out_of_reach_is_named_as_such) {
+    Exporter *exporter = start_beside_app(ARGS(WITH_CAPABILITIES("+perfmon,+bpf")));
+    assert_int_equal(readiness(exporter), 503);
+    assert_contains(exporter_log(exporter), "grant CAP_SYS_PTRACE");
+}
+
+TEST(a_container_outside_any_pod_measures_nobody) {
+    cgroup_create(TEXT("/docker/%s", container_id('a')));
+    Exporter *exporter = EXPORTER(.config = cgroup_config("include: [pod]"),
+                                  .wrapper = contained_in(TEXT("/docker/%s", container_id('e'))));
+    assert_int_equal(cgroup_count(scrape(exporter)), 0);
+    assert_contains(exporter_log(exporter), "needs a pod");
+    assert_int_equal(readiness(exporter), 503);
+}
+
+int main(void) {
+    require_root();
+    return RUN_CASES(CASE(through_the_hosts_tree), CASE(through_a_shared_process_namespace),
+                     CASE(an_app_out_of_reach_is_named_as_such),
+                     CASE(a_container_outside_any_pod_measures_nobody));
+}

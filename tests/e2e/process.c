@@ -1,0 +1,146 @@
+// The process collector.
+
+#include "support/exporter.h"
+
+#define ONLY_PROCESSES "cpu: {enabled: false}, cgroup: {enabled: false}, uncore: {enabled: false}"
+
+static const char *config_for(const char *target) {
+    return TEXT("{presets: [software], collectors: {" ONLY_PROCESSES
+                ", process: {targets: [{name: t, %s}]}}}",
+                target);
+}
+
+static const char *own_name(void) {
+    return TEXT("pee-%d", getpid());
+}
+
+static const char *gate(const char *name) {
+    return TEXT("%s/%s", scratch_directory(), name);
+}
+
+static double faults(Exporter *exporter) {
+    return metric(scrape(exporter), "perf_process_page_faults_total{process='t'}");
+}
+
+static Process *start_until(const char *word, Arguments action) {
+    Process *work = work_start(NULL, ANY_CPU, action);
+    WAIT_UNTIL(strstr(process_out(work), word));
+    return work;
+}
+
+TEST(all_threads_and_later_children_count) {
+    Process *work = start_until("threads", ARGS("threads", "4", gate("go"), "5000", "threads", "2",
+                                                gate("go"), "5000", "fork", "faults", "20000"));
+    Exporter *exporter = EXPORTER(.config = config_for(TEXT("pid: %d", work->pid)));
+    assert_between(faults(exporter), 0, 20);
+    scratch_file("go", "");
+    WORK(NULL, ANY_CPU, "faults", "30000");
+    work_finish(work);
+    assert_near(faults(exporter), 50000, 1);
+}
+
+TEST(restarts_are_followed_by_each_kind_of_target) {
+    const char *pid_file = scratch_file("pid", "not yet\n");
+    Exporter *exporters[] = {
+        EXPORTER(.config = config_for(TEXT("comm: %s", own_name()))),
+        EXPORTER(.config = config_for(TEXT("cmdline: 'name %s await .*life[0-9]'", own_name()))),
+        EXPORTER(.config = config_for(TEXT("pid_file: %s", pid_file)))};
+    assert_absent(faults(exporters[0]));
+    assert_contains(exporter_log(exporters[0]), "no process matches the target t");
+    for (int life = 1; life <= 3; life++) {
+        const char *name = TEXT("life%d", life);
+        Process *work = work_start(
+            NULL, ANY_CPU, ARGS("name", own_name(), "await", gate(name), "faults", "10000"));
+        WAIT_UNTIL(strstr(read_text(TEXT("/proc/%d/comm", work->pid)), own_name()));
+        scratch_file("pid", TEXT("%d\n/var/lib/data\n", work->pid));
+        for (size_t i = 0; i < ARRAY_SIZE(exporters); i++)
+            scrape(exporters[i]);
+        scratch_file(name, "");
+        work_finish(work);
+        for (size_t i = 0; i < ARRAY_SIZE(exporters); i++)
+            assert_near(faults(exporters[i]), 10000 * life, 1);
+    }
+}
+
+// Both children match by name and have inherited the counters; the second has lost its parent.
+TEST(children_that_match_too_count_once) {
+    Process *work =
+        start_until("threads", ARGS("name", own_name(), "threads", "1", gate("first"), "1", "fork",
+                                    "threads", "1", gate("second"), "10000", "detach", "threads",
+                                    "1", gate("third"), "20000"));
+    Exporter *exporter = EXPORTER(.config = config_for(TEXT("comm: %s", own_name())));
+    scratch_file("first", "");
+    WAIT_UNTIL(count_occurrences(process_out(work), "threads") == 2);
+    scrape(exporter);
+    scratch_file("second", "");
+    process_wait(work);
+    WAIT_UNTIL(count_occurrences(process_out(work), "threads") == 3);
+    scrape(exporter);
+    scratch_file("third", "");
+    WAIT_UNTIL(strstr(process_out(work), "used "));
+    assert_near(faults(exporter), 30000, 1);
+}
+
+TEST(it_notices_a_start_without_a_scrape) {
+    Exporter *exporter = EXPORTER(.config = config_for(TEXT("comm: %s", own_name())),
+                                  .flags = ARGS("--log.level=debug"));
+    work_start(NULL, ANY_CPU, ARGS("name", own_name(), "await", gate("never")));
+    WAIT_UNTIL(strstr(exporter_log(exporter), "counting 1 threads of t"));
+}
+
+TEST(without_any_capability_it_counts_user_mode_and_says_so) {
+    if (strtol(read_text("/proc/sys/kernel/perf_event_paranoid"), NULL, 10) != 2)
+        skip_because("kernel.perf_event_paranoid is not 2");
+    const char *program = TEXT("%s/workload", scratch_directory());
+    process_output(ARGS("cp", built_file("tests/workload"), program));
+    Process *work = process_start(
+        ARGS(AS_NOBODY, program, "", "-1", "await", gate("go"), "faults", "20000", "burn", "100"));
+    WAIT_UNTIL(strstr(process_out(work), "started"));
+    Exporter *exporter =
+        EXPORTER(.config =
+                     config_for(TEXT("pid: %d}, {name: foreign, pid: %d", work->pid, getpid())),
+                 .wrapper = ARGS(AS_NOBODY));
+    scratch_file("go", "");
+    work_finish(work);
+    assert_near(faults(exporter), 20000, 1);
+    const Exposition *after = exporter->last;
+    assert_between(metric(after, "perf_process_cpu_clock_seconds_total"), 0.099, INFINITY);
+    assert_string_equal(event_state(after, "process", "page_faults"), "user_only");
+    assert_string_equal(event_state(after, "process", "context_switches"), "denied");
+    assert_absent(metric(after, "perf_process_context_switches_total"));
+    assert_absent(metric(after, "perf_process_page_faults_total{process='foreign'}"));
+    assert_contains(exporter_log(exporter), "only user mode is counted");
+    assert_contains(exporter_log(exporter), "can't count the target foreign: access is denied");
+}
+
+TEST(too_few_descriptors_withhold_the_target) {
+    Process *work = start_until("threads", ARGS("threads", "60", gate("never"), "1"));
+    Exporter *exporter =
+        EXPORTER(.config = config_for(TEXT("pid: %d", work->pid)),
+                 .wrapper = ARGS("prlimit", TEXT("--nofile=%d", 128 + online_cpus())));
+    assert_absent(faults(exporter));
+    assert_exactly(metric(exporter->last, "perf_event_exporter_limit_reached{limit='descriptors'}"),
+                   1);
+}
+
+TEST(a_bad_target_is_a_config_error) {
+    static const char *const cases[][2] = {{"comm: a, pid: 1", "just one of"},
+                                           {"cmdline: '('", "extended regex"},
+                                           {"pid: 1}, {name: t, pid: 2", "rename one"}};
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        Process *run = process_run(exporter_command(
+            (Launch){.config = config_for(cases[i][0]), .flags = ARGS("check-config")}));
+        assert_int_equal(run->status, 2);
+        assert_contains(process_err(run), cases[i][1]);
+    }
+}
+
+int main(void) {
+    require_root();
+    return RUN_CASES(
+        CASE(all_threads_and_later_children_count),
+        CASE(restarts_are_followed_by_each_kind_of_target),
+        CASE(children_that_match_too_count_once), CASE(it_notices_a_start_without_a_scrape),
+        CASE(without_any_capability_it_counts_user_mode_and_says_so),
+        CASE(too_few_descriptors_withhold_the_target), CASE(a_bad_target_is_a_config_error));
+}
