@@ -52,4 +52,5 @@ exporter = executable(
   install: true,
 )
 
+subdir('deploy')
 subdir('tests')

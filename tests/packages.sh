@@ -3,11 +3,17 @@
 
 library_packages=(libbpf-dev libcap-dev libcrypt-dev libgnutls28-dev libisal-dev libjansson-dev
     libmicrohttpd-dev libpfm4-dev libseccomp-dev libsystemd-dev libtraceevent-dev libyaml-dev)
-build_packages=(clang gcc libc6-dev meson pkg-config "${library_packages[@]}")
+build_packages=(clang gcc libcap2-bin libc6-dev meson pkg-config "${library_packages[@]}")
 test_library_packages=(libcmocka-dev libcurl4-openssl-dev)
 test_packages=(curl linux-perf prometheus python3-prometheus-client "${test_library_packages[@]}")
 lint_packages=(clang-format clang-tidy mypy shellcheck)
 vm_packages=(cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm)
+deb_packages=(debhelper dpkg-dev)
+deploy_packages=(bash-completion buildah git man-db mmdebstrap openssl podman systemd
+    "${deb_packages[@]}")
+# Docker's own packages bring these two under another name.
+command -v containerd >/dev/null || deploy_packages+=(containerd)
+command -v runc >/dev/null || deploy_packages+=(runc)
 bench_packages=(prometheus-node-exporter)
 
 as_root() {
@@ -26,11 +32,11 @@ install_packages() {
         printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$policy"
     fi
     as_root apt-get update -qq || true
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" ||
-        status=$?
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        --no-remove "$@" || status=$?
     if $own_policy; then as_root rm "$policy"; fi
     for package; do
-        if [[ $package == prometheus* ]] && command -v systemctl >/dev/null; then
+        if [[ $package =~ ^(prometheus|containerd) ]] && command -v systemctl >/dev/null; then
             as_root systemctl --quiet disable "$package" || true
         fi
     done

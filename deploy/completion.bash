@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# Takes commands, flags and events from the program itself, so that it can't fall behind.
+
+_perf_event_exporter_events() {
+    "$1" list 2>/dev/null | awk '/^  [^ ]/ { print $1 }'
+}
+
+_perf_event_exporter() {
+    local cur prev words choices
+    _init_completion -s -n : || return
+    case $prev in
+    --*.file | check-config) _filedir && return ;;
+    --path.*) _filedir -d && return ;;
+    --log.level) choices="debug info warn error" ;;
+    --log.format) choices="logfmt json" ;;
+    -e | --event) choices=$(_perf_event_exporter_events "$1") ;;
+    *)
+        if [[ $cur == -* ]]; then
+            choices=$("$1" --help | grep -oP '^  (-., )?\K--[a-z.-]+')
+        elif [[ " ${words[*]} " == *" explain "* ]]; then
+            choices=$(_perf_event_exporter_events "$1")
+        else
+            choices=$("$1" --help | grep -oP '^  \K[a-z][a-z-]+')
+        fi
+        ;;
+    esac
+    mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$cur")
+    __ltrim_colon_completions "$cur"
+}
+
+complete -F _perf_event_exporter perf_event_exporter

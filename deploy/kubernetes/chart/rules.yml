@@ -1,0 +1,88 @@
+# Prometheus rules for perf_event_exporter. A ratio takes only the cgroups that have both of its
+# events, so it stays right where some nodes lack one.
+groups:
+  - name: perf_event_exporter.records
+    rules:
+      - record: cgroup:perf_cpu_seconds:rate5m
+        expr: sum without (cpu) (rate(perf_cgroup_cpu_clock_seconds_total[5m]))
+      - record: cgroup:perf_cycles:rate5m
+        expr: sum without (cpu, pmu) (rate(perf_cgroup_cycles_total[5m]))
+      - record: cgroup:perf_instructions:rate5m
+        expr: sum without (cpu, pmu) (rate(perf_cgroup_instructions_total[5m]))
+      - record: cgroup:perf_cache_misses:rate5m
+        expr: sum without (cpu, pmu) (rate(perf_cgroup_cache_misses_total[5m]))
+
+      # Instructions per cycle.
+      - record: cgroup:perf_ipc:rate5m
+        expr: cgroup:perf_instructions:rate5m / (cgroup:perf_cycles:rate5m > 0)
+      - record: pod:perf_ipc:rate5m
+        expr: |
+          sum by (namespace, pod) (cgroup:perf_instructions:rate5m{pod!=""} and cgroup:perf_cycles:rate5m)
+          / (sum by (namespace, pod) (cgroup:perf_cycles:rate5m and cgroup:perf_instructions:rate5m) > 0)
+
+      # Cache misses per 1,000 instructions.
+      - record: cgroup:perf_mpki:rate5m
+        expr: 1000 * cgroup:perf_cache_misses:rate5m / (cgroup:perf_instructions:rate5m > 0)
+      - record: pod:perf_mpki:rate5m
+        expr: |
+          1000 * sum by (namespace, pod) (cgroup:perf_cache_misses:rate5m{pod!=""} and cgroup:perf_instructions:rate5m)
+          / (sum by (namespace, pod) (cgroup:perf_instructions:rate5m and cgroup:perf_cache_misses:rate5m) > 0)
+
+      # The share of the time that a group was really on the PMU. The rest is estimated.
+      - record: instance:perf_coverage:rate5m
+        expr: |
+          sum by (instance, event_group) (rate(perf_cgroup_time_running_seconds_total[5m]))
+          / (sum by (instance, event_group) (rate(perf_cgroup_time_enabled_seconds_total[5m])) > 0)
+      - record: sampler:perf_lost:ratio_rate5m
+        expr: |
+          rate(perf_sampler_lost_total[5m])
+          / (rate(perf_sampler_lost_total[5m]) + rate(perf_sampler_samples_total[5m]) > 0)
+
+      # increase() misses what came before a series' first scrape, which for a short job is all of
+      # it. A cgroup that began within the hour began at zero, so its last value is its total.
+      - record: cgroup:perf_cpu_seconds:increase1h
+        expr: |
+          (
+            sum without (cpu) (last_over_time(perf_cgroup_cpu_clock_seconds_total[1h]))
+            and min_over_time(perf_cgroup_start_time_seconds[1h]) > time() - 3600
+            and changes(perf_cgroup_start_time_seconds[1h]) == 0
+          )
+          or sum without (cpu) (increase(perf_cgroup_cpu_clock_seconds_total[1h]))
+
+  - name: perf_event_exporter.alerts
+    rules:
+      - alert: PerfIpcCollapsed
+        expr: |
+          cgroup:perf_ipc:rate5m < 0.5 * avg_over_time(cgroup:perf_ipc:rate5m[6h] offset 30m)
+          and cgroup:perf_mpki:rate5m > 2 * avg_over_time(cgroup:perf_mpki:rate5m[6h] offset 30m)
+          and cgroup:perf_cpu_seconds:rate5m > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cgroup }} on {{ $labels.instance }} runs at under half its usual IPC, and misses the cache twice as often."
+      - alert: PerfEventsNotCounted
+        expr: |
+          count by (instance, collector, state) (perf_event_status{state!~"counting|user_only|unsupported"})
+          or max by (instance, collector) (perf_event_exporter_scrape_collector_success) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.collector }} collector on {{ $labels.instance }} misses events. Its status page has the remedy."
+      - alert: PerfCoverageLow
+        expr: instance:perf_coverage:rate5m < 0.2
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The group {{ $labels.event_group }} on {{ $labels.instance }} is mostly estimated. Count fewer hardware events."
+      - alert: PerfSamplesLost
+        expr: sampler:perf_lost:ratio_rate5m > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sampler {{ $labels.sampler }} on {{ $labels.instance }} loses samples, so its totals are too low. Give it a filter or a lower rate."
+      - alert: PerfLimitReached
+        expr: perf_event_exporter_limit_reached == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The limit on {{ $labels.limit }} keeps something out on {{ $labels.instance }}. The log says what to raise."

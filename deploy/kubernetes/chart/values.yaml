@@ -1,0 +1,33 @@
+image:
+  repository: perf_event_exporter # where you have pushed it
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The config file's content; see docs/configuration.md. A change restarts the pods.
+config: {}
+extraArgs: []
+
+# Add SYS_ADMIN where kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu, or where the
+# runtime's seccomp profile predates PERFMON and BPF.
+capabilities: [PERFMON, BPF]
+tracefs: false # mounts /sys/kernel/tracing, for tracepoints
+hostPID: false # for process targets, and samplers of sched:sched_stat_*
+
+# These two need the Prometheus Operator. `labels` are those that it selects by.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+priorityClassName: ""
+podAnnotations: {}

@@ -1,0 +1,1 @@
+../kubernetes/chart/rules.yml

@@ -1,0 +1,77 @@
+# promtool test rules deploy/prometheus/rules_test.yml
+rule_files: [rules.yml]
+tests:
+  - name: ratios leave out a node that lacks one event, and sum the kinds of core
+    interval: 1m
+    input_series:
+      - {series: 'perf_cgroup_instructions_total{instance="a",cgroup="/1",namespace="n",pod="p",pmu="cpu_core"}', values: 0+90000x10}
+      - {series: 'perf_cgroup_instructions_total{instance="a",cgroup="/1",namespace="n",pod="p",pmu="cpu_atom"}', values: 0+30000x10}
+      - {series: 'perf_cgroup_cycles_total{instance="a",cgroup="/1",namespace="n",pod="p",pmu="cpu_core"}', values: 0+30000x10}
+      - {series: 'perf_cgroup_cycles_total{instance="a",cgroup="/1",namespace="n",pod="p",pmu="cpu_atom"}', values: 0+30000x10}
+      - {series: 'perf_cgroup_cache_misses_total{instance="a",cgroup="/1",namespace="n",pod="p"}', values: 0+600x10}
+      - {series: 'perf_cgroup_instructions_total{instance="b",cgroup="/2",namespace="n",pod="p"}', values: 0+600000x10}
+      - {series: 'perf_cgroup_cycles_total{instance="c",cgroup="/3",namespace="n",pod="p"}', values: 0+600000x10}
+      - {series: 'perf_cgroup_instructions_total{instance="a",cgroup="/idle",namespace="n",pod="idle"}', values: 5x10}
+      - {series: 'perf_cgroup_cycles_total{instance="a",cgroup="/idle",namespace="n",pod="idle"}', values: 5x10}
+    promql_expr_test:
+      - expr: round(pod:perf_ipc:rate5m, 0.0001)
+        eval_time: 10m
+        exp_samples: [{labels: '{namespace="n",pod="p"}', value: 2}]
+      - expr: pod:perf_mpki:rate5m + 0
+        eval_time: 10m
+        exp_samples: [{labels: '{namespace="n",pod="p"}', value: 5}]
+
+  - name: a job that was over before its first scrape has its total
+    interval: 1m
+    input_series:
+      - {series: 'perf_cgroup_cpu_clock_seconds_total{cgroup="/job"}', values: _x100 7 7 stale}
+      - {series: 'perf_cgroup_start_time_seconds{cgroup="/job"}', values: _x100 5990 5990 stale}
+      - {series: 'perf_cgroup_cpu_clock_seconds_total{cgroup="/old"}', values: 1000+30x120}
+      - {series: 'perf_cgroup_start_time_seconds{cgroup="/old"}', values: 0x120}
+    promql_expr_test:
+      - expr: cgroup:perf_cpu_seconds:increase1h + 0
+        eval_time: 2h
+        exp_samples: [{labels: '{cgroup="/job"}', value: 7}, {labels: '{cgroup="/old"}', value: 1800}]
+
+  - name: IPC alerts for a busy cgroup that misses the cache more, and for no other
+    interval: 1m
+    input_series:
+      - {series: 'perf_cgroup_cycles_total{cgroup="/hurt"}', values: 0+1000x120}
+      - {series: 'perf_cgroup_instructions_total{cgroup="/hurt"}', values: 0+2000x90 180500+500x29}
+      - {series: 'perf_cgroup_cache_misses_total{cgroup="/hurt"}', values: 0+10x120}
+      - {series: 'perf_cgroup_cpu_clock_seconds_total{cgroup="/hurt"}', values: 0+60x120}
+      - {series: 'perf_cgroup_cycles_total{cgroup="/quiet"}', values: 0+1000x120}
+      - {series: 'perf_cgroup_instructions_total{cgroup="/quiet"}', values: 0+2000x90 180500+500x29}
+      - {series: 'perf_cgroup_cache_misses_total{cgroup="/quiet"}', values: 0+10x120}
+      - {series: 'perf_cgroup_cpu_clock_seconds_total{cgroup="/quiet"}', values: 0+1x120}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 90m, exp_samples: []}
+      - expr: count by (alertname, cgroup) (ALERTS{alertstate="firing"})
+        eval_time: 2h
+        exp_samples: [{labels: '{alertname="PerfIpcCollapsed",cgroup="/hurt"}', value: 1}]
+
+  - name: the exporter's own troubles alert, and a VM without a PMU doesn't
+    interval: 1m
+    input_series:
+      - {series: 'perf_event_status{instance="vm",collector="cpu",state="unsupported"}', values: 1x40}
+      - {series: 'perf_event_exporter_scrape_collector_success{instance="vm",collector="cpu"}', values: 1x40}
+      - {series: 'perf_event_exporter_limit_reached{instance="vm",limit="series"}', values: 0x40}
+      - {series: 'perf_sampler_lost_total{instance="vm",sampler="s"}', values: 0+1x40}
+      - {series: 'perf_sampler_samples_total{instance="vm",sampler="s"}', values: 0+1000x40}
+      - {series: 'perf_event_status{instance="bad",collector="cpu",state="starved"}', values: 1x40}
+      - {series: 'perf_event_exporter_scrape_collector_success{instance="bad",collector="cgroup"}', values: 0x40}
+      - {series: 'perf_event_exporter_limit_reached{instance="bad",limit="series"}', values: 1x40}
+      - {series: 'perf_sampler_lost_total{instance="bad",sampler="s"}', values: 0+100x40}
+      - {series: 'perf_sampler_samples_total{instance="bad",sampler="s"}', values: 0+1000x40}
+      - {series: 'perf_cgroup_time_enabled_seconds_total{instance="bad",event_group="ipc"}', values: 0+60x40}
+      - {series: 'perf_cgroup_time_running_seconds_total{instance="bad",event_group="ipc"}', values: 0+6x40}
+      - {series: 'perf_cgroup_time_enabled_seconds_total{instance="vm",event_group="ipc"}', values: 0+60x40}
+      - {series: 'perf_cgroup_time_running_seconds_total{instance="vm",event_group="ipc"}', values: 0+30x40}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="PerfEventsNotCounted",instance="bad"}', value: 2}
+          - {labels: '{alertname="PerfCoverageLow",instance="bad"}', value: 1}
+          - {labels: '{alertname="PerfSamplesLost",instance="bad"}', value: 1}
+          - {labels: '{alertname="PerfLimitReached",instance="bad"}', value: 1}

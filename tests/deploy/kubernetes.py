@@ -1,0 +1,110 @@
+"""The chart and the sidecar manifest, before a real API server. No kubelet runs them."""
+
+import functools
+import json
+
+from support import BUILD, ROOT, SUITE, directory, free_port, run, start, wait_for
+
+CHART = ROOT / "deploy/kubernetes/chart"
+
+
+def stand_in_for(kind):
+    """The Prometheus Operator's kind, without its schema."""
+    plural, group = f"{kind.lower()}s", "monitoring.coreos.com"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def start_etcd(home):
+    client, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+    urls = [f"--{key}-client-urls={client}" for key in ("listen", "advertise")]
+    urls += [f"--{key}-peer-urls={peer}" for key in ("listen", "initial-advertise")]
+    start(SUITE, "etcd", f"--data-dir={home}/etcd", f"--initial-cluster=default={peer}", *urls)
+    return client
+
+
+@functools.cache
+def cluster():
+    """Returns a function that runs kubectl or helm against it, and against no other."""
+    home, port = directory(SUITE), free_port()
+    run("openssl", "genrsa", "-out", home / "key")
+    (home / "tokens").write_text("secret,admin,1,system:masters\n")
+    flags = [f"--etcd-servers={start_etcd(home)}", f"--cert-dir={home}", f"--secure-port={port}"]
+    flags += ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"]
+    flags += ["--endpoint-reconciler-type=none", f"--token-auth-file={home}/tokens"]
+    flags += [f"--service-account-{key}-file={home}/key" for key in ("key", "signing-key")]
+    start(SUITE, "kube-apiserver", *flags, "--service-account-issuer=test")
+
+    def call(*command, **options):
+        return run("env", f"HOME={home}", f"KUBECONFIG={home}/config", *command, **options)
+
+    server = [f"--server=https://127.0.0.1:{port}", f"--certificate-authority={home}/apiserver.crt"]
+    call("kubectl", "config", "set-cluster", "test", *server)
+    call("kubectl", "config", "set-credentials", "test", "--token=secret")
+    call("kubectl", "config", "set-context", "test", "--cluster=test", "--user=test")
+    call("kubectl", "config", "use-context", "test")
+    wait_for(lambda: call("kubectl", "get", "--raw=/readyz"))
+    for kind in ("PodMonitor", "PrometheusRule"):
+        call("kubectl", "create", "-f-", input=json.dumps(stand_in_for(kind)))
+        wait_for(lambda: call("kubectl", "get", f"{kind.lower()}s", "-ojson"))
+    return call
+
+
+def apply(manifest):
+    """Returns what the server made of it, by kind."""
+    options = ["--validate=strict", "--warnings-as-errors", "-ojson"]
+    listing = json.loads(cluster()("kubectl", "apply", *options, "-f-", input=manifest))
+    return {item["kind"]: item for item in listing["items"]}
+
+
+def effective_config(cleanup, objects, container):
+    path = directory(cleanup) / "config.yml"
+    path.write_text(objects["ConfigMap"]["data"]["config.yml"])
+    return run(BUILD / "perf_event_exporter", "check-config", path, *container["args"])
+
+
+def test_the_chart_installs_with_least_privilege(cleanup):
+    cluster()("helm", "lint", "--strict", CHART)
+    cluster()("helm", "install", "perf", CHART, "-n", "monitoring", "--create-namespace")
+    objects = apply(cluster()("helm", "template", "plain", CHART))
+    assert set(objects) == {"ConfigMap", "DaemonSet"}
+    [container] = objects["DaemonSet"]["spec"]["template"]["spec"]["containers"]
+    security = container["securityContext"]
+    assert security["capabilities"] == {"drop": ["ALL"], "add": ["PERFMON", "BPF"]}
+    assert not security.get("privileged") and not security["allowPrivilegeEscalation"]
+    assert all(mount["readOnly"] for mount in container["volumeMounts"])
+    assert "include: [workloads]" in effective_config(cleanup, objects, container)
+    version = run(BUILD / "perf_event_exporter", "--version").split()[1]
+    assert container["image"].endswith(f":{version}")
+
+
+def test_the_chart_with_everything_turned_on(cleanup):
+    settings = ["podMonitor.enabled=true", "prometheusRule.enabled=true", "tracefs=true"]
+    settings += ["podMonitor.labels.release=kps", "config.presets={branch}", "hostPID=true"]
+    settings += ["extraArgs={--log.level=debug}", "podAnnotations.a=1"]
+    objects = apply(cluster()("helm", "template", "all", CHART, f"--set={','.join(settings)}"))
+    pod, monitor = objects["DaemonSet"]["spec"]["template"], objects["PodMonitor"]
+    [container], [endpoint] = pod["spec"]["containers"], monitor["spec"]["podMetricsEndpoints"]
+    assert "presets: [branch]" in effective_config(cleanup, objects, container)
+    assert monitor["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    assert monitor["metadata"]["labels"]["release"] == "kps"
+    assert endpoint["honorLabels"] and endpoint["port"] == container["ports"][0]["name"]
+    rules = json.dumps(objects["PrometheusRule"]["spec"])
+    assert "SUCCESS" in run("promtool", "check", "rules", "/dev/stdin", input=rules)
+
+
+def test_the_sidecar_manifest(cleanup):
+    objects = apply((ROOT / "deploy/kubernetes/sidecar.yaml").read_text())
+    pod = objects["Deployment"]["spec"]["template"]["spec"]
+    assert pod["shareProcessNamespace"]
+    assert "include: [pod]" in effective_config(cleanup, objects, pod["containers"][1])

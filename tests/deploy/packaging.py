@@ -1,0 +1,93 @@
+"""The Debian package under a real systemd, and `meson install` from a clone."""
+
+import functools
+import re
+import shutil
+
+from podman import Container, build
+from support import BUILD, ROOT, SUITE, assert_faults, directory, get, run, serve, values, wait_for
+
+SERVICE = "perf_event_exporter.service"
+FAULTS = "perf_cgroup_page_faults_total"
+
+
+@functools.cache
+def installed_image():
+    """A bare Debian with the package, which shows that it names all that it needs."""
+    context = directory(SUITE)
+    run(ROOT / "deploy/debian/build.sh", context)
+    shutil.copy(BUILD / "tests/workload", context)
+    (context / "Containerfile").write_text(
+        "ARG BASE\nFROM $BASE\nCOPY . /\n"
+        "RUN apt-get update && apt-get install -y --no-install-recommends systemd /*.deb\n"
+    )
+    return build("installed", context / "Containerfile", context)
+
+
+def boot(cleanup):
+    """/proc/sys stays read-only, and the cgroups that it sees are its own."""
+    grants = [f"--cap-add={name}" for name in ("SYS_ADMIN", "PERFMON", "BPF", "DAC_READ_SEARCH")]
+    script = "mount -t cgroup2 none /sys/fs/cgroup && exec /lib/systemd/systemd"
+    options = [*grants, "--security-opt=seccomp=unconfined", "--tmpfs=/run", "--tmpfs=/tmp"]
+    machine = Container(cleanup, "machine", "", *options, installed_image(), "sh", "-c", script)
+    wait_for(lambda: machine.execute("systemctl", "is-active", SERVICE))
+    return machine
+
+
+def assert_counts_a_unit(machine, name):
+    machine.execute("systemd-run", "--wait", "-u", name, "/workload", "", "-1", "faults", 200_000)
+    exposition = machine.get("/metrics")
+    assert_faults(values(exposition, FAULTS, f'unit="{name}.service"')[0], 200_000)
+    assert values(exposition, "perf_event_exporter_collector_info", 'engine="bpf"')
+
+
+def test_the_installed_service_counts_under_its_confinement(cleanup):
+    machine = boot(cleanup)
+    verify = f"systemd-analyze verify --man=no {SERVICE} perf_event_exporter.socket 2>&1"
+    assert machine.execute("sh", "-c", verify) == ""
+    assert_counts_a_unit(machine, "with-the-package")
+    # Without the drop-in for Debian's kernels, the unit is the one that meson installs.
+    machine.execute("rm", f"/lib/systemd/system/{SERVICE}.d/paranoid.conf")
+    machine.execute("systemctl", "daemon-reload")
+    machine.execute("systemctl", "restart", SERVICE)
+    assert_counts_a_unit(machine, "with-the-plain-unit")
+
+
+def test_the_socket_starts_the_service_and_outlives_it(cleanup):
+    machine = boot(cleanup)
+    machine.execute("systemctl", "stop", SERVICE)
+    machine.execute("systemctl", "start", "perf_event_exporter.socket")
+    for _ in range(2):
+        assert machine.get("/-/ready") == "ready\n"
+        machine.execute("systemctl", "stop", SERVICE)
+
+
+def complete(prefix, line):
+    script = """
+        . /usr/share/bash-completion/bash_completion
+        . "$0/share/bash-completion/completions/perf_event_exporter"
+        COMP_LINE=$1 COMP_POINT=${#1} COMP_WORDS=($1) COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+        _perf_event_exporter "$0/bin/perf_event_exporter"; echo "${COMPREPLY[*]}"
+    """
+    return run("bash", "-c", script, prefix, f"perf_event_exporter {line}").split()
+
+
+def test_a_clone_installs_with_its_manual_and_completion(cleanup):
+    work, prefix = directory(cleanup), directory(cleanup)
+    run("git", "clone", "-u", "git -c safe.directory='*' upload-pack", ROOT.as_uri(), work / "clone")
+    run("meson", "setup", f"--prefix={prefix}", "-Dtests=disabled", work / "build", work / "clone")
+    run("meson", "install", "-C", work / "build")
+    for made in ("clone", "build"):
+        shutil.rmtree(work / made)
+    program = prefix / "bin/perf_event_exporter"
+    address, cgroup = serve(cleanup, program)
+    run(BUILD / "tests/workload", cgroup, "-1", "faults", 50_000)
+    assert_faults(values(get(f"http://{address}/metrics"), FAULTS)[0], 50_000)
+    run("systemd-analyze", "verify", "--man=no", prefix / "lib/systemd/system" / SERVICE)
+    run(program, "check-config", prefix / "share/perf_event_exporter/examples/basic.yml")
+    page = run("env", "MANWIDTH=200", "man", "-l", prefix / "share/man/man1/perf_event_exporter.1")
+    for word in re.findall(r"--[a-z.-]+|^  [a-z-]+", run(program, "--help"), re.MULTILINE):
+        assert word in page, f"the man page lacks {word}"
+    assert complete(prefix, "doc") == ["doctor"]
+    assert complete(prefix, "--web.li") == ["--web.listen-address"]
+    assert complete(prefix, "-e major") == ["major-faults"]
