@@ -8,11 +8,11 @@ enum { ERROR_NO_ENTRY = 2 };
 
 typedef struct {
     Lineage holder;
+    int holder_pid;
     __u64 known; // a bit for each counter whose last reading is valid
     __u64 last[MAX_ENTRY_WORDS];
     __u64 deltas[MAX_ENTRY_WORDS];
     __u64 zeros[MAX_ENTRY_WORDS];
-
     Announcement announcement;
 } CpuState;
 
@@ -109,10 +109,18 @@ __noinline int charge_holder(void) {
 }
 
 // The holder is remembered, since a task that has been moved no longer tells where it ran.
-static __always_inline void hand_over(const struct task_struct *task, bool always) {
+static __always_inline void hand_over(const struct task_struct *from, const struct task_struct *to,
+                                      bool always) {
     CpuState *cpu = this_cpu();
-    const struct cgroup *cgroup = cgroup_of(task, settings.is_v1);
-    if (!cpu || (cgroup->kn->id == cpu->holder.leaf && !always))
+    if (!cpu)
+        return;
+    // Some kernels leave a few switches unreported. The task that is here now has had the CPU
+    // since.
+    if (from->pid != cpu->holder_pid)
+        lineage_read(&cpu->holder, cgroup_of(from, settings.is_v1));
+    cpu->holder_pid = to->pid;
+    const struct cgroup *cgroup = cgroup_of(to, settings.is_v1);
+    if (cgroup->kn->id == cpu->holder.leaf && !always)
         return;
     read_counters();
     charge_holder();
@@ -127,14 +135,15 @@ static __always_inline bool is_our_hierarchy(const struct cgroup *cgroup) {
 SEC("tp_btf/sched_switch")
 int BPF_PROG(on_switch, bool preempt, const struct task_struct *prev,
              const struct task_struct *next) {
-    hand_over(next, false);
+    hand_over(prev, next, false);
     return 0;
 }
 
 // The exporter runs this on each CPU, for tasks that never leave it.
 SEC("raw_tp")
 int catch_up(void *ctx) {
-    hand_over(bpf_get_current_task_btf(), true);
+    const struct task_struct *task = bpf_get_current_task_btf();
+    hand_over(task, task, true);
     return 0;
 }
 
@@ -145,7 +154,7 @@ int BPF_PROG(on_move, const struct cgroup *cgroup, const char *path,
     if (!is_our_hierarchy(cgroup))
         return 0;
     const struct task_struct *mover = bpf_get_current_task_btf();
-    hand_over(mover, false);
+    hand_over(mover, mover, false);
     if (task != mover || task->signal->nr_threads > 1) {
         __sync_fetch_and_add(&news.moves, 1);
         bpf_ringbuf_output(&announcements, &(__u64){0}, sizeof(__u64), 0);

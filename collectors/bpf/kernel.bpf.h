@@ -47,6 +47,7 @@ struct signal_struct {
 };
 
 struct task_struct {
+    int pid;
     struct css_set *cgroups;
     struct signal_struct *signal;
 };

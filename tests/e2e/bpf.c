@@ -259,17 +259,29 @@ TEST(any_kernel_counts_under_auto) {
     assert_near(faults_of(scrape(exporter), "/a") - before, 10000, 1);
 }
 
+TEST(counts_hold_on_a_crowded_machine) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(.config = BPF_CONFIG(""));
+    for (int cpu = 0; cpu < MIN(online_cpus(), 4); cpu++)
+        work_start(NULL, cpu, ARGS("burn", "1000000"));
+    int rounds = in_guest() ? 1 : 5;
+    for (int i = 0; i < rounds; i++)
+        WORK("/a", 0, "sleeps", "5", "2000", "faults", "50000");
+    assert_near(faults_of(scrape(exporter), "/a"), rounds * 50000, 1);
+}
+
 int main(void) {
     require_root();
-    return RUN_CASES(
-        CASE(auto_takes_bpf_and_agrees_with_the_events_engine),
-        CASE(counting_starts_with_the_first_instruction),
-        CASE(a_task_that_moves_itself_is_charged_to_each_cgroup),
-        CASE(a_task_moved_while_it_runs_is_charged_to_each_cgroup),
-        CASE(ten_thousand_short_lived_children_add_up),
-        CASE(entries_are_reclaimed_and_descriptors_dont_grow),
-        CASE(a_full_map_is_counted_and_recovers), CASE(nothing_stays_in_the_kernel_after_sigkill),
-        CASE(what_bpf_cant_read_goes_through_cgroup_events),
-        CASE(deep_descendants_count_and_deep_selections_are_refused),
-        CASE(without_the_right_to_bpf_auto_falls_back), CASE(any_kernel_counts_under_auto));
+    return RUN_CASES(CASE(auto_takes_bpf_and_agrees_with_the_events_engine),
+                     CASE(counting_starts_with_the_first_instruction),
+                     CASE(a_task_that_moves_itself_is_charged_to_each_cgroup),
+                     CASE(a_task_moved_while_it_runs_is_charged_to_each_cgroup),
+                     CASE(ten_thousand_short_lived_children_add_up),
+                     CASE(entries_are_reclaimed_and_descriptors_dont_grow),
+                     CASE(a_full_map_is_counted_and_recovers),
+                     CASE(nothing_stays_in_the_kernel_after_sigkill),
+                     CASE(what_bpf_cant_read_goes_through_cgroup_events),
+                     CASE(deep_descendants_count_and_deep_selections_are_refused),
+                     CASE(without_the_right_to_bpf_auto_falls_back),
+                     CASE(any_kernel_counts_under_auto), CASE(counts_hold_on_a_crowded_machine));
 }
