@@ -41,7 +41,7 @@ typedef struct Collector {
     const char *name;
     size_t state_size;
     bool (*is_enabled)(const Config *config);
-    // Finds mistakes in the configuration, without opening any event.
+    // Finds mistakes in the configuration, without opening any event. May be NULL.
     int (*check)(const Config *config, const Catalog *catalog, Error *error);
     // After a failure `close` is called, and `open` again some seconds later.
     int (*open)(Instance *self, Error *error);
@@ -58,4 +58,5 @@ extern const Collector cgroup_collector;
 extern const Collector cpu_collector;
 extern const Collector process_collector;
 extern const Collector sampler_collector;
+extern const Collector scheduler_collector;
 extern const Collector uncore_collector;

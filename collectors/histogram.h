@@ -34,11 +34,13 @@ typedef struct {
 
 // The native bucket of a value above 0.
 int histogram_native_index(double value, int schema);
+// The largest value in a native bucket.
+double histogram_native_bound(int index, int schema);
 
 // For values from `smallest` to `largest`; others go to the nearest bucket.
 HistogramLayout histogram_layout(const double *bounds, size_t bound_count, int schema,
                                  double smallest, double largest);
 
 // Counts the value, though not in the sum, and returns its classic bucket.
-size_t histogram_observe(Histogram *histogram, double value);
+size_t histogram_observe(Histogram *histogram, double value, uint64_t times);
 uint64_t histogram_count(const Histogram *histogram);

@@ -79,8 +79,9 @@ if has_bpf
     'bpf/ledger.c',
     'bpf/loader.c',
     'cgroup/bpf_engine.c',
+    'scheduler.c',
   )
-  foreach name : ['attribution']
+  foreach name : ['attribution', 'scheduler']
     object = custom_target(
       input: 'bpf' / name + '.bpf.c',
       output: '@BASENAME@.o',

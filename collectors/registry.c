@@ -13,8 +13,9 @@
 
 // They open in this order: what the cgroup collector takes decides what is left for the cpu's.
 // They collect in reverse: the cpu collector's times tell whether the cgroups' can be trusted.
-static const Collector *const collectors[] = {&cgroup_collector, &cpu_collector, &uncore_collector,
-                                              &process_collector, &sampler_collector};
+static const Collector *const collectors[] = {&cgroup_collector,  &cpu_collector,
+                                              &uncore_collector,  &process_collector,
+                                              &sampler_collector, &scheduler_collector};
 
 typedef struct {
     Instance instance; // without state while it is not open
@@ -32,12 +33,13 @@ struct Registry {
 
 int registry_check(const Config *config, const Catalog *catalog, Error *error) {
     for (size_t i = 0; i < ARRAY_SIZE(collectors); i++)
-        TRY(collectors[i]->check(config, catalog, error));
+        if (collectors[i]->check)
+            TRY(collectors[i]->check(config, catalog, error));
     return 0;
 }
 
 static void close_instance(Instance *instance) {
-    if (instance->state)
+    if (instance->state && instance->type->close)
         instance->type->close(instance);
     free(instance->state);
     instance->state = NULL;

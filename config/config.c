@@ -50,11 +50,17 @@ static const Field process_fields[] = {
     {0},
 };
 
+static const Field scheduler_fields[] = {
+    FIELD("enabled", type_bool, SchedulerConfig, enabled),
+    {0},
+};
+
 static const Field collector_fields[] = {
     FIELD("cpu", type_mapping, CollectorsConfig, cpu, .fields = cpu_fields),
     FIELD("cgroup", type_mapping, CollectorsConfig, cgroup, .fields = cgroup_fields),
     FIELD("uncore", type_mapping, CollectorsConfig, uncore, .fields = uncore_fields),
     FIELD("process", type_mapping, CollectorsConfig, process, .fields = process_fields),
+    FIELD("scheduler", type_mapping, CollectorsConfig, scheduler, .fields = scheduler_fields),
     {0},
 };
 

@@ -96,10 +96,15 @@ typedef struct {
 } ProcessConfig;
 
 typedef struct {
+    bool enabled;
+} SchedulerConfig;
+
+typedef struct {
     CpuConfig cpu;
     CgroupConfig cgroup;
     UncoreConfig uncore;
     ProcessConfig process;
+    SchedulerConfig scheduler;
 } CollectorsConfig;
 
 typedef VECTOR(double) NumberList;

@@ -75,7 +75,7 @@ e2e = [
   'scripted',
 ]
 alone = {'suite': 'e2e', 'depends': programs, 'is_parallel': false, 'timeout': 300}
-foreach name : e2e + (has_bpf ? ['bpf'] : [])
+foreach name : e2e + (has_bpf ? ['bpf', 'scheduler'] : [])
   program = executable('e2e_' + name, 'e2e' / name + '.c', dependencies: support)
   test(name, program, kwargs: alone)
   if has_bpf and name in ['counts', 'lifecycle', 'pod']

@@ -33,13 +33,6 @@ struct {
     __uint(value_size, sizeof(int));
 } counters SEC(".maps");
 
-// By cgroup id. Only cgroups that have an entry are charged.
-struct {
-    __uint(type, BPF_MAP_TYPE_PERCPU_HASH);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __uint(key_size, sizeof(__u64));
-} ledger SEC(".maps");
-
 // Cgroups below which nothing is selected, so that what a container does inside costs nothing.
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);

@@ -2,7 +2,6 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <sys/mman.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -122,11 +121,8 @@ static void on_readable(void *attribution) {
     attribution_listen(attribution);
 }
 
-static int start_listening(Attribution *attribution, int news_fd, int ring_fd) {
-    void *news = mmap(NULL, sizeof(AttributionNews), PROT_READ, MAP_SHARED, news_fd, 0);
-    if (news == MAP_FAILED)
-        return last_error();
-    attribution->news = news;
+static int start_listening(Attribution *attribution, int ring_fd) {
+    attribution->news = attribution->loaded.news;
     attribution->ring = ring_buffer__new(ring_fd, take_announcement, attribution, NULL);
     if (!attribution->ring)
         return last_error();
@@ -152,18 +148,18 @@ int attribution_open(Attribution *attribution, Counters *counters, BirthListener
     if (counters->arena.failed || tally_init(&attribution->tally, &attribution->counters, false) ||
         ledger_init(&attribution->ledger, settings.word_count, context->config, &ledger) < 0)
         return FAIL_NO_MEMORY(error);
-    int news_fd = -1;
+
     int ring_fd = -1;
     const MapRequest maps[] = {
         ledger,
         {"counters", &attribution->counters_fd, (uint32_t)slots * settings.counter_count, 0},
         {"sealed", &attribution->sealed_fd, ledger.max_entries, 0},
         {"announcements", &ring_fd, 0, 0},
-        {".bss", &news_fd, 0, 0},
+
         {0}};
     TRY(loader_load(&(LoadRequest){program, sizeof program, &settings, sizeof settings, maps},
                     &attribution->loaded, error));
-    int result = start_listening(attribution, news_fd, ring_fd) ?: attribution_sync(attribution);
+    int result = start_listening(attribution, ring_fd) ?: attribution_sync(attribution);
     if (result < 0 || attribution->news->read_errors > 0)
         return FAIL(error, result ?: -EIO, "can't hand the counters to BPF: %s; %s",
                     strerror(result ? -result : EIO),
@@ -175,8 +171,7 @@ void attribution_close(Attribution *attribution) {
     if (attribution->ring)
         loop_remove(context_of(attribution)->loop, &attribution->watch);
     ring_buffer__free(attribution->ring);
-    if (attribution->news)
-        munmap((void *)attribution->news, sizeof(AttributionNews));
+
     loader_unload(&attribution->loaded);
     ledger_free(&attribution->ledger);
     tally_free(&attribution->tally);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// The few kernel fields that the programs read. The kernel fills in their offsets as it loads them.
+// What all programs need: cgroups, the ledger, and the few kernel fields that they read. The kernel
+// fills in the offsets as it loads them.
 #pragma once
 
 #include <linux/bpf.h>
@@ -46,7 +47,28 @@ struct signal_struct {
     int nr_threads;
 };
 
+struct rq {
+    __u64 clock;
+    __u64 clock_pelt;
+    unsigned long lost_idle_time;
+};
+
+struct cfs_rq {
+    struct rq *rq;
+    int throttle_count;
+    __u64 throttled_clock_pelt;
+    __u64 throttled_clock_pelt_time;
+    __u64 throttled_clock_self;
+    __u64 throttled_clock_self_time;
+};
+
+struct sched_entity {
+    struct cfs_rq *cfs_rq;
+};
+
 struct task_struct {
+    unsigned int flags;
+    struct sched_entity se;
     int pid;
     struct css_set *cgroups;
     struct signal_struct *signal;
@@ -56,6 +78,13 @@ struct task_struct {
 
 // Only programs that say this may read kernel memory.
 char program_license[] SEC("license") = "GPL";
+
+// By cgroup id. Only cgroups that have an entry are charged.
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(key_size, sizeof(__u64));
+} ledger SEC(".maps");
 
 #define PERF_CONTROLLER bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id)
 

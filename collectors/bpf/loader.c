@@ -6,6 +6,7 @@
 #include <bpf/libbpf.h>
 #include <bpf/skel_internal.h>
 #include <linux/capability.h>
+#include <sys/mman.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -108,6 +109,10 @@ static const struct bpf_prog_desc *take_maps(const struct bpf_object *object,
         for (const MapRequest *wanted = request->maps; wanted->name; wanted++)
             if (is_requested(map, wanted->name) && wanted->fd)
                 *wanted->fd = made->map_fd;
+        if (is_requested(map, ".bss")) {
+            void *news = mmap(NULL, 1, PROT_READ, MAP_SHARED, made->map_fd, 0);
+            loaded->news = news == MAP_FAILED ? NULL : news;
+        }
         loaded->fds[loaded->fd_count++] = made++->map_fd;
     }
     return (const struct bpf_prog_desc *)made;
@@ -148,10 +153,13 @@ int loader_load(const LoadRequest *request, Loaded *loaded, Error *error) {
     if (result < 0)
         return explain_rejection(&loader, result, error);
     result = attach_programs(object, take_maps(object, request, context.maps, loaded), loaded);
-    return result < 0 ? explain_refusal(result, "", error) : 0;
+    return result < 0 || !loaded->news ? explain_refusal(result ?: -ENOMEM, "", error) : 0;
 }
 
 void loader_unload(Loaded *loaded) {
+    if (loaded->news)
+        munmap((void *)loaded->news, 1);
+    loaded->news = NULL;
     while (loaded->fd_count > 0)
         close_fd(&loaded->fds[--loaded->fd_count]);
 }

@@ -8,7 +8,7 @@
 #include "base/error.h"
 
 typedef struct {
-    const char *name;     // ".bss" for the global variables
+    const char *name;
     int *fd;              // gets the descriptor, which stays the Loaded's
     uint32_t max_entries; // 0 keeps the object's own
     uint32_t value_size;  // likewise
@@ -27,7 +27,8 @@ enum { MAX_LOADED_PARTS = 16 };
 typedef struct {
     int fds[3 * MAX_LOADED_PARTS]; // maps, programs and links
     size_t fd_count;
-    int on_demand_fd; // the program that is attached to nothing
+    int on_demand_fd;          // the program that is attached to nothing
+    const volatile void *news; // the global variables, which take at most a page
 } Loaded;
 
 // Call loader_unload whether it succeeds or not.

@@ -33,3 +33,28 @@ typedef struct {
     __u64 root_level; // how many names of the path lie above our root
     char path[MAX_ANNOUNCED_PATH];
 } Announcement;
+
+enum {
+    WAIT_CELLS = 64,      // a wait is counted in the first cell whose limit it doesn't exceed
+    WAIT_SLOTS = 1 << 16, // waiting tasks, by their pid modulo this
+};
+
+typedef enum { BY_SELF, BY_WORKLOAD, BY_SYSTEM, PREEMPTOR_KINDS } Preemptor;
+
+typedef struct {
+    __u64 cell_limits_ns[WAIT_CELLS - 1];
+    __u64 is_v1;
+} SchedulerSettings;
+
+// One cgroup on one CPU.
+typedef struct {
+    __u64 waited_ns;
+    __u64 throttled_ns;
+    __u64 preemptions[PREEMPTOR_KINDS];
+    __u64 preemptions_caused;
+    __u64 waits[WAIT_CELLS];
+} SchedulerRow;
+
+typedef struct {
+    __u64 displaced_waits; // by another task that needed the slot
+} SchedulerNews;

@@ -110,7 +110,16 @@ static bool cgroup_is_enabled(const Config *config) {
 }
 
 static PlanRequest request_for(const Config *config, const Catalog *catalog) {
-    static const char *const reserved[] = {COUNTERS_RESERVED_NAMES, "start_time_seconds", "info",
+    static const char *const reserved[] = {COUNTERS_RESERVED_NAMES,
+                                           "start_time_seconds",
+                                           "info",
+                                           "preemptions",
+                                           "preemptions_caused",
+                                           "runqueue_throttled_seconds",
+                                           "runqueue_wait_seconds",
+                                           "runqueue_wait_seconds_bucket",
+                                           "runqueue_wait_seconds_count",
+                                           "runqueue_wait_seconds_sum",
                                            NULL};
     return (PlanRequest){catalog, config_selection(config, &config->collectors.cgroup.selection),
                          .reserved = reserved};

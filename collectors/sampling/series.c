@@ -145,7 +145,8 @@ void series_observe(SeriesSet *set, const SeriesKey *key, const Observation *obs
     }
     series->total += observation->weight;
     double value = (double)observation->weight / set->sampler->counts_per_unit;
-    Exemplar *exemplar = &series->histogram.exemplars[histogram_observe(&series->histogram, value)];
+    Exemplar *exemplar =
+        &series->histogram.exemplars[histogram_observe(&series->histogram, value, 1)];
     *exemplar = observation->exemplar;
     exemplar->value = value;
 }

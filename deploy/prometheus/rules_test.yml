@@ -50,6 +50,29 @@ tests:
         eval_time: 2h
         exp_samples: [{labels: '{alertname="PerfIpcCollapsed",cgroup="/hurt"}', value: 1}]
 
+  - name: a neighbour's victim alerts; a cgroup held by its quota or its own threads doesn't
+    interval: 1m
+    input_series:
+      - {series: 'perf_cgroup_cpu_clock_seconds_total{cgroup="/victim"}', values: 0+30x30}
+      - {series: 'perf_cgroup_runqueue_wait_seconds_sum{cgroup="/victim"}', values: 0+30x30}
+      - {series: 'perf_cgroup_runqueue_throttled_seconds_total{cgroup="/victim"}', values: 0+0x30}
+      - {series: 'perf_cgroup_preemptions_total{cgroup="/victim",by="self"}', values: 0+0x30}
+      - {series: 'perf_cgroup_preemptions_total{cgroup="/victim",by="workload"}', values: 0+7000x30}
+      - {series: 'perf_cgroup_cpu_clock_seconds_total{cgroup="/quota"}', values: 0+12x30}
+      - {series: 'perf_cgroup_runqueue_wait_seconds_sum{cgroup="/quota"}', values: 0+1x30}
+      - {series: 'perf_cgroup_runqueue_throttled_seconds_total{cgroup="/quota"}', values: 0+47x30}
+      - {series: 'perf_cgroup_preemptions_total{cgroup="/quota",by="self"}', values: 0+0x30}
+      - {series: 'perf_cgroup_preemptions_total{cgroup="/quota",by="workload"}', values: 0+50x30}
+      - {series: 'perf_cgroup_cpu_clock_seconds_total{cgroup="/threads"}', values: 0+60x30}
+      - {series: 'perf_cgroup_runqueue_wait_seconds_sum{cgroup="/threads"}', values: 0+60x30}
+      - {series: 'perf_cgroup_runqueue_throttled_seconds_total{cgroup="/threads"}', values: 0+0x30}
+      - {series: 'perf_cgroup_preemptions_total{cgroup="/threads",by="self"}', values: 0+9000x30}
+      - {series: 'perf_cgroup_preemptions_total{cgroup="/threads",by="workload"}', values: 0+50x30}
+    promql_expr_test:
+      - expr: count by (alertname, cgroup) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="PerfNoisyNeighbour",cgroup="/victim"}', value: 1}]
+
   - name: the exporter's own troubles alert, and a VM without a PMU doesn't
     interval: 1m
     input_series:
@@ -60,6 +83,7 @@ tests:
       - {series: 'perf_sampler_samples_total{instance="vm",sampler="s"}', values: 0+1000x40}
       - {series: 'perf_event_status{instance="bad",collector="cpu",state="starved"}', values: 1x40}
       - {series: 'perf_event_exporter_scrape_collector_success{instance="bad",collector="cgroup"}', values: 0x40}
+      - {series: 'perf_event_exporter_config_last_reload_successful{instance="bad"}', values: 0x40}
       - {series: 'perf_event_exporter_limit_reached{instance="bad",limit="series"}', values: 1x40}
       - {series: 'perf_sampler_lost_total{instance="bad",sampler="s"}', values: 0+100x40}
       - {series: 'perf_sampler_samples_total{instance="bad",sampler="s"}', values: 0+1000x40}
@@ -75,3 +99,4 @@ tests:
           - {labels: '{alertname="PerfCoverageLow",instance="bad"}', value: 1}
           - {labels: '{alertname="PerfSamplesLost",instance="bad"}', value: 1}
           - {labels: '{alertname="PerfLimitReached",instance="bad"}', value: 1}
+          - {labels: '{alertname="PerfReloadFailed",instance="bad"}', value: 1}

@@ -12,6 +12,7 @@ BENCHMARKS = {
     "gzip": scrape.run_gzip,
     "growth": scrape.run_growth,
     "switches": switches.run,
+    "scheduler": switches.run_scheduler,
     "sampling": sampling.run,
 }
 

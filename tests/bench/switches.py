@@ -47,3 +47,25 @@ def run(build: Path) -> None:
     report("  of perf stat's", between / perf_adds, "", 0.6)
     report("added within one cgroup", within, "ns")
     report("  of perf stat's between two", within / perf_adds, "", 0.15)
+
+
+def run_scheduler(build: Path) -> None:
+    print("a switch, with 1000 cgroups and the scheduler collector alone")
+    with Lab(build) as lab:
+        a, b, *_ = [lab.cgroup(f"c{number}") for number in range(1000)]
+
+        def cost_with(enabled: bool) -> float:
+            config = f"{{presets: [], collectors: {{scheduler: {{enabled: {enabled}}}}}}}"
+            return ns_per_switch(lab, a, b, lambda: lab.exporter(config))
+
+        cost = medians(
+            {
+                "bare": lambda: ns_per_switch(lab, a, b, None),
+                "enabled": lambda: cost_with(True),
+                "disabled": lambda: cost_with(False),
+            }
+        )
+    report("bare, between two cgroups", cost["bare"], "ns")
+    report("added by the scheduler collector", cost["enabled"] - cost["bare"], "ns")
+    report("  of the bare switch", cost["enabled"] / cost["bare"] - 1, "", 0.2)
+    report("  when it is disabled", cost["disabled"] / cost["bare"] - 1, "")

@@ -8,7 +8,7 @@ from support import BUILD, ROOT, directory, free_port, get, run, serve, start, w
 
 RULES = ROOT / "deploy/prometheus/rules.yml"
 DASHBOARD = ROOT / "deploy/grafana/dashboard.json"
-CONFIG = "{samplers: [{name: on_cpu, event: cpu-clock}]}"
+CONFIG = "{samplers: [{name: on_cpu, event: cpu-clock}], collectors: {scheduler: {enabled: true}}}"
 NEEDS_A_PMU = re.compile("instructions|cycles|time_running")
 
 

@@ -30,8 +30,12 @@ static int remove_directory(const char *path, UNUSED const struct stat *status, 
     return 0;
 }
 
+void cgroup_remove_directory(void *directory) {
+    nftw(directory, remove_directory, 16, FTW_DEPTH | FTW_PHYS);
+}
+
 static void remove_sandbox(UNUSED void *data) {
-    nftw(sandbox, remove_directory, 16, FTW_DEPTH | FTW_PHYS);
+    cgroup_remove_directory((void *)sandbox);
     sandbox = NULL;
 }
 

@@ -14,6 +14,8 @@ const char *sandbox_path(void);
 const char *cgroup_directory(const char *path);
 void cgroup_create(const char *path);
 void cgroup_remove(const char *path);
+// With all below it, in any hierarchy.
+void cgroup_remove_directory(void *directory);
 
 // Creates PREFIX0, PREFIX1 and so on; the second removes them.
 void cgroups_create(const char *prefix, int count);

@@ -1,4 +1,5 @@
 #include "support/exporter.h"
+#include "base/file.h"
 
 #include <signal.h>
 #include <sys/stat.h>
@@ -84,6 +85,17 @@ size_t exporter_descriptors(const Exporter *exporter) {
                  text_after(target, "anon_inode:");
     }
     return count;
+}
+
+double exporter_bpf_bytes(const Exporter *exporter) {
+    double bytes = 0;
+    for (int fd = 0; fd < 128 + 32 * online_cpus(); fd++) {
+        char info[2048] = "";
+        file_read_value(info, sizeof info, "/proc/%d/fdinfo/%d", exporter->process->pid, fd);
+        const char *found = strstr(info, "memlock:");
+        bytes += found ? strtod(found + strlen("memlock:"), NULL) : 0;
+    }
+    return bytes;
 }
 
 void assert_memory_is_flat(const Exporter *exporter, double resident_bytes) {

@@ -40,6 +40,8 @@ static inline const char *exporter_log(const Exporter *exporter) {
 }
 
 size_t exporter_descriptors(const Exporter *exporter);
+// What its BPF maps and programs take in the kernel.
+double exporter_bpf_bytes(const Exporter *exporter);
 
 // Resident memory at the last scrape is at most 5% above the given figure. The sanitizers hold
 // on to freed memory, so under them the leak check at exit stands in.

@@ -181,6 +181,37 @@ static void wake_often(char **arguments) {
     wait(NULL);
 }
 
+static void *do_nothing(void *data) {
+    return data;
+}
+
+// spawn COUNT: threads that end at once
+static void spawn_threads(char **arguments) {
+    for (long i = number(arguments[0]); i > 0; i--) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, do_nothing, NULL);
+        pthread_join(thread, NULL);
+    }
+}
+
+static void *burn_in_thread(void *arguments) {
+    burn(arguments);
+    return NULL;
+}
+
+// twins MILLISECONDS: two threads burn that much each
+static void burn_twice(char **arguments) {
+    pthread_t twin;
+    pthread_create(&twin, NULL, burn_in_thread, arguments);
+    burn(arguments);
+    pthread_join(twin, NULL);
+}
+
+// stop
+static void stop_self(UNUSED char **arguments) {
+    raise(SIGSTOP);
+}
+
 // flood CALLS_PER_SECOND SECONDS, of getppid
 static void flood(char **arguments) {
     uint64_t rate = (uint64_t)number(arguments[0]);
@@ -227,7 +258,8 @@ static const struct {
     {"visit", 3, visit_children}, {"wake", 2, wake_often},
     {"flood", 2, flood},          {"getppid", 1, call_getppid},
     {"writes", 2, write_often},   {"instructions", 1, retire_instructions},
-    {"pingpong", 2, ping_pong},
+    {"pingpong", 2, ping_pong},   {"spawn", 1, spawn_threads},
+    {"twins", 1, burn_twice},     {"stop", 0, stop_self},
 };
 
 static char **run_action(char **arguments) {

@@ -28,6 +28,12 @@ groups:
           1000 * sum by (namespace, pod) (cgroup:perf_cache_misses:rate5m{pod!=""} and cgroup:perf_instructions:rate5m)
           / (sum by (namespace, pod) (cgroup:perf_instructions:rate5m and cgroup:perf_cache_misses:rate5m) > 0)
 
+      # Seconds spent waiting for a CPU, per second. Prometheus keeps one form of the histogram.
+      - record: cgroup:perf_runqueue_wait_seconds:rate5m
+        expr: |
+          rate(perf_cgroup_runqueue_wait_seconds_sum[5m])
+          or histogram_sum(rate(perf_cgroup_runqueue_wait_seconds[5m]))
+
       # The share of the time that a group was really on the PMU. The rest is estimated.
       - record: instance:perf_coverage:rate5m
         expr: |
@@ -60,6 +66,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.cgroup }} on {{ $labels.instance }} runs at under half its usual IPC, and misses the cache twice as often."
+      # Not for a cgroup that mostly waits for its own threads. Time under a quota is no wait.
+      - alert: PerfNoisyNeighbour
+        expr: |
+          cgroup:perf_runqueue_wait_seconds:rate5m > 0.2 * cgroup:perf_cpu_seconds:rate5m > 0.05
+          unless ignoring (by) (
+            rate(perf_cgroup_preemptions_total{by="self"}[5m])
+            > ignoring (by) rate(perf_cgroup_preemptions_total{by="workload"}[5m])
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cgroup }} on {{ $labels.instance }} waits for CPUs that others hold. Rank that node's perf_cgroup_preemptions_caused_total."
       - alert: PerfEventsNotCounted
         expr: |
           count by (instance, collector, state) (perf_event_status{state!~"counting|user_only|unsupported"})
@@ -86,3 +104,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The limit on {{ $labels.limit }} keeps something out on {{ $labels.instance }}. The log says what to raise."
+      - alert: PerfReloadFailed
+        expr: perf_event_exporter_config_last_reload_successful == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The exporter on {{ $labels.instance }} refused its new config, and runs on the old one. The log says why."

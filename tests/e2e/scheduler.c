@@ -1,0 +1,231 @@
+// Run-queue waits and preemptions, against loads whose waits are known.
+#include <errno.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "support/judges.h"
+#include "support/prometheus.h"
+
+#define CONFIG "collectors: {scheduler: {enabled: true}}"
+
+static double waited(const Exposition *exposition, const char *cgroup) {
+    return metric(exposition, "perf_cgroup_runqueue_wait_seconds_sum{cgroup='%s'}", cgroup);
+}
+
+static double preempted(const Exposition *exposition, const char *cgroup, const char *by) {
+    return metric(exposition, "perf_cgroup_preemptions_total{cgroup='%s',by='%s'}", cgroup, by);
+}
+
+static double caused(const Exposition *exposition, const char *cgroup) {
+    return metric(exposition, "perf_cgroup_preemptions_caused_total{cgroup='%s'}", cgroup);
+}
+
+// It goes before all ordinary tasks of the machine, which would add waits of their own.
+static Process *work_urgently(const char *cgroup, Arguments action) {
+    Process *work = work_start(cgroup, online_cpus() - 1, action);
+    REQUIRE(setpriority(PRIO_PROCESS, work->pid, -20) == 0);
+    return work;
+}
+
+// For a workload that ends with `stop`, so that /proc still has it.
+static Process *burn_and_stay(const char *cgroup, const char *milliseconds) {
+    const char *gate = TEXT("%s/go", scratch_directory());
+    Process *work = work_urgently(cgroup, ARGS("await", gate, "burn", milliseconds, "stop"));
+    WAIT_UNTIL(strstr(process_out(work), "started"));
+    return work;
+}
+
+static void wait_until_stopped(const Process *work) {
+    REQUIRE(waitid(P_PID, work->pid, &(siginfo_t){0}, WSTOPPED) == 0);
+}
+
+static double schedstat_waited(const Process *work) {
+    return strtod(strchr(read_text(TEXT("/proc/%d/schedstat", work->pid)), ' '), NULL) / 1e9;
+}
+
+TEST(two_busy_cgroups_each_wait_half_the_time) {
+    cgroups_create("/c", 2);
+    Process *works[2] = {burn_and_stay("/c0", "1000"), burn_and_stay("/c1", "1000")};
+    Exporter *exporter = EXPORTER(.config = CONFIG);
+    const Exposition *before = scrape(exporter);
+    double kernels[2] = {schedstat_waited(works[0]), schedstat_waited(works[1])};
+    uint64_t start_ns = monotonic_ns();
+    scratch_file("go", "");
+    wait_until_stopped(works[0]);
+    wait_until_stopped(works[1]);
+    double seconds = ns_to_seconds(monotonic_ns() - start_ns);
+    const Exposition *after = scrape(exporter);
+    for (int i = 0; i < 2; i++) {
+        const char *cgroup = TEXT("/c%d", i);
+        double wait = waited(after, cgroup) - waited(before, cgroup);
+        kernels[i] = schedstat_waited(works[i]) - kernels[i];
+        print_message("waited %.4f s of %.4f; schedstat has %.4f\n", wait, seconds, kernels[i]);
+        assert_near(wait, seconds / 2, 5);
+        assert_near(wait, kernels[i], 5);
+        assert_between(preempted(after, cgroup, "workload"), 30, INFINITY);
+        assert_exactly(preempted(after, cgroup, "self"), 0);
+        assert_between(caused(after, cgroup), 30, INFINITY);
+    }
+    assert_exactly(metric(after, "perf_cgroup_runqueue_throttled_seconds_total"), 0);
+}
+
+TEST(one_alone_waits_almost_none) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(.config = CONFIG);
+    work_finish(work_urgently("/a", ARGS("sleeps", "100", "1000", "burn", "1000")));
+    assert_between(waited(scrape(exporter), "/a"), 1e-9, 0.05);
+    assert_between(metric(exporter->last, "perf_cgroup_runqueue_wait_seconds_bucket{le='0.001'}"),
+                   90, INFINITY);
+    assert_string_equal(event_state(exporter->last, "scheduler", "runqueue_wait_seconds"),
+                        "counting");
+}
+
+// To their parent, siblings are the same workload.
+TEST(rivals_within_a_cgroup_show_as_self) {
+    cgroup_create("/threads");
+    cgroups_create("/parent/c", 2);
+    Exporter *exporter = EXPORTER(
+            .config =
+                "collectors: {scheduler: {enabled: true}, cgroup: {include: [/*, /parent/*]}}");
+    work_finish(work_urgently("/threads", ARGS("twins", "500")));
+    Process *other = work_urgently("/parent/c0", ARGS("burn", "500"));
+    work_finish(work_urgently("/parent/c1", ARGS("burn", "500")));
+    work_finish(other);
+    const Exposition *after = scrape(exporter);
+    assert_between(preempted(after, "/threads", "self"), 30, INFINITY);
+    assert_between(preempted(after, "/parent", "self"), 30, INFINITY);
+    assert_exactly(preempted(after, "/parent/c0", "self"), 0);
+    assert_exactly(caused(after, "/parent/c0") + caused(after, "/parent/c1") -
+                       caused(after, "/parent"),
+                   preempted(after, "/parent", "self"));
+    assert_near(waited(after, "/parent"), waited(after, "/parent/c0") + waited(after, "/parent/c1"),
+                1e-6);
+}
+
+// The kernel thread that frees a removed cgroup runs on the CPU that removed it.
+TEST(kernel_threads_show_as_system) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(.config = CONFIG);
+    WORK("/a", 0, "visit", cgroup_directory("/a"), "100", "100", "burn", "300");
+    assert_between(preempted(scrape(exporter), "/a", "system"), 1, INFINITY);
+}
+
+// The cgroup's directory where the cpu controller is, which on a hybrid host is another hierarchy.
+static const char *give_quota(const char *cgroup) {
+    const char *v1 = TEXT("/sys/fs/cgroup/cpu%s", sandbox_path());
+    if (mkdir(v1, 0755) == 0) {
+        test_defer(cgroup_remove_directory, (void *)v1);
+        write_text(TEXT("%s/cpu.cfs_quota_us", v1), "20000");
+        write_text(TEXT("%s/cpu.shares", v1), "100000");
+        return v1;
+    }
+    const char *controllers = TEXT("%s/cgroup.controllers", sandbox_directory());
+    if (access(controllers, F_OK) < 0 || !strstr(read_text(controllers), "cpu"))
+        skip_because("the cpu controller isn't enabled");
+    write_text(TEXT("%s/cpu.max", sandbox_directory()), "20000 100000");
+    write_text(TEXT("%s/cpu.weight", sandbox_directory()), "10000");
+    return cgroup_directory(cgroup);
+}
+
+TEST(waiting_under_a_quota_is_no_neighbours_fault) {
+    cgroup_create("/a");
+    const char *limited = give_quota("/a");
+    Exporter *exporter = EXPORTER(.config = CONFIG);
+    Usage usage = work_finish(work_urgently("/a", ARGS("join", limited, "burn", "400")));
+    double throttled = metric(scrape(exporter), "perf_cgroup_runqueue_throttled_seconds_total");
+    print_message("throttled %.4f s and waited %.4f s of %.4f\n", throttled,
+                  waited(exporter->last, "/a"), usage.wall_seconds);
+    assert_near(throttled, usage.wall_seconds - usage.cpu_seconds, 10);
+    // The alert takes a fifth of the time that the cgroup runs.
+    assert_between(waited(exporter->last, "/a"), 0, 0.2 * usage.cpu_seconds);
+}
+
+// The threads queue behind each other, and move between CPUs while they wait.
+TEST(threads_under_a_quota_wait_only_for_each_other) {
+    cgroup_create("/a");
+    const char *limited = give_quota("/a");
+    Exporter *exporter = EXPORTER(.config = CONFIG);
+    Usage usage = WORK("/a", ANY_CPU, "join", limited, "twins", "200");
+    assert_between(metric(scrape(exporter), "perf_cgroup_runqueue_throttled_seconds_total"),
+                   usage.wall_seconds, 2 * usage.wall_seconds);
+    assert_between(waited(exporter->last, "/a"), 0, 1.3 * usage.cpu_seconds);
+}
+
+TEST(short_tasks_leave_memory_flat) {
+    cgroup_create("/a");
+    int count = in_guest() ? 2000 : 100000;
+    Exporter *exporter = EXPORTER(.config = CONFIG);
+    scrape(exporter);
+    double resident = metric(scrape(exporter), "process_resident_memory_bytes");
+    double in_kernel = exporter_bpf_bytes(exporter);
+    WORK("/a", 0, "spawn", TEXT("%d", count));
+    assert_between(metric(scrape(exporter), "perf_cgroup_runqueue_wait_seconds_count"), count,
+                   4 * count);
+    assert_memory_is_flat(exporter, resident);
+    assert_between(exporter_bpf_bytes(exporter), 1, in_kernel);
+}
+
+TEST(totals_outlast_a_cgroup_and_go_on_when_it_returns) {
+    Exporter *exporter = EXPORTER(.config = CONFIG);
+    for (int life = 1; life <= 2; life++) {
+        cgroup_create("/a");
+        scrape(exporter);
+        WORK("/a", ANY_CPU, "sleeps", "200", "100");
+        cgroup_remove("/a");
+        assert_between(metric(scrape(exporter), "perf_cgroup_runqueue_wait_seconds_count"),
+                       180 * life, 300 * life);
+    }
+}
+
+TEST(without_bpf_it_says_so_and_the_rest_goes_on) {
+    cgroup_create("/a");
+    Launch launch = {.config = CONFIG, .wrapper = ARGS(WITH_CAPABILITIES("+perfmon"))};
+    Exporter *exporter = exporter_start(launch);
+    WORK("/a", ANY_CPU, "faults", "10000");
+    assert_near(metric(scrape(exporter), "perf_cgroup_page_faults_total"), 10000, 1);
+    assert_absent(waited(exporter->last, "/a"));
+    assert_string_equal(event_state(exporter->last, "scheduler", "runqueue_wait_seconds"),
+                        "denied");
+    assert_exactly(metric(exporter->last,
+                          "perf_event_exporter_scrape_collector_success{collector='scheduler'}"),
+                   0);
+    assert_contains(exporter_log(exporter), "runqueue_wait_seconds: denied: BPF is not permitted");
+    launch.wrapper = ARGS(built_file("tests/deny"), "bpf", TEXT("%d", EINVAL));
+    exporter = exporter_start(launch);
+    assert_string_equal(event_state(scrape(exporter), "scheduler", "runqueue_wait_seconds"),
+                        "unsupported");
+    assert_contains(exporter_log(exporter), "CONFIG_DEBUG_INFO_BTF");
+}
+
+// Rivals take turns of some milliseconds.
+TEST(prometheus_takes_the_native_histogram) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(.config = CONFIG);
+    Prometheus prometheus =
+        prometheus_start(exporter, "", ARGS("--enable-feature=native-histograms"));
+    work_finish(work_urgently("/a", ARGS("twins", "500")));
+    double count = metric(scrape(exporter), "perf_cgroup_runqueue_wait_seconds_count");
+    WAIT_UNTIL(prometheus_value(prometheus, "histogram_count(perf_cgroup_runqueue_wait_seconds)") ==
+               count);
+    assert_near(
+        prometheus_value(prometheus, "histogram_quantile(0.75, perf_cgroup_runqueue_wait_seconds)"),
+        waited(exporter->last, "/a") / count, 75);
+    assert_parsers_accept(exporter);
+}
+
+int main(void) {
+    require_root();
+    // The guest has no Prometheus.
+    int failed = in_guest() ? 0 : RUN_CASES(CASE(prometheus_takes_the_native_histogram));
+    return failed + RUN_CASES(CASE(two_busy_cgroups_each_wait_half_the_time),
+                              CASE(one_alone_waits_almost_none),
+                              CASE(rivals_within_a_cgroup_show_as_self),
+                              CASE(kernel_threads_show_as_system),
+                              CASE(waiting_under_a_quota_is_no_neighbours_fault),
+                              CASE(threads_under_a_quota_wait_only_for_each_other),
+                              CASE(short_tasks_leave_memory_flat),
+                              CASE(totals_outlast_a_cgroup_and_go_on_when_it_returns),
+                              CASE(without_bpf_it_says_so_and_the_rest_goes_on));
+}
