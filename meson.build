@@ -11,6 +11,7 @@ cc = meson.get_compiler('c')
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DEXPORTER_VERSION="@0@"'.format(meson.project_version()),
+  '-DSANITIZED=@0@'.format((get_option('b_sanitize') != 'none').to_int()),
   language: 'c',
 )
 
@@ -21,10 +22,13 @@ includes = include_directories('.', 'exporter', 'collectors')
 libm = cc.find_library('m')
 libbpf = dependency('libbpf', version: '>= 1.1', required: get_option('libbpf'))
 libcap = dependency('libcap')
+libcrypt = dependency('libxcrypt')
+libgnutls = dependency('gnutls')
 libisal = dependency('libisal')
 libjansson = dependency('jansson')
 libmicrohttpd = dependency('libmicrohttpd', version: '>= 0.9.75')
 libpfm = cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h', required: get_option('libpfm'))
+libseccomp = dependency('libseccomp')
 libsystemd = dependency('libsystemd', required: get_option('libsystemd'))
 libtraceevent = dependency('libtraceevent')
 libyaml = dependency('yaml-0.1')

@@ -35,19 +35,51 @@ HistogramLayout histogram_layout(const double *bounds, size_t bound_count, int s
     return (HistogramLayout){bounds, bound_count, schema, first, (size_t)count};
 }
 
-size_t histogram_observe(Histogram *histogram, double value, uint64_t times) {
+static uint64_t *native_bucket(const Histogram *histogram, int index) {
     const HistogramLayout *layout = histogram->layout;
-    if (value > 0) {
-        int index = MAX(histogram_native_index(value, layout->schema) - layout->first_index, 0);
-        histogram->native[MIN((size_t)index, layout->native_count - 1)] += times;
-    } else {
-        histogram->zeros += times;
-    }
+    return &histogram->native[MIN((size_t)MAX(index - layout->first_index, 0),
+                                  layout->native_count - 1)];
+}
+
+static size_t classic_bucket(const HistogramLayout *layout, double value) {
     size_t bucket = 0;
     while (bucket < layout->bound_count && value > layout->bounds[bucket])
         bucket++;
+    return bucket;
+}
+
+size_t histogram_observe(Histogram *histogram, double value, uint64_t times) {
+    if (value > 0)
+        *native_bucket(histogram, histogram_native_index(value, histogram->layout->schema)) +=
+            times;
+    else
+        histogram->zeros += times;
+    size_t bucket = classic_bucket(histogram->layout, value);
     histogram->classic[bucket] += times;
     return bucket;
+}
+
+Histogram *histogram_new(Arena *arena, const HistogramLayout *layout) {
+    size_t buckets = layout->bound_count + 1 + layout->native_count;
+    Histogram *histogram = arena_alloc(arena, sizeof *histogram + buckets * sizeof(uint64_t));
+    if (!histogram)
+        return NULL;
+    histogram->layout = layout;
+    histogram->classic = (uint64_t *)(histogram + 1);
+    histogram->native = histogram->classic + layout->bound_count + 1;
+    return histogram;
+}
+
+void histogram_add(Histogram *sum, const Histogram *part) {
+    const HistogramLayout *layout = part->layout;
+    sum->sum += part->sum;
+    sum->zeros += part->zeros;
+    for (size_t i = 0; i <= layout->bound_count; i++)
+        sum->classic[classic_bucket(sum->layout,
+                                    i < layout->bound_count ? layout->bounds[i] : INFINITY)] +=
+            part->classic[i];
+    for (size_t i = 0; i < layout->native_count; i++)
+        *native_bucket(sum, layout->first_index + (int)i) += part->native[i];
 }
 
 uint64_t histogram_count(const Histogram *histogram) {

@@ -2,6 +2,8 @@
 // native ones whose bounds are powers of 2^(2^-schema).
 #pragma once
 
+#include "base/arena.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -44,3 +46,9 @@ HistogramLayout histogram_layout(const double *bounds, size_t bound_count, int s
 // Counts the value, though not in the sum, and returns its classic bucket.
 size_t histogram_observe(Histogram *histogram, double value, uint64_t times);
 uint64_t histogram_count(const Histogram *histogram);
+
+// An empty one, without exemplars; NULL when memory runs out.
+Histogram *histogram_new(Arena *arena, const HistogramLayout *layout);
+
+// Where the layouts differ, each bucket goes to the one that holds its upper bound.
+void histogram_add(Histogram *sum, const Histogram *part);

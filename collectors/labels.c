@@ -33,3 +33,16 @@ const Labels *labels_new(Arena *arena, const Label *pairs, size_t count) {
     labels->text_length = strlen(labels->text);
     return labels;
 }
+
+const Labels *labels_copy(Arena *arena, const Labels *labels) {
+    Labels *copy = labels ? arena_alloc(arena, sizeof *copy) : NULL;
+    if (!copy)
+        return NULL;
+    FOR_EACH (pair, labels->pairs)
+        ARENA_APPEND(
+            arena, copy->pairs,
+            (Label){arena_printf(arena, "%s", pair->name), arena_printf(arena, "%s", pair->value)});
+    copy->text = arena_text(arena, labels->text, labels->text_length);
+    copy->text_length = strlen(copy->text);
+    return copy;
+}

@@ -21,3 +21,6 @@ const Labels *labels_new(Arena *arena, const Label *pairs, size_t count);
 
 #define LABELS(arena, ...)                                                                         \
     labels_new(arena, (Label[]){__VA_ARGS__}, sizeof((Label[]){__VA_ARGS__}) / sizeof(Label))
+
+// NULL for NULL.
+const Labels *labels_copy(Arena *arena, const Labels *labels);

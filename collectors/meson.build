@@ -1,5 +1,6 @@
 sources = files(
   'bounds.c',
+  'carry.c',
   'cgroup/cgroup.c',
   'cgroup/events_engine.c',
   'counting/build.c',

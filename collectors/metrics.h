@@ -20,12 +20,14 @@ typedef struct {
     const Labels *labels[SAMPLE_LABEL_SETS]; // written one after the other; any may be NULL
     double value;
     double created_seconds;     // when it was zero, or 0 if that isn't known
-    const Histogram *histogram; // in place of the value; all of a family have one layout
+    const Histogram *histogram; // in place of the value
 } Sample;
 
 typedef struct {
     FamilySpec spec;
     VECTOR(Sample) samples;
+    const HistogramLayout *layout; // of a histogram
+    const char *sparse_labels;     // the names of its labels, if its series exist only once sampled
 } Family;
 
 // One scrape. It borrows names and labels from the collectors, so it must be written out before
@@ -34,6 +36,7 @@ typedef struct {
     Arena arena;
     VECTOR(Family *) families;
     Table by_name;
+    bool is_final; // taken for a reload: it has the counts of starved groups too
 } Snapshot;
 
 // Finds or adds the family; NULL, which snapshot_add accepts, when memory runs out.

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "collectors/carry.h"
 #include "collectors/workloads.h"
 #include "host/uevents.h"
 
@@ -19,6 +20,7 @@ static const Collector *const collectors[] = {&cgroup_collector,  &cpu_collector
 
 typedef struct {
     Instance instance; // without state while it is not open
+    size_t kind;       // its place among all collectors
     uint64_t reopen_ns;
     Error failure;
 } Slot;
@@ -27,6 +29,8 @@ struct Registry {
     Context context;
     Watch tick;
     Watch uevents;
+    Carry carry;
+    uint64_t read_errors[ARRAY_SIZE(collectors)]; // before the last reload
     VECTOR(Slot) slots;
     Slot storage[ARRAY_SIZE(collectors)];
 };
@@ -95,6 +99,17 @@ static void on_uevent(void *data) {
         refresh(registry, true);
 }
 
+static void choose_collectors(Registry *registry) {
+    registry->slots.items = registry->storage;
+    registry->slots.count = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(collectors); i++)
+        if (collectors[i]->is_enabled(registry->context.config))
+            registry->slots.items[registry->slots.count++] =
+                (Slot){.kind = i,
+                       .instance = {collectors[i], &registry->context, .engine = "events",
+                                    .read = "syscall", .read_errors = registry->read_errors[i]}};
+}
+
 int registry_open(const Config *config, Catalog *catalog, Loop *loop, Registry **registry,
                   Error *error) {
     CLEANUP(registry_close) Registry *opened = calloc(1, sizeof *opened);
@@ -107,11 +122,7 @@ int registry_open(const Config *config, Catalog *catalog, Loop *loop, Registry *
     TRY(cpu_watch_open(&opened->context.cpus, catalog->paths, error));
     limits_init(&opened->context.limits);
     opened->context.self_check = self_check_run();
-    opened->slots.items = opened->storage;
-    for (size_t i = 0; i < ARRAY_SIZE(collectors); i++)
-        if (collectors[i]->is_enabled(config))
-            opened->slots.items[opened->slots.count++].instance =
-                (Instance){collectors[i], &opened->context, .engine = "events", .read = "syscall"};
+    choose_collectors(opened);
     opened->tick = (Watch){-1, 0, on_tick, opened};
     loop_add(loop, &opened->tick);
     loop_add(loop, &opened->uevents);
@@ -130,6 +141,7 @@ void registry_close(Registry **registry) {
     close_fd(&closing->uevents.fd);
     FOR_EACH (slot, closing->slots)
         close_instance(&slot->instance);
+    carry_free(&closing->carry);
     workloads_close(closing->context.workloads);
     cpu_watch_close(&closing->context.cpus);
     arena_free(&closing->context.statuses.arena);
@@ -217,7 +229,41 @@ void registry_collect(Registry *registry, CollectorMask wanted, Snapshot *snapsh
     for (size_t i = registry->slots.count; i-- > 0;)
         if (wanted & 1U << i)
             collect_instance(&registry->slots.items[i].instance, snapshot);
+    carry_apply(&registry->carry, snapshot);
     collect_pmu_info(registry->context.catalog, snapshot);
     limits_collect(&registry->context.limits, snapshot);
     status_log_changes(&registry->context.statuses);
+}
+
+int registry_pause(Registry *registry, Error *error) {
+    Context *context = &registry->context;
+    CLEANUP(snapshot_free) Snapshot snapshot = {.is_final = true};
+    registry_collect(registry, ALL_COLLECTORS, &snapshot);
+    if (snapshot.arena.failed || carry_save(&registry->carry, context, &snapshot) < 0)
+        return FAIL_NO_MEMORY(error);
+    FOR_EACH (slot, registry->slots) {
+        close_instance(&slot->instance);
+        registry->read_errors[slot->kind] = slot->instance.read_errors;
+    }
+    arena_free(&context->statuses.arena);
+    context->statuses = (StatusBoard){0};
+    context->pmu_was_shared = context->cgroups_take_counters = false;
+    return 0;
+}
+
+void registry_resume(Registry *registry) {
+    if (registry->context.workloads)
+        workloads_reselect(registry->context.workloads);
+    choose_collectors(registry);
+    refresh(registry, true);
+}
+
+bool registry_has_failures(const Registry *registry) {
+    FOR_EACH (slot, registry->slots)
+        if (slot->failure.message[0])
+            return true;
+    FOR_EACH (status, registry->context.statuses.entries)
+        if (status_finding(*status) == FAILURE)
+            return true;
+    return false;
 }

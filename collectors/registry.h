@@ -15,6 +15,14 @@ int registry_check(const Config *config, const Catalog *catalog, Error *error);
 int registry_open(const Config *config, Catalog *catalog, Loop *loop, Registry **registry,
                   Error *error);
 void registry_close(Registry **registry);
+
+// Around a change of the config and the catalog, which must keep their addresses. The first closes
+// the collectors, or fails and leaves them be. Their counters go on from where they were.
+int registry_pause(Registry *registry, Error *error);
+void registry_resume(Registry *registry);
+
+// Whether a collector or an event that the config asks for doesn't work.
+bool registry_has_failures(const Registry *registry);
 Context *registry_context(Registry *registry);
 
 // The enabled collectors in turn, then NULL. `failure` is why it isn't open, or "".

@@ -23,9 +23,6 @@ typedef struct {
     double created_seconds; // 0 until it is first counted
     SchedulerRow earlier;   // the cgroups that had its path before
     SchedulerRow total;
-    Histogram histogram;
-    uint64_t classic[ARRAY_SIZE(classic_bounds) + 1];
-    uint64_t native[NATIVE_BUCKETS];
 } Waits;
 
 typedef struct {
@@ -173,17 +170,17 @@ static void take_entry(void *data, uint64_t id, const uint64_t *rows) {
         add_rows(state, rows, waits);
 }
 
-static const Histogram *histogram_of(const SchedulerCollector *state, Waits *waits) {
-    memset(waits->classic, 0, sizeof waits->classic);
-    memset(waits->native, 0, sizeof waits->native);
-    waits->histogram = (Histogram){&state->layout, ns_to_seconds(waits->total.waited_ns),
-                                   .classic = waits->classic, .native = waits->native};
+static const Histogram *histogram_of(const SchedulerCollector *state, const SchedulerRow *row,
+                                     Arena *arena) {
+    Histogram *histogram = histogram_new(arena, &state->layout);
+    if (!histogram)
+        return NULL;
+    histogram->sum = ns_to_seconds(row->waited_ns);
     for (size_t cell = 0; cell < ARRAY_SIZE(state->settings.cell_limits_ns); cell++)
-        if (waits->total.waits[cell] > 0)
-            histogram_observe(&waits->histogram,
-                              ns_to_seconds(state->settings.cell_limits_ns[cell]),
-                              waits->total.waits[cell]);
-    return &waits->histogram;
+        if (row->waits[cell] > 0)
+            histogram_observe(histogram, ns_to_seconds(state->settings.cell_limits_ns[cell]),
+                              row->waits[cell]);
+    return histogram;
 }
 
 static int scheduler_collect(Instance *self, Snapshot *snapshot) {
@@ -203,6 +200,8 @@ static int scheduler_collect(Instance *self, Snapshot *snapshot) {
     Family *families[ARRAY_SIZE(specs)];
     for (size_t i = 0; i < ARRAY_SIZE(specs); i++)
         families[i] = snapshot_family(snapshot, &specs[i]);
+    if (families[0])
+        families[0]->layout = &state->layout;
     const Labels *by[PREEMPTOR_KINDS] = {LABELS(&snapshot->arena, {"by", "self"}),
                                          LABELS(&snapshot->arena, {"by", "workload"}),
                                          LABELS(&snapshot->arena, {"by", "system"})};
@@ -215,7 +214,7 @@ static int scheduler_collect(Instance *self, Snapshot *snapshot) {
         const SchedulerRow *total = &waits->total;
         double since = waits->created_seconds;
         snapshot_add(snapshot, families[0],
-                     (Sample){{labels}, 0, since, histogram_of(state, waits)});
+                     (Sample){{labels}, 0, since, histogram_of(state, total, &snapshot->arena)});
         snapshot_add(snapshot, families[1],
                      (Sample){{labels}, ns_to_seconds(total->throttled_ns), since, NULL});
         snapshot_add(snapshot, families[2],

@@ -22,7 +22,7 @@ struct Workloads {
     Namer namer;
     bool has_unnamed;
     Watch watch;
-    TAILQ_HEAD(, Workload) list;
+    TAILQ_HEAD(WorkloadList, Workload) list;
     Table by_path;
     Observer *observers[MAX_OBSERVERS];
     size_t served; // live or lingering
@@ -37,7 +37,7 @@ struct Workloads {
 
 #define NOTIFY(workloads, event, workload)                                                         \
     for (size_t slot_ = 0; slot_ < MAX_OBSERVERS; slot_++)                                         \
-        if ((workloads)->observers[slot_])                                                         \
+        if ((workloads)->observers[slot_] && (workloads)->observers[slot_]->event)                 \
     (workloads)->observers[slot_]->event((workloads)->observers[slot_]->owner, workload)
 
 static const CgroupConfig *config_of(const Workloads *workloads) {
@@ -279,6 +279,23 @@ void workloads_catch_up(Workloads *workloads) {
     update(workloads, true);
 }
 
+void workloads_reselect(Workloads *workloads) {
+    for (Workload *workload = TAILQ_LAST(&workloads->list, WorkloadList), *next; workload;
+         workload = next) {
+        next = TAILQ_PREV(workload, WorkloadList, link);
+        // Only a scan can tell for the root, and for a container that is reached by its processes.
+        bool may_stay = text_equal(workload->cgroup.path, "/") || workload->cgroup.via ||
+                        cgroup_tree_judge(&workloads->tree, workload->cgroup.path).selected;
+        if (!may_stay)
+            forget(workloads, workload);
+    }
+    while (workloads->served > config_of(workloads)->max_cgroups)
+        forget(workloads, TAILQ_LAST(&workloads->list, WorkloadList));
+    workloads->stale = true;
+    workloads->next_expiry_ns = 0;
+    update(workloads, true);
+}
+
 void workloads_announce(Workloads *workloads, FoundCgroup cgroup) {
     Workload *workload = table_get(&workloads->by_path, cgroup.path, strlen(cgroup.path));
     // Ids only rise, so a lower one is old news.
@@ -347,7 +364,7 @@ void workloads_observe(Workloads *workloads, Observer *observer) {
         observer->slot++;
     workloads->observers[observer->slot] = observer;
     FOR_EACH_WORKLOAD (workload, workloads)
-        if (workload->state == WORKLOAD_LIVE)
+        if (workload->state == WORKLOAD_LIVE && observer->appear)
             observer->appear(observer->owner, workload);
 }
 

@@ -27,7 +27,8 @@ typedef struct Workload {
     void *data[MAX_OBSERVERS]; // each observer's own
 } Workload;
 
-// A workload appears, vanishes, may appear again under the same path, and is forgotten.
+// A workload appears, vanishes, may appear again under the same path, and is forgotten. Only
+// `forget` must be given.
 typedef struct {
     Instance *owner;
     void (*appear)(Instance *owner, Workload *workload);
@@ -48,6 +49,9 @@ void workloads_leave(Workloads *workloads, const Observer *observer);
 
 // Takes in pending changes now, for a scrape.
 void workloads_catch_up(Workloads *workloads);
+
+// After a change of the config: forgets at once what is no longer selected.
+void workloads_reselect(Workloads *workloads);
 
 // Takes in a cgroup that the kernel has announced, if it is selected, though it may be gone again.
 void workloads_announce(Workloads *workloads, FoundCgroup cgroup);

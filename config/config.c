@@ -5,8 +5,6 @@
 #include "config/event_list.h"
 #include "config/schema.h"
 
-enum { MAX_FILE_BYTES = 1 << 20 };
-
 #define SELECTION_FIELDS(owner)                                                                    \
     FIELD("presets", type_words, owner, selection.presets),                                        \
         FIELD("events", type_entries, owner, selection.events)
@@ -140,14 +138,19 @@ int config_parse(Config *config, const char *name, const char *yaml, size_t leng
     return read_over_defaults(config, name, yaml, length, error);
 }
 
+int config_read_file(const char *path, Buffer *content, Error *error) {
+    int result = file_read(path, 1 << 20, content);
+    if (result == -EFBIG)
+        return FAIL(error, result, "%s: larger than the limit of 1 MiB; check the path", path);
+    return result < 0 ? FAIL(error, result, "%s: can't read the file: %s", path, strerror(-result))
+                      : 0;
+}
+
 int config_load(Config *config, const char *path, Error *error) {
     *config = (Config){0};
     CLEANUP(buffer_free) Buffer yaml = {0};
-    int result = path ? file_read(path, MAX_FILE_BYTES, &yaml) : 0;
-    if (result == -EFBIG)
-        return FAIL(error, result, "%s: larger than the limit of 1 MiB for a config file", path);
-    if (result < 0)
-        return FAIL(error, result, "%s: can't read the config file: %s", path, strerror(-result));
+    if (path)
+        TRY(config_read_file(path, &yaml, error));
     return config_parse(config, path, buffer_string(&yaml), yaml.length, error);
 }
 

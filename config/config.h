@@ -135,6 +135,9 @@ typedef struct {
     SamplerList samplers;
 } Config;
 
+// Appends a config file, or one that it names.
+int config_read_file(const char *path, Buffer *content, Error *error);
+
 // With a NULL path, the defaults. Call config_free whether it succeeds or not.
 int config_load(Config *config, const char *path, Error *error);
 int config_parse(Config *config, const char *name, const char *yaml, size_t length, Error *error);

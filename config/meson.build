@@ -7,6 +7,7 @@ sources = files(
   'samplers.c',
   'targets.c',
   'types.c',
+  'web.c',
 )
 
 needs = [base_layer, libyaml]

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "config/schema.h"
 
-enum { MAX_NODES = 100000 };
+enum { MAX_NODES = 100000, MAX_TEXT_BYTES = 4 << 20, MAX_DEPTH = 32, MAX_ANCHORS = 1000 };
 
 const char *reader_origin(Reader *reader, const yaml_node_t *node) {
     return arena_printf(reader->arena, "%s:%zu:%zu", reader->file, node->start_mark.line + 1,
@@ -12,8 +12,10 @@ const char *reader_origin(Reader *reader, const yaml_node_t *node) {
 
 int reader_node(Reader *reader, int index, const yaml_node_t **node) {
     *node = yaml_document_get_node(&reader->document, index);
-    if (reader->nodes_left-- == 0)
-        return READER_FAIL(reader, *node, "more than %d values once aliases are expanded",
+    reader->text_bytes += (*node)->type == YAML_SCALAR_NODE ? (*node)->data.scalar.length : 0;
+    if (++reader->nodes > MAX_NODES || reader->text_bytes > MAX_TEXT_BYTES)
+        return READER_FAIL(reader, *node,
+                           "more than %d values or 4 MiB once aliases are expanded; use fewer",
                            MAX_NODES);
     return 0;
 }
@@ -164,12 +166,41 @@ static void explain_pasting(const char *yaml, size_t length, Error *error) {
     }
 }
 
-int reader_load(Reader *reader, const char *yaml, size_t length, const Field *fields, void *base) {
+// libyaml's time grows with the square of the depth and of the anchors, so they are counted first.
+static int check_shape(Reader *reader, const char *yaml, size_t length) {
     CLEANUP(yaml_parser_delete) yaml_parser_t parser = {0};
     if (!yaml_parser_initialize(&parser))
         return FAIL_NO_MEMORY(reader->error);
     yaml_parser_set_input_string(&parser, (const unsigned char *)yaml, length);
-    reader->nodes_left = MAX_NODES;
+    int depth = 0;
+    int anchors = 0;
+    for (yaml_token_t token; yaml_parser_scan(&parser, &token) && token.type != YAML_NO_TOKEN;) {
+        yaml_token_type_t type = token.type;
+        yaml_mark_t mark = token.start_mark;
+        yaml_token_delete(&token);
+        depth += type == YAML_BLOCK_SEQUENCE_START_TOKEN ||
+                 type == YAML_BLOCK_MAPPING_START_TOKEN || type == YAML_FLOW_SEQUENCE_START_TOKEN ||
+                 type == YAML_FLOW_MAPPING_START_TOKEN;
+        depth -=
+            depth > 0 && (type == YAML_BLOCK_END_TOKEN || type == YAML_FLOW_SEQUENCE_END_TOKEN ||
+                          type == YAML_FLOW_MAPPING_END_TOKEN);
+        anchors += type == YAML_ANCHOR_TOKEN || type == YAML_TAG_DIRECTIVE_TOKEN;
+        if (depth > MAX_DEPTH || anchors > MAX_ANCHORS)
+            return FAIL(reader->error, -EINVAL, "%s:%zu:%zu: more than %d %s; use fewer",
+                        reader->file, mark.line + 1, mark.column + 1,
+                        depth > MAX_DEPTH ? MAX_DEPTH : MAX_ANCHORS,
+                        depth > MAX_DEPTH ? "levels of nesting" : "anchors");
+    }
+    return 0;
+}
+
+int reader_load(Reader *reader, const char *yaml, size_t length, const Field *fields, void *base) {
+    TRY(check_shape(reader, yaml, length));
+    CLEANUP(yaml_parser_delete) yaml_parser_t parser = {0};
+    if (!yaml_parser_initialize(&parser))
+        return FAIL_NO_MEMORY(reader->error);
+    yaml_parser_set_input_string(&parser, (const unsigned char *)yaml, length);
+
     bool has_content = false;
     int result = 1;
     while (result > 0) {

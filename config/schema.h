@@ -9,7 +9,8 @@ typedef struct {
     Arena *arena;
     const char *file;
     yaml_document_t document;
-    size_t nodes_left; // bounds what aliases can expand to
+    size_t nodes; // these two bound what aliases can expand to
+    size_t text_bytes;
     Error *error;
 } Reader;
 

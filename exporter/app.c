@@ -6,19 +6,62 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "exporter/process_metrics.h"
+
+static int load(const Options *options, Config *config, Catalog *catalog, Error *error) {
+    TRY(config_load(config, options->config_file, error));
+    TRY(catalog_load(catalog, &options->paths, error));
+    // The file's own events must be right too, even where -e replaces them.
+    TRY(registry_check(config, catalog, error));
+    if (options->events.count == 0)
+        return 0;
+    TRY(config_replace_events(config, &options->events, error));
+    return registry_check(config, catalog, error);
+}
 
 int app_configure(App *app, const Options *options, Error *error) {
     *app =
-        (App){.options = options, .signals.fd = -1, .inherited_seccomp = prctl(PR_GET_SECCOMP) > 0};
-    TRY(config_load(&app->config, options->config_file, error));
-    TRY(catalog_load(&app->catalog, &options->paths, error));
-    // The file's own events must be right too, even where -e replaces them.
-    TRY(registry_check(&app->config, &app->catalog, error));
-    if (options->events.count == 0)
+        (App){.options = options,
+              .signals.fd = -1,
+              .inherited_seccomp = prctl(PR_GET_SECCOMP) > 0,
+              .privileges = {.config_file = options->config_file, .web_files = &app->policy.files}};
+    TRY(load(options, &app->config, &app->catalog, error));
+    return policy_open(&app->policy, options->web_config_file, error);
+}
+
+static bool is_same(const Config *a, const Config *b) {
+    CLEANUP(buffer_free) Buffer first = {0};
+    CLEANUP(buffer_free) Buffer second = {0};
+    return config_print(a, &first) == 0 && config_print(b, &second) == 0 &&
+           text_equal(buffer_string(&first), buffer_string(&second));
+}
+
+static int switch_config(App *app, Error *error) {
+    CLEANUP(config_free) Config config = {0};
+    CLEANUP(catalog_free) Catalog catalog = {0};
+    TRY(load(app->options, &config, &catalog, error));
+    if (config_includes(&config.collectors.cgroup, "pod") !=
+        config_includes(&app->config.collectors.cgroup, "pod"))
+        return FAIL(error, -EINVAL, "restart required to add 'pod' to 'include', or to remove it");
+    TRY(privileges_check(&app->privileges, &config, &catalog, error));
+    if (is_same(&config, &app->config) && !registry_has_failures(app->registry))
         return 0;
-    TRY(config_replace_events(&app->config, &options->events, error));
-    return registry_check(&app->config, &app->catalog, error);
+    TRY(registry_pause(app->registry, error));
+    SWAP(app->config, config);
+    SWAP(app->catalog, catalog);
+    registry_resume(app->registry);
+    return 0;
+}
+
+int app_reload(App *app, Error *error) {
+    int result = switch_config(app, error);
+    app->last_reload_failed = result < 0;
+    if (result < 0)
+        log_error("can't reload, so the old config stays: %s", error->message);
+    else
+        log_info("reloaded the config");
+    return result;
 }
 
 static void on_signal(void *data) {
@@ -26,6 +69,10 @@ static void on_signal(void *data) {
     struct signalfd_siginfo signal;
     if (read(app->signals.fd, &signal, sizeof signal) != sizeof signal)
         return;
+    if (signal.ssi_signo == SIGHUP && app->is_serving) {
+        app_reload(app, &(Error){""});
+        return;
+    }
     log_info("stopping on SIG%s", sigabbrev_np((int)signal.ssi_signo));
     app->loop.stopped = true;
 }
@@ -35,6 +82,7 @@ int app_start(App *app, Error *error) {
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN);
     app->signals = (Watch){signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), 0, on_signal, app};
@@ -47,11 +95,15 @@ int app_start(App *app, Error *error) {
 }
 
 void app_scrape(App *app, CollectorMask wanted, const Format *format, Buffer *out) {
+    static const FamilySpec reloaded = {
+        "perf_event_exporter_config_last_reload_successful", METRIC_GAUGE, NULL,
+        "0 if the last reload was refused, and the config before it runs."};
     CLEANUP(snapshot_free) Snapshot snapshot = {0};
     own_cost_start(&app->own_cost);
     registry_collect(app->registry, wanted, &snapshot);
     own_cost_collect(&app->own_cost, &snapshot);
     process_metrics_collect(&snapshot);
+    snapshot_put(&snapshot, &reloaded, NULL, !app->last_reload_failed);
     if (snapshot.arena.failed)
         out->failed = true;
     else
@@ -73,6 +125,7 @@ void app_measure(App *app, uint64_t duration_ns, Buffer *out) {
 
 void app_close(App *app) {
     ranking_free(&app->ranking);
+    policy_close(&app->policy);
     own_cost_close(&app->own_cost);
     registry_close(&app->registry);
     if (app->options)

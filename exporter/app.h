@@ -4,14 +4,20 @@
 #include "collectors/own_cost.h"
 #include "collectors/registry.h"
 #include "exporter/options.h"
+#include "exporter/privileges.h"
 #include "exporter/ranking.h"
 #include "formats/formats.h"
+#include "http/policy.h"
 
 typedef struct {
     const Options *options;
     Config config;
     Catalog catalog;
+    Policy policy;
+    Privileges privileges;
     bool inherited_seccomp;
+    bool is_serving;
+    bool last_reload_failed;
     Loop loop;
     Watch signals;
     Registry *registry;
@@ -22,8 +28,11 @@ typedef struct {
 // Loads and checks the configuration that the options name. Call app_close either way.
 int app_configure(App *app, const Options *options, Error *error);
 
-// Starts counting. SIGTERM and SIGINT stop the loop from here on.
+// Starts counting. From here on SIGTERM and SIGINT stop the loop, and SIGHUP reloads a server.
 int app_start(App *app, Error *error);
+
+// Reads the config file again. After a failure, which it logs, all goes on as before.
+int app_reload(App *app, Error *error);
 
 // Appends one exposition; the buffer is marked as failed if it is incomplete.
 void app_scrape(App *app, CollectorMask wanted, const Format *format, Buffer *out);

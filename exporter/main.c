@@ -91,7 +91,9 @@ int main(int argc, char **argv) {
         return EXIT_SUCCESS;
     }
     log_configure(options.log_level, options.log_format);
-    self_raise_capabilities();
+    // The image's file capabilities are only permitted: effective ones would keep it from starting
+    // wherever one of them isn't granted.
+    self_use_capabilities(ALL_CAPABILITIES, false);
     result = prepare(&app, &options, &command, &error);
     if (result < 0)
         return fail_usage(result, &error);

@@ -10,20 +10,28 @@ sources = files(
   'formats/number.c',
   'formats/protobuf.c',
   'formats/text.c',
+  'http/clients.c',
   'http/gzip.c',
   'http/listen.c',
   'http/negotiate.c',
+  'http/passwords.c',
+  'http/policy.c',
+  'http/request.c',
   'http/server.c',
+  'http/tls.c',
+  'http/tls_priority.c',
   'options.c',
+  'privileges.c',
   'process_metrics.c',
   'ranking.c',
   'routes.c',
   'status_page.c',
+  'syscall_filter.c',
 )
 sources += files(libsystemd.found() ? 'systemd.c' : 'systemd_absent.c')
 main_source = files('main.c')
 
-needs = [collectors_layer, libisal, libmicrohttpd, libsystemd]
+needs = [collectors_layer, libcrypt, libgnutls, libisal, libmicrohttpd, libseccomp, libsystemd]
 exporter_layer = declare_dependency(
   link_with: static_library(
     'exporter',

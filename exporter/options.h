@@ -14,6 +14,8 @@ typedef struct {
     WordList events;
     WordList listen_addresses; // none means systemd's sockets, or else the default
     bool systemd_socket;
+    const char *web_config_file;
+    bool enable_lifecycle;
     const char *telemetry_path;
     HostPaths paths;
     LogLevel log_level;

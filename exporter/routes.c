@@ -7,12 +7,6 @@
 
 typedef void Route(App *app, const HttpRequest *request, HttpResponse *response);
 
-static void answer(HttpResponse *response, unsigned status, const char *message) {
-    response->status = status;
-    text_add_utf8(&response->body, message);
-    buffer_add_char(&response->body, '\n');
-}
-
 static int wanted_collectors(const App *app, const HttpRequest *request, CollectorMask *wanted,
                              Error *error) {
     CollectorMask included = 0;
@@ -35,7 +29,7 @@ static void serve_metrics(App *app, const HttpRequest *request, HttpResponse *re
     CollectorMask wanted = 0;
     Error error;
     if (wanted_collectors(app, request, &wanted, &error) < 0) {
-        answer(response, 400, error.message);
+        http_answer(response, 400, error.message);
         return;
     }
     const Format *format = negotiate_format(request->accept);
@@ -50,22 +44,36 @@ static void serve_status(App *app, UNUSED const HttpRequest *request, HttpRespon
 
 static void serve_healthy(UNUSED App *app, UNUSED const HttpRequest *request,
                           HttpResponse *response) {
-    answer(response, 200, "healthy");
+    http_answer(response, 200, "healthy");
 }
 
 // The server starts only once the collectors have.
 static void serve_ready(App *app, UNUSED const HttpRequest *request, HttpResponse *response) {
     if (registry_is_ready(app->registry))
-        answer(response, 200, "ready");
+        http_answer(response, 200, "ready");
     else
-        answer(response, 503, "not ready: no other container of this pod is in sight; see the log");
+        http_answer(response, 503,
+                    "not ready: no other container of this pod is in sight; see the log");
+}
+
+static void serve_reload(App *app, UNUSED const HttpRequest *request, HttpResponse *response) {
+    Error error;
+    if (!app->options->enable_lifecycle)
+        http_answer(response, 403, "start with --web.enable-lifecycle, or send SIGHUP");
+    else if (app_reload(app, &error) < 0)
+        http_answer(response, 500, error.message);
+    else
+        http_answer(response, 200, "reloaded");
 }
 
 static Route *find_route(const App *app, const char *path) {
     static const struct {
         const char *path;
         Route *route;
-    } routes[] = {{"/", serve_status}, {"/-/healthy", serve_healthy}, {"/-/ready", serve_ready}};
+    } routes[] = {{"/", serve_status},
+                  {"/-/healthy", serve_healthy},
+                  {"/-/ready", serve_ready},
+                  {"/-/reload", serve_reload}};
     if (text_equal(path, app->options->telemetry_path))
         return serve_metrics;
     for (size_t i = 0; i < ARRAY_SIZE(routes); i++)
@@ -76,12 +84,14 @@ static Route *find_route(const App *app, const char *path) {
 
 void routes_handle(void *app, const HttpRequest *request, HttpResponse *response) {
     Route *route = find_route(app, request->path);
+    bool changes = route == serve_reload;
     if (!route) {
-        answer(response, 404, "not found; see /");
-    } else if (text_equal(request->method, "GET") || text_equal(request->method, "HEAD")) {
+        http_answer(response, 404, "not found; see /");
+    } else if (text_equal(request->method, changes ? "POST" : "GET") ||
+               text_equal(request->method, changes ? "PUT" : "HEAD")) {
         route(app, request, response);
     } else {
-        response->allow = "GET, HEAD";
-        answer(response, 405, "use GET or HEAD");
+        response->allow = changes ? "POST, PUT" : "GET, HEAD";
+        http_answer(response, 405, changes ? "use POST or PUT" : "use GET or HEAD");
     }
 }

@@ -1,7 +1,6 @@
 cmocka = dependency('cmocka', required: get_option('tests'))
 libcurl = dependency('libcurl', required: get_option('tests'))
-libseccomp = dependency('libseccomp', required: get_option('tests'))
-if not (cmocka.found() and libcurl.found() and libseccomp.found())
+if not (cmocka.found() and libcurl.found() )
   subdir_done()
 endif
 
@@ -10,8 +9,7 @@ test_arguments = [
   '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
   '-DHAVE_LIBPFM=@0@'.format(libpfm.found().to_int()),
   '-DIS_X86=@0@'.format((host_machine.cpu_family() == 'x86_64').to_int()),
-  '-DSANITIZED=@0@'.format((get_option('b_sanitize') != 'none').to_int()),
-]
+  ]
 support = declare_dependency(
   link_with: static_library(
     'support',
@@ -43,6 +41,14 @@ programs = [
     dependencies: exporter_layer,
   ),
   executable(
+    'perf_event_exporter_failing_malloc',
+    main_source,
+    perf_syscalls,
+    'support/failing_malloc.c',
+    dependencies: exporter_layer,
+    link_args: get_option('b_sanitize') == 'none' ? [] : '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc',
+  ),
+  executable(
     'workload',
     'support/workload.c',
     include_directories: includes,
@@ -56,32 +62,38 @@ foreach name : ['base', 'formats', 'identity', 'page', 'ring', 'scale', 'selecti
   test(name, executable('unit_' + name, 'unit' / name + '.c', dependencies: support), suite: 'unit')
 endforeach
 
-# One at a time, since they measure the machine.
-e2e = [
-  'config',
+# The first ones mostly wait. The others run one at a time, since they measure the machine.
+together = ['config', 'exhaustion', 'http', 'machines', 'names', 'web']
+alone = [
+  'confinement',
   'counts',
   'doctor',
+  'endurance',
   'events',
-  'http',
   'judges',
   'lifecycle',
-  'machines',
-  'names',
   'pod',
   'process',
   'rdpmc',
   'refusals',
+  'reload',
   'sampling',
   'scripted',
 ]
-alone = {'suite': 'e2e', 'depends': programs, 'is_parallel': false, 'timeout': 300}
-foreach name : e2e + (has_bpf ? ['bpf', 'scheduler'] : [])
+foreach name : together + alone + (has_bpf ? ['bpf', 'scheduler'] : [])
   program = executable('e2e_' + name, 'e2e' / name + '.c', dependencies: support)
-  test(name, program, kwargs: alone)
+  options = {'suite': 'e2e', 'depends': programs, 'is_parallel': name in together, 'timeout': 300}
+  test(name, program, kwargs: options)
   if has_bpf and name in ['counts', 'lifecycle', 'pod']
-    test(name + '_bpf', program, env: {'TEST_ENGINE': 'bpf'}, kwargs: alone)
+    test(name + '_bpf', program, env: {'TEST_ENGINE': 'bpf'}, kwargs: options)
   endif
 endforeach
+
+replay = executable('fuzz_replay', 'fuzz/replay.c', 'fuzz/targets.c', dependencies: support)
+test('corpus', replay, suite: 'unit')
+if '-fsanitize=fuzzer-no-link' in get_option('c_args')
+  executable('fuzzer', 'fuzz/main.c', 'fuzz/targets.c', dependencies: support, link_args: '-fsanitize=fuzzer')
+endif
 
 # These run in the emulated guest alone: ./dev test vm
 foreach name : ['hardware', 'sleeps', 'system']

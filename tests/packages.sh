@@ -5,16 +5,17 @@ library_packages=(libbpf-dev libcap-dev libcrypt-dev libgnutls28-dev libisal-dev
     libmicrohttpd-dev libpfm4-dev libseccomp-dev libsystemd-dev libtraceevent-dev libyaml-dev)
 build_packages=(clang gcc libcap2-bin libc6-dev meson pkg-config "${library_packages[@]}")
 test_library_packages=(libcmocka-dev libcurl4-openssl-dev)
-test_packages=(curl linux-perf prometheus python3-prometheus-client "${test_library_packages[@]}")
+test_packages=(curl linux-perf openssl prometheus python3-prometheus-client "${test_library_packages[@]}")
 lint_packages=(clang-format clang-tidy mypy shellcheck)
 vm_packages=(cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm)
 deb_packages=(debhelper dpkg-dev)
-deploy_packages=(bash-completion buildah git man-db mmdebstrap openssl podman systemd
+deploy_packages=(bash-completion buildah git man-db mmdebstrap podman systemd
     "${deb_packages[@]}")
 # Docker's own packages bring these two under another name.
 command -v containerd >/dev/null || deploy_packages+=(containerd)
 command -v runc >/dev/null || deploy_packages+=(runc)
 bench_packages=(prometheus-node-exporter)
+fuzz_packages=(libclang-rt-dev)
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi

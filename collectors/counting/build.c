@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "counting/counters.h"
 #include "counting/probe.h"
+#include "counting/tally.h"
 
 typedef struct {
     Counters *counters;
@@ -107,10 +108,19 @@ static void add_group(Builder *builder, const Pmu *pmu, const Candidates *accept
     }
 }
 
+// A trial of such a group would push the one that it is going to join off the PMU.
+static bool is_running_already(const Context *context, const Candidates *accepted) {
+    PerfSpec specs[GROUP_MAX_EVENTS];
+    for (size_t i = 0; i < accepted->count; i++)
+        specs[i] = accepted->items[i].spec;
+    return context->shared_counters &&
+           counters_find_group(context->shared_counters->counters, specs, accepted->count);
+}
+
 // Runs the group for a moment; false if it is to be dropped.
 static bool passes_trial(Builder *builder, const Candidates *accepted, int cpu) {
     Trial *trial = &builder->trial;
-    if (cpu < 0 || !uses_core_pmu(accepted))
+    if (cpu < 0 || !uses_core_pmu(accepted) || is_running_already(builder->context, accepted))
         return true;
     if (!builder->counters->presets_must_fit || !builder->group->is_preset)
         trial_end(trial);

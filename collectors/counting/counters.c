@@ -13,6 +13,19 @@ bool counters_use_pmu(const Counters *counters) {
     return false;
 }
 
+const CounterGroup *counters_find_group(const Counters *counters, const PerfSpec *specs,
+                                        size_t count) {
+    FOR_EACH (group, counters->groups) {
+        size_t equal = 0;
+        while (group->count == count && equal < count &&
+               perf_spec_equal(&group->specs[equal], &specs[equal]))
+            equal++;
+        if (equal == count)
+            return group;
+    }
+    return NULL;
+}
+
 bool counter_group_covers(const CounterGroup *group, int cpu) {
     return !group->pmu || cpu < 0 ||
            cpuset_has(group->per_package ? &group->pmu->package_cpus : &group->pmu->cpus, cpu);

@@ -57,6 +57,9 @@ int counters_check(const PlanRequest *request, Error *error);
 int counters_build(Counters *counters, Instance *owner, const PlanRequest *request,
                    PerfTarget probe, Error *error);
 bool counters_use_pmu(const Counters *counters);
+// The group of just these events, or NULL.
+const CounterGroup *counters_find_group(const Counters *counters, const PerfSpec *specs,
+                                        size_t count);
 
 // A thread's CPU is -1, which all groups cover.
 bool counter_group_covers(const CounterGroup *group, int cpu);

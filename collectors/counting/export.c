@@ -73,8 +73,8 @@ void export_row(Export *export, Total *row, const Labels *target, const Labels *
         }
         // A socket's sum that lacks one of the PMU's instances would be a wrong number.
         bool is_incomplete = export->counters->is_uncore && column->status->was_refused;
-        if (total->starved || total->mistimed || total_never_ran(total) || is_incomplete ||
-            column->event->is_hidden)
+        if ((total->starved && !export->snapshot->is_final) || total->mistimed ||
+            total_never_ran(total) || is_incomplete || column->event->is_hidden)
             continue;
         Sample counts = {.labels = {target, cpu, column->labels}};
         add(export, out->scaled, counts, total->scaled, column->counts_per_unit);

@@ -13,23 +13,14 @@ static void release(const Counters *counters, Site *site) {
     free(site);
 }
 
-static bool is_same_group(const CounterGroup *a, const CounterGroup *b) {
-    for (size_t i = 0; a->count == b->count && i < a->count; i++)
-        if (!perf_spec_equal(&a->specs[i], &b->specs[i]))
-            return false;
-    return a->count == b->count;
-}
-
 // The descriptors of an equal group that is open on that CPU already, or NULL.
 static const int *find_shared(const Context *context, const CounterGroup *wanted, int cpu) {
     const Tally *shared = context->shared_counters;
     const Site *site = shared ? shared->sites[cpu] : NULL;
     if (!site || site->generation != context->cpus.slots[cpu].generation)
         return NULL;
-    FOR_EACH (group, shared->counters->groups)
-        if (site->fds[group->first] >= 0 && is_same_group(group, wanted))
-            return site->fds + group->first;
-    return NULL;
+    const CounterGroup *group = counters_find_group(shared->counters, wanted->specs, wanted->count);
+    return group && site->fds[group->first] >= 0 ? site->fds + group->first : NULL;
 }
 
 // A second group of the same events would take as many hardware counters again.

@@ -156,8 +156,16 @@ void name_book_clear(NameBook *book) {
 }
 
 static bool has_directory(const char *rootfs, const char *directory) {
-    char path[PATH_MAX];
-    return path_format(path, "%s/%s", rootfs, directory) == 0 && access(path, R_OK | X_OK) == 0;
+    return file_try("%s/%s", rootfs, directory) == 0;
+}
+
+bool names_are_closed(const char *rootfs) {
+    static const char *const places[] = {CONTAINER_LOGS, POD_LOGS, DOCKER_CONTAINERS,
+                                         PODMAN_CONTAINERS};
+    for (size_t i = 0; i < ARRAY_SIZE(places); i++)
+        if (file_try("%s/%s", rootfs, places[i]) == -EACCES)
+            return true;
+    return false;
 }
 
 bool names_show_kubernetes(const char *rootfs) {

@@ -32,3 +32,5 @@ void name_book_clear(NameBook *book);
 // Whether the host has a place where the name should turn up.
 bool names_are_offered(const char *rootfs, const Identity *identity);
 bool names_show_kubernetes(const char *rootfs);
+// Whether it has one that we may not read.
+bool names_are_closed(const char *rootfs);

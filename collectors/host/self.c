@@ -3,6 +3,7 @@
 #include <sys/capability.h>
 #include <sys/stat.h>
 
+#include "base/error.h"
 #include "base/macros.h"
 #include "base/text.h"
 
@@ -18,20 +19,28 @@ size_t self_open_descriptors(void) {
     return count > 0 ? count - 1 : 0;
 }
 
-bool self_has_capability(int capability) {
-    cap_flag_value_t held = CAP_CLEAR;
-    cap_t capabilities = cap_get_proc();
-    if (capabilities)
-        cap_get_flag(capabilities, capability, CAP_EFFECTIVE, &held);
-    cap_free(capabilities);
-    return held == CAP_SET;
+// The raw calls, since libcap's own allocate, and a failure would pass for holding nothing.
+static struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+
+Capabilities self_capabilities(void) {
+    struct __user_cap_data_struct sets[2] = {0};
+    capget(&header, sets);
+    return sets[0].effective | (Capabilities)sets[1].effective << 32;
 }
 
-void self_raise_capabilities(void) {
-    cap_t capabilities = cap_get_proc();
-    if (capabilities && cap_fill(capabilities, CAP_EFFECTIVE, CAP_PERMITTED) == 0)
-        cap_set_proc(capabilities);
-    cap_free(capabilities);
+int self_use_capabilities(Capabilities wanted, bool for_good) {
+    for (int number = 0; for_good && number < cap_max_bits(); number++)
+        if (!(wanted & CAPABILITY(number)) && self_has_capability(CAP_SETPCAP))
+            cap_drop_bound(number);
+    struct __user_cap_data_struct sets[2] = {0};
+    if (capget(&header, sets) < 0)
+        return last_error();
+    for (size_t i = 0; i < ARRAY_SIZE(sets); i++) {
+        sets[i].effective = sets[i].permitted & (uint32_t)(wanted >> 32 * i);
+        if (for_good)
+            sets[i] = (struct __user_cap_data_struct){sets[i].effective, sets[i].effective, 0};
+    }
+    return capset(&header, sets) < 0 ? last_error() : 0;
 }
 
 // The kernel gives its first namespaces fixed inode numbers.

@@ -1,17 +1,25 @@
-// Facts about this process.
+// Facts about this process, and its capabilities.
 #pragma once
 
+#include <linux/capability.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 size_t self_open_descriptors(void);
 
-// Whether the capability is in the effective set.
-bool self_has_capability(int capability);
-
-// Makes all permitted capabilities effective. The image's file capabilities are only permitted,
-// because effective ones would keep it from starting wherever one of them isn't granted.
-void self_raise_capabilities(void);
-
 // `kind` is "pid" or "cgroup".
 bool self_in_host_namespace(const char *kind);
+
+typedef uint64_t Capabilities;
+#define CAPABILITY(number) (UINT64_C(1) << (number))
+#define ALL_CAPABILITIES UINT64_MAX
+
+// Those in effect.
+Capabilities self_capabilities(void);
+static inline bool self_has_capability(int capability) {
+    return self_capabilities() & CAPABILITY(capability);
+}
+
+// Puts into effect just these, as far as they are permitted. `for_good` gives up all others.
+int self_use_capabilities(Capabilities wanted, bool for_good);

@@ -159,9 +159,6 @@ static size_t ring_size_for(const SamplerCollector *state) {
     return size;
 }
 
-static void ignore_workload(UNUSED Instance *self, UNUSED Workload *workload) {
-}
-
 static void forget_workload(Instance *self, Workload *workload) {
     const SamplerCollector *state = self->state;
     FOR_EACH (running, state->running)
@@ -205,7 +202,7 @@ static int sampler_open(Instance *self, Error *error) {
     FOR_EACH (running, state->running)
         if (result < 0 && !running->status->was_refused)
             refuse(context, running, refusal, error->message);
-    state->observer = (Observer){self, ignore_workload, ignore_workload, forget_workload, 0};
+    state->observer = (Observer){.owner = self, .forget = forget_workload};
     if (state->sideband.cgroups.workloads)
         workloads_observe(context->workloads, &state->observer);
     return result;

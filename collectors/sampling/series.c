@@ -15,7 +15,7 @@ typedef struct SampledSeries {
     const Workload *workload;
     const Labels *labels;
     unsigned __int128 total;
-    Histogram histogram;
+    Histogram *histogram; // NULL for a total
     double created_seconds;
     uint64_t updated_ns; // 0 before the first sample
     bool is_scraped;
@@ -60,14 +60,6 @@ static const Labels *labels_of(Arena *arena, const Sampler *sampler, const Serie
     return labels_new(arena, pairs, count);
 }
 
-static Histogram new_histogram(Arena *arena, const HistogramLayout *layout) {
-    return (Histogram){.layout = layout,
-                       .classic = arena_alloc(arena, (layout->bound_count + 1) * sizeof(uint64_t)),
-                       .native = arena_alloc(arena, layout->native_count * sizeof(uint64_t)),
-                       .exemplars =
-                           arena_alloc(arena, (layout->bound_count + 1) * sizeof(Exemplar))};
-}
-
 static size_t packed_size(const SeriesKey *key) {
     return sizeof(const Workload *) + key->size;
 }
@@ -76,8 +68,10 @@ static Series *create(SeriesSet *set, const SeriesKey *key) {
     Arena arena = {0};
     Series made = {.labels = labels_of(&arena, set->sampler, key),
                    .created_seconds = unix_time_seconds()};
-    if (set->sampler->config->histogram)
-        made.histogram = new_histogram(&arena, &set->sampler->layout);
+    const HistogramLayout *layout = &set->sampler->layout;
+    if (set->sampler->config->histogram && (made.histogram = histogram_new(&arena, layout)))
+        made.histogram->exemplars =
+            arena_alloc(&arena, (layout->bound_count + 1) * sizeof(Exemplar));
     if (key) {
         made.workload = key->workload;
         made.key_size = packed_size(key);
@@ -139,14 +133,14 @@ void series_observe(SeriesSet *set, const SeriesKey *key, const Observation *obs
     Series *series = find_or_create(set, key);
     series->updated_ns = observation->now_ns;
     series->is_scraped = false;
-    if (!series->histogram.layout) {
+    if (!series->histogram) {
         series->total += observation->amount;
         return;
     }
     series->total += observation->weight;
     double value = (double)observation->weight / set->sampler->counts_per_unit;
     Exemplar *exemplar =
-        &series->histogram.exemplars[histogram_observe(&series->histogram, value, 1)];
+        &series->histogram->exemplars[histogram_observe(series->histogram, value, 1)];
     *exemplar = observation->exemplar;
     exemplar->value = value;
 }
@@ -161,17 +155,23 @@ void series_forget_workload(SeriesSet *set, const Workload *workload) {
 
 void series_collect(SeriesSet *set, Snapshot *snapshot) {
     Family *family = snapshot_family(snapshot, &set->sampler->family);
+    if (!family)
+        return;
+    family->layout = &set->sampler->layout;
+    family->sparse_labels = set->other->labels->text;
     Series *series = NULL;
     LIST_FOREACH (series, &set->all, link) {
         if (series->updated_ns == 0 || (series->workload && !series->workload->naming.labels))
             continue;
         series->is_scraped = true;
-        series->histogram.sum = (double)series->total / set->sampler->counts_per_unit;
+        double total = (double)series->total / set->sampler->counts_per_unit;
+        if (series->histogram)
+            series->histogram->sum = total;
         snapshot_add(
             snapshot, family,
             (Sample){{series->workload ? series->workload->naming.labels : NULL, series->labels},
-                     series->histogram.sum,
+                     total,
                      series->created_seconds,
-                     series->histogram.layout ? &series->histogram : NULL});
+                     series->histogram});
     }
 }

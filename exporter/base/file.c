@@ -37,6 +37,13 @@ int file_read(const char *path, size_t max_bytes, Buffer *content) {
     return -EFBIG;
 }
 
+int file_try(const char *path_format, ...) {
+    char path[PATH_MAX];
+    TRY(FORMAT_PATH(path, path_format));
+    CLEANUP(close_fd) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    return fd < 0 ? last_error() : 0;
+}
+
 int file_read_value(char *value, size_t size, const char *path_format, ...) {
     char path[PATH_MAX];
     TRY(FORMAT_PATH(path, path_format));

@@ -11,6 +11,12 @@
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define UNUSED __attribute__((unused))
 #define CLEANUP(function) __attribute__((cleanup(function)))
+#define SWAP(a, b)                                                                                 \
+    do {                                                                                           \
+        __typeof__(a) first_ = (a);                                                                \
+        (a) = (b);                                                                                 \
+        (b) = first_;                                                                              \
+    } while (0)
 
 // A growable array; see ARENA_PUSH.
 #define VECTOR(type)                                                                               \

@@ -55,6 +55,12 @@ static int grow(Table *table) {
     return 0;
 }
 
+int table_reserve(Table *table, size_t more) {
+    while (2 * (table->count + more) > table->capacity)
+        TRY(grow(table));
+    return 0;
+}
+
 void *table_get(const Table *table, const void *key, size_t key_size) {
     if (table->count == 0)
         return NULL;
@@ -62,8 +68,7 @@ void *table_get(const Table *table, const void *key, size_t key_size) {
 }
 
 int table_put(Table *table, const void *key, size_t key_size, void *value) {
-    if (2 * table->count >= table->capacity)
-        TRY(grow(table));
+    TRY(table_reserve(table, 1));
     place(table, (TableSlot){key, value, (uint32_t)key_size, hash_bytes(key, key_size)});
     table->count++;
     return 0;

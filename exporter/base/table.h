@@ -15,5 +15,7 @@ void *table_get(const Table *table, const void *key, size_t key_size);
 
 // The key must not be in the table yet.
 int table_put(Table *table, const void *key, size_t key_size, void *value);
+// So that this many further puts can't fail.
+int table_reserve(Table *table, size_t more);
 void table_remove(Table *table, const void *key, size_t key_size);
 void table_free(Table *table);

@@ -14,8 +14,13 @@ static const struct {
     const char *suffix;
     uint64_t ns;
 } time_units[] = {
-    {"d", 86400 * NS_PER_SECOND}, {"h", 3600 * NS_PER_SECOND}, {"m", 60 * NS_PER_SECOND},
-    {"s", NS_PER_SECOND},         {"ms", NS_PER_MS},
+    {"d", 86400 * NS_PER_SECOND},
+    {"h", 3600 * NS_PER_SECOND},
+    {"m", 60 * NS_PER_SECOND},
+    {"s", NS_PER_SECOND},
+    {"ms", NS_PER_MS},
+    {"us", 1000},
+    {"ns", 1},
 };
 
 bool text_ends_with(const char *text, const char *suffix) {
@@ -72,7 +77,7 @@ int text_to_duration(const char *text, uint64_t *ns) {
     } while (*text);
     if (total_ns > 1e18)
         return -ERANGE;
-    *ns = (uint64_t)(total_ns / 1e6 + 0.5) * NS_PER_MS;
+    *ns = (uint64_t)(total_ns + 0.5);
     return 0;
 }
 

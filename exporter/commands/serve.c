@@ -1,6 +1,7 @@
 // The default command: serves metrics until it is told to stop.
 #include "commands/commands.h"
 #include "exporter/routes.h"
+#include "exporter/syscall_filter.h"
 #include "exporter/systemd.h"
 #include "http/listen.h"
 
@@ -20,15 +21,30 @@ static int open_sockets(const Options *options, int sockets[MAX_LISTENERS], Erro
     return 1;
 }
 
+static int confine(App *app, Error *error) {
+    TRY(privileges_shed(&app->privileges, &app->config, &app->catalog, error));
+    int result = syscall_filter_load();
+    if (result == -ENOMEM)
+        return FAIL_NO_MEMORY(error);
+    if (result < 0)
+        log_warn("running without a system-call filter: %s; allow the system call seccomp, in a "
+                 "build without sanitizers",
+                 strerror(-result));
+    return 0;
+}
+
 int command_serve(App *app, UNUSED WordList operands, Error *error) {
     int sockets[MAX_LISTENERS];
     int count = open_sockets(app->options, sockets, error);
     TRY(count);
     log_info("starting perf_event_exporter " EXPORTER_VERSION);
+    TRY(confine(app, error));
+    app->is_serving = true;
     TRY(app_start(app, error));
     CLEANUP(http_stop)
     HttpServer server = {.loop = &app->loop,
                          .limits = &registry_context(app->registry)->limits,
+                         .policy = &app->policy,
                          .handler = routes_handle,
                          .handler_data = app};
     TRY(http_start(&server, sockets, (size_t)count, error));

@@ -1,133 +1,153 @@
+// Accepts connections itself and hands them to libmicrohttpd, which would otherwise need a daemon
+// for each socket, spin without descriptors, and stop accepting when it is full.
 #include "http/server.h"
 
-#include <microhttpd.h>
-#include <stdlib.h>
+#include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "http/gzip.h"
 #include "http/listen.h"
-#include "http/negotiate.h"
+#include "http/request.h"
 
-// Longer than common scrape intervals, so that Prometheus keeps its connection.
-enum { IDLE_TIMEOUT_SECONDS = 150 };
+enum { MAX_HEADER_BYTES = 32 << 10 };
+#define ACCEPT_PAUSE_NS (100 * NS_PER_MS)
 
-typedef struct Listener Listener;
-
-typedef struct {
-    Arena arena;
-    HttpRequest request;
-} ParsedRequest;
-
-static enum MHD_Result add_argument(void *data, UNUSED enum MHD_ValueKind kind, const char *key,
-                                    const char *value) {
-    ParsedRequest *parsed = data;
-    ARENA_APPEND(&parsed->arena, parsed->request.arguments, (Label){key, value ? value : ""});
-    return MHD_YES;
-}
-
-static const char *header(struct MHD_Connection *connection, const char *name) {
-    return MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);
-}
-
-static bool add_header(struct MHD_Response *reply, const char *name, const char *value) {
-    return !value || MHD_add_response_header(reply, name, value) == MHD_YES;
-}
-
-static enum MHD_Result send_response(struct MHD_Connection *connection, HttpResponse *response) {
-    Buffer *body = &response->body;
-    if (body->failed) {
-        buffer_free(body);
-        *response = (HttpResponse){.status = MHD_HTTP_SERVICE_UNAVAILABLE};
-        buffer_add_text(body, "out of memory\n");
+static void on_connection(void *data, struct MHD_Connection *connection, void **context,
+                          enum MHD_ConnectionNotificationCode code) {
+    HttpServer *server = data;
+    if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
+        if (server->being_checked == *context)
+            server->being_checked = NULL;
+        if (*context)
+            clients_remove(&server->clients, *context);
+        return;
     }
-    bool gzipped = response->status == MHD_HTTP_OK &&
-                   negotiate_gzip(header(connection, MHD_HTTP_HEADER_ACCEPT_ENCODING)) &&
-                   gzip_in_place(body) == 0;
-    struct MHD_Response *reply =
-        MHD_create_response_from_buffer_with_free_callback(body->length, body->data, free);
-    if (!reply) {
-        buffer_free(body);
-        return MHD_NO;
+    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    Client *client = *context = clients_add(&server->clients, connection, fd);
+    if (!client) {
+        shutdown(fd, SHUT_RDWR);
+        return;
     }
-    bool complete = add_header(reply, MHD_HTTP_HEADER_CONTENT_TYPE,
-                               response->content_type ?: "text/plain; charset=utf-8") &&
-                    add_header(reply, MHD_HTTP_HEADER_CONTENT_ENCODING, gzipped ? "gzip" : NULL) &&
-                    add_header(reply, MHD_HTTP_HEADER_VARY, "Accept, Accept-Encoding") &&
-                    add_header(reply, MHD_HTTP_HEADER_ALLOW, response->allow);
-    enum MHD_Result result =
-        complete ? MHD_queue_response(connection, response->status, reply) : MHD_NO;
-    MHD_destroy_response(reply);
-    return result;
+    rules_hold(&client->rules, server->policy->rules);
+    const Tls *tls = &client->rules->tls;
+    if (tls->credentials && !tls_prepare(tls, connection_tls_session(connection)))
+        clients_drop(&server->clients, client);
 }
 
-static enum MHD_Result on_request(void *data, struct MHD_Connection *connection, const char *path,
-                                  const char *method, UNUSED const char *version,
-                                  UNUSED const char *upload, size_t *upload_size, void **started) {
-    // An answer in the first call, or before the body is consumed, would end keep-alive.
-    if (!*started || *upload_size > 0) {
-        *started = connection;
-        *upload_size = 0;
-        return MHD_YES;
+static Client *next_to_check(const HttpServer *server) {
+    Client *client = server->passwords.is_busy ? NULL : TAILQ_FIRST(&server->clients.list);
+    while (client && !client->is_suspended)
+        client = TAILQ_NEXT(client, link);
+    return client;
+}
+
+static void on_traffic(void *data) {
+    HttpServer *server = data;
+    MHD_run(server->daemon);
+    for (Client *client; (client = next_to_check(server));) {
+        client_resume(client);
+        MHD_run(server->daemon);
     }
-    const HttpServer *server = data;
-    ParsedRequest parsed = {
-        .request = {method, path, header(connection, MHD_HTTP_HEADER_ACCEPT), {0}}};
-    MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, add_argument, &parsed);
-    HttpResponse response = {.status = MHD_HTTP_OK, .body.failed = parsed.arena.failed};
-    if (!parsed.arena.failed)
-        server->handler(server->handler_data, &parsed.request, &response);
-    arena_free(&parsed.arena);
-    return send_response(connection, &response);
-}
-
-static size_t connections_per_listener(const HttpServer *server) {
-    return MAX(server->limits->max_connections / server->listener_count, 1);
-}
-
-static void run_daemon(void *data) {
-    Listener *listener = data;
-    HttpServer *server = listener->server;
-    MHD_run(listener->daemon);
-    size_t open =
-        MHD_get_daemon_info(listener->daemon, MHD_DAEMON_INFO_CURRENT_CONNECTIONS)->num_connections;
-    limits_hold(server->limits, &server->held_by,
-                open >= connections_per_listener(server) ? LIMIT_CONNECTIONS : LIMIT_NONE);
+    uint64_t now_ns = monotonic_ns();
     MHD_UNSIGNED_LONG_LONG timeout_ms = 0;
-    bool has_timeout = MHD_get_timeout(listener->daemon, &timeout_ms) == MHD_YES;
-    listener->watch.due_ns =
-        monotonic_ns() + (has_timeout ? MIN(timeout_ms, 1000) : 1000) * NS_PER_MS;
+    bool has_timeout = MHD_get_timeout(server->daemon, &timeout_ms) == MHD_YES;
+    server->traffic.due_ns = has_timeout ? now_ns + MIN(timeout_ms, 1000) * NS_PER_MS : 0;
+    if (server->clients.count > 0 && !server->deadlines.due_ns)
+        server->deadlines.due_ns = now_ns + NS_PER_SECOND;
 }
 
-static int start_listener(HttpServer *server, Listener *listener, int socket, Error *error) {
-    char address[sizeof(ListenAddress) + 4];
-    listen_describe(socket, address, sizeof address);
-    // epoll, because select() can't hold descriptors from 1024 up and the events take thousands.
-    listener->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL, 0, NULL, NULL, on_request, server, MHD_OPTION_LISTEN_SOCKET, socket,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)connections_per_listener(server),
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_SECONDS, MHD_OPTION_END);
-    if (!listener->daemon)
-        return FAIL(error, last_error(), "can't serve HTTP on %s: %s", address, strerror(errno));
-    int epoll_fd = MHD_get_daemon_info(listener->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-    listener->server = server;
-    listener->watch = (Watch){epoll_fd, monotonic_ns(), run_daemon, listener};
-    loop_add(server->loop, &listener->watch);
-    log_info("listening on %s", address);
-    return 0;
+static void on_deadlines(void *data) {
+    clients_drop_late(&((HttpServer *)data)->clients);
+    on_traffic(data);
+}
+
+static void on_checked(void *data) {
+    HttpServer *server = data;
+    passwords_finish_check(&server->passwords);
+    if (server->being_checked) {
+        server->being_checked->was_checked = true;
+        client_resume(server->being_checked);
+    }
+    server->being_checked = NULL;
+    on_traffic(server);
+}
+
+static void on_knock(void *data) {
+    struct Listener *listener = data;
+    HttpServer *server = listener->server;
+    struct sockaddr_storage peer;
+    socklen_t length = sizeof peer;
+    int fd = accept4(listener->fd, (struct sockaddr *)&peer, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    bool is_exhausted = fd < 0 && errno != EAGAIN && errno != ECONNABORTED;
+    if (is_exhausted && listener->watch.fd >= 0)
+        log_warn("can't accept connections: %s; trying again", strerror(errno));
+    listener->watch.fd = is_exhausted ? -1 : listener->fd;
+    listener->watch.due_ns = is_exhausted ? monotonic_ns() + ACCEPT_PAUSE_NS : 0;
+    if (fd < 0)
+        return;
+    if (server->policy->rules->tls.credentials)
+        policy_refresh(server->policy);
+    MHD_add_connection(server->daemon, fd, (struct sockaddr *)&peer, length);
+    on_traffic(server);
+}
+
+// libmicrohttpd starts only with a source of certificates, though each session gets its own.
+static int offer_no_certificate(void) {
+    return -1;
+}
+
+// epoll, because select() can't hold descriptors from 1024 up and the events take thousands.
+static struct MHD_Daemon *start_daemon(HttpServer *server, bool has_tls) {
+    unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME;
+    return MHD_start_daemon(flags | (has_tls ? MHD_USE_TLS : 0), 0, NULL, NULL, request_serve,
+                            server, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+                            MHD_OPTION_NOTIFY_COMPLETED, request_end, server,
+                            MHD_OPTION_CONNECTION_LIMIT, UINT_MAX,
+                            MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)MAX_HEADER_BYTES,
+                            has_tls ? MHD_OPTION_HTTPS_CERT_CALLBACK : MHD_OPTION_END,
+                            offer_no_certificate, MHD_OPTION_END);
 }
 
 int http_start(HttpServer *server, const int *sockets, size_t count, Error *error) {
-    server->listener_count = count;
-    for (size_t i = 0; i < count; i++)
-        TRY(start_listener(server, &server->listeners[i], sockets[i], error));
+    bool has_tls = server->policy->rules->tls.credentials;
+    server->clients.limits = server->limits;
+    TAILQ_INIT(&server->clients.list);
+    CLEANUP(close_fd) int done_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (done_fd < 0 || !(server->daemon = start_daemon(server, has_tls)))
+        return FAIL(error, last_error(), "can't start the HTTP server: %s", strerror(errno));
+    int epoll_fd = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    server->passwords.done_fd = take_fd(&done_fd);
+    server->traffic = (Watch){epoll_fd, 0, on_traffic, server};
+    server->deadlines = (Watch){-1, 0, on_deadlines, server};
+    server->check = (Watch){server->passwords.done_fd, 0, on_checked, server};
+    loop_add(server->loop, &server->traffic);
+    loop_add(server->loop, &server->deadlines);
+    loop_add(server->loop, &server->check);
+    for (; server->listener_count < count; sockets++) {
+        struct Listener *listener = &server->listeners[server->listener_count++];
+        *listener = (struct Listener){*sockets, {*sockets, 0, on_knock, listener}, server};
+        loop_add(server->loop, &listener->watch);
+        char address[sizeof(ListenAddress) + 4];
+        listen_describe(*sockets, address, sizeof address);
+        log_info("listening on %s%s", address, has_tls ? " with TLS" : "");
+    }
     return 0;
 }
 
 void http_stop(HttpServer *server) {
-    for (size_t i = 0; i < server->listener_count && server->listeners[i].daemon; i++) {
+    if (!server->daemon)
+        return;
+    for (size_t i = 0; i < server->listener_count; i++) {
         loop_remove(server->loop, &server->listeners[i].watch);
-        MHD_stop_daemon(server->listeners[i].daemon);
+        close_fd(&server->listeners[i].fd);
     }
-    server->listener_count = 0;
+    loop_remove(server->loop, &server->traffic);
+    loop_remove(server->loop, &server->deadlines);
+    loop_remove(server->loop, &server->check);
+    passwords_finish_check(&server->passwords);
+    close_fd(&server->passwords.done_fd);
+    Client *client = NULL;
+    TAILQ_FOREACH (client, &server->clients.list, link)
+        client_resume(client);
+    MHD_stop_daemon(server->daemon);
 }

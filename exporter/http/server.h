@@ -2,10 +2,9 @@
 // blocking, so a slow client stalls nobody.
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
 #include "base/loop.h"
-#include "collectors/bounds.h"
+#include "http/clients.h"
+#include "http/passwords.h"
 
 enum { MAX_LISTENERS = 16 };
 
@@ -25,20 +24,30 @@ typedef struct {
 
 typedef void HttpHandler(void *data, const HttpRequest *request, HttpResponse *response);
 
-typedef struct {
+typedef struct HttpServer {
     Loop *loop;
     Limits *limits;
+    Policy *policy;
     HttpHandler *handler;
     void *handler_data;
-    LimitKind held_by;
+    struct MHD_Daemon *daemon;
+    Clients clients;
+    Passwords passwords;
+    Client *being_checked;
+    Watch traffic;
+    Watch deadlines;
+    Watch check;
     size_t listener_count;
     struct Listener {
-        struct MHD_Daemon *daemon;
+        int fd;
         Watch watch;
-        void *server;
+        struct HttpServer *server;
     } listeners[MAX_LISTENERS];
 } HttpServer;
 
-// The caller fills in the first four fields. The server takes over the sockets.
+// The caller fills in the first five fields. The server takes over the sockets.
 int http_start(HttpServer *server, const int *sockets, size_t count, Error *error);
 void http_stop(HttpServer *server);
+
+// A line of plain text as the answer.
+void http_answer(HttpResponse *response, unsigned status, const char *message);

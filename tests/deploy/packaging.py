@@ -86,7 +86,7 @@ def test_a_clone_installs_with_its_manual_and_completion(cleanup):
     run("systemd-analyze", "verify", "--man=no", prefix / "lib/systemd/system" / SERVICE)
     run(program, "check-config", prefix / "share/perf_event_exporter/examples/basic.yml")
     page = run("env", "MANWIDTH=200", "man", "-l", prefix / "share/man/man1/perf_event_exporter.1")
-    for word in re.findall(r"--[a-z.-]+|^  [a-z-]+", run(program, "--help"), re.MULTILINE):
+    for word in re.findall(r"--[a-z.-]+|(?<=^  )[a-z][a-z-]+", run(program, "--help"), re.MULTILINE):
         assert word in page, f"the man page lacks {word}"
     assert complete(prefix, "doc") == ["doctor"]
     assert complete(prefix, "--web.li") == ["--web.listen-address"]

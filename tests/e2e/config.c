@@ -128,11 +128,28 @@ TEST(mistakes_in_samplers) {
             "'a_count' clashes with 'a'");
 }
 
+static const char *repeated(const char *text, int count) {
+    CLEANUP(buffer_free) Buffer all = {0};
+    while (count-- > 0)
+        buffer_add_text(&all, text);
+    return TEXT("%s", buffer_string(&all));
+}
+
+TEST(files_past_the_limits_are_refused) {
+    REFUSED(repeated("# a comment line\n", 70000), "limit of 1 MiB");
+    REFUSED(TEXT("events: %s", repeated("[", 500000)), "c.yml:1:40: more than 32 levels");
+    REFUSED(TEXT("presets: [%s]", repeated("&a ipc,", 1001)), "more than 1000 anchors");
+    REFUSED(TEXT("events: [&g [%s], %s]", repeated("cs,", 400), repeated("*g,", 400)),
+            "once aliases are expanded");
+    REFUSED(TEXT("presets: [&w %0100000d, %s]", 0, repeated("*w,", 50)),
+            "once aliases are expanded");
+}
+
 int main(void) {
     return RUN_CASES(CASE(an_empty_file_means_the_defaults), CASE(yaml_as_people_type_it),
                      CASE(the_examples_load_and_their_canonical_form_is_stable),
                      CASE(mistakes_get_a_place_and_the_nearest_name),
                      CASE(bad_values_name_the_cause), CASE(clashing_families_name_both_entries),
                      CASE(bad_usage_exits_with_2), CASE(help_and_version),
-                     CASE(mistakes_in_samplers));
+                     CASE(mistakes_in_samplers), CASE(files_past_the_limits_are_refused));
 }

@@ -74,6 +74,14 @@ TEST(slow_clients_stall_nobody) {
     WAIT_UNTIL(poll(&reader, 1, 0) == 1);
     assert_int_equal(cgroup_count(scrape(exporter)), 600);
     assert_between(strlen(exporter->last->text), 8 << 20, INFINITY);
+    // Together they would hold more than 128 MiB.
+    for (int i = 0; i < 16; i++) {
+        reader.fd = tcp_connect(exporter->port, true);
+        tcp_send(reader.fd, "GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n");
+        WAIT_UNTIL(poll(&reader, 1, 0) == 1);
+    }
+    assert_between(
+        metric(scrape(exporter), "perf_event_exporter_dropped_total{limit='connections'}"), 1, 17);
 }
 
 TEST(concurrent_scrapes_dont_disturb_each_other) {
@@ -117,11 +125,44 @@ TEST(sigterm_ends_it_cleanly_with_clients_connected) {
                     "\"level\":\"info\",\"msg\":\"stopping on SIGTERM\"}\n");
 }
 
+TEST(oversized_requests_are_refused) {
+    Exporter *exporter = EXPORTER(0);
+    assert_int_equal(get(exporter, "/metrics", ARGS(TEXT("X: %016000d", 0))).status, 200);
+    static const char *const requests[][2] = {
+        {"GET / HTTP/1.1\r\nHost: x\r\nX: %032800d", " 431 "},
+        {"GET /%032800d", " 414 "},
+        {"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 7%04d\r\n\r\n", " 413 "}};
+    for (size_t i = 0; i < ARRAY_SIZE(requests); i++) {
+        int fd = tcp_connect(exporter->port, false);
+        tcp_send(fd, TEXT(requests[i][0], 0));
+        assert_contains(tcp_receive(fd), requests[i][1]);
+    }
+}
+
+// A limit of 256 descriptors leaves 48 for connections.
+TEST(idlers_and_tricklers_lock_nobody_out) {
+    Exporter *exporter = EXPORTER(.wrapper = ARGS("prlimit", "--nofile=256"));
+    int first = tcp_connect(exporter->port, false);
+    for (int i = 0; i < 300; i++)
+        tcp_send(tcp_connect(exporter->port, false),
+                 i % 2 ? "GET /-/ready HTTP/1.1\r\n\r\n" : "GE");
+    struct pollfd trickler = {tcp_connect(exporter->port, false), POLLIN, 0};
+    tcp_send(trickler.fd, "GET /");
+    assert_exactly(
+        metric(scrape(exporter), "perf_event_exporter_limit_reached{limit='connections'}"), 1);
+    assert_exactly(metric(exporter->last, "perf_event_exporter_dropped_total{limit='connections'}"),
+                   303 - 48);
+    assert_string_equal(tcp_receive(first), "");
+    WAIT_UNTIL(poll(&trickler, 1, 100) == 1 || send(trickler.fd, "a", 1, MSG_NOSIGNAL) < 0);
+    assert_contains(tcp_receive(trickler.fd), "408 Request Timeout");
+}
+
 int main(void) {
     require_root();
-    return RUN_CASES(CASE(routes), CASE(formats_are_negotiated), CASE(gzip_keep_alive_and_head),
-                     CASE(collectors_can_be_picked), CASE(slow_clients_stall_nobody),
-                     CASE(concurrent_scrapes_dont_disturb_each_other),
-                     CASE(several_addresses_and_a_taken_one),
-                     CASE(sigterm_ends_it_cleanly_with_clients_connected));
+    return RUN_CASES(
+        CASE(routes), CASE(formats_are_negotiated), CASE(gzip_keep_alive_and_head),
+        CASE(collectors_can_be_picked), CASE(slow_clients_stall_nobody),
+        CASE(concurrent_scrapes_dont_disturb_each_other), CASE(several_addresses_and_a_taken_one),
+        CASE(sigterm_ends_it_cleanly_with_clients_connected), CASE(oversized_requests_are_refused),
+        CASE(idlers_and_tricklers_lock_nobody_out));
 }

@@ -10,8 +10,9 @@ void script_kernel(const char *script) {
 
 // Another user may not be able to reach the build directory.
 static const char *program_for(Launch launch) {
-    const char *program =
-        built_file(launch.kernel ? "tests/perf_event_exporter_scripted" : "perf_event_exporter");
+    const char *program = built_file(launch.program  ? launch.program
+                                     : launch.kernel ? "tests/perf_event_exporter_scripted"
+                                                     : "perf_event_exporter");
     if (!launch.wrapper)
         return program;
     const char *copy = TEXT("%s/%s", scratch_directory(), strrchr(program, '/') + 1);
@@ -20,8 +21,9 @@ static const char *program_for(Launch launch) {
     return copy;
 }
 
+static unsigned configs;
+
 Arguments exporter_command(Launch launch) {
-    static unsigned configs;
     Arguments command = join_arguments(launch.wrapper, ARGS(program_for(launch)));
     if (launch.kernel)
         script_kernel(launch.kernel);
@@ -29,6 +31,9 @@ Arguments exporter_command(Launch launch) {
         const char *path = scratch_file(TEXT("config%u.yml", ++configs), launch.config);
         command = join_arguments(command, ARGS("--config.file", path));
     }
+    if (launch.web)
+        command =
+            join_arguments(command, ARGS("--web.config.file", scratch_file("web.yml", launch.web)));
     if (!launch.whole_host)
         command = join_arguments(command, ARGS("--path.cgroupfs", sandbox_directory()));
     return join_arguments(command, launch.flags);
@@ -58,6 +63,7 @@ Exporter *exporter_start(Launch launch) {
     REQUIRE(exporter);
     exporter->process = process_start(
         join_arguments(exporter_command(launch), ARGS("--web.listen-address=127.0.0.1:0")));
+    exporter->config_path = TEXT("%s/config%u.yml", scratch_directory(), configs);
     test_defer(stop_cleanly, exporter);
     WAIT_UNTIL((exporter->port = listening_port(exporter)));
     exporter->url = TEXT("http://127.0.0.1:%d", exporter->port);
@@ -72,6 +78,15 @@ const Exposition *scrape(Exporter *exporter) {
     if (exporter->last)
         assert_no_counter_fell(exporter->last, exposition);
     return exporter->last = exposition;
+}
+
+Reply reload(const Exporter *exporter, const char *config) {
+    write_text(exporter->config_path, config);
+    CURL *client = curl_easy_init();
+    curl_easy_setopt(client, CURLOPT_POSTFIELDS, "");
+    Reply reply = http_request(client, TEXT("%s/-/reload", exporter->url), NULL);
+    curl_easy_cleanup(client);
+    return reply;
 }
 
 // Counts events, maps and the like. Files and sockets come and go with each tick and request.

@@ -8,15 +8,18 @@
 typedef struct {
     const char *config; // YAML; NULL for no file
     Arguments flags;
-    Arguments wrapper;  // a command to start it through, such as setpriv or prlimit
-    const char *kernel; // a script for support/scripted_kernel.c, in place of the real one
-    bool whole_host;    // finds the hierarchy itself, instead of seeing only the test's subtree
+    Arguments wrapper;   // a command to start it through, such as setpriv or prlimit
+    const char *kernel;  // a script for support/scripted_kernel.c, in place of the real one
+    const char *web;     // the web config; NULL for no file
+    const char *program; // under the build directory, in place of the real one
+    bool whole_host;     // finds the hierarchy itself, instead of seeing only the test's subtree
 } Launch;
 
 typedef struct {
     Process *process;
     int port;
     const char *url; // without a path
+    const char *config_path;
     const Exposition *last;
 } Exporter;
 
@@ -32,6 +35,10 @@ Arguments exporter_command(Launch launch);
 
 // Also checks that no series is there twice, and that no counter fell since the last scrape.
 const Exposition *scrape(Exporter *exporter);
+
+// Replaces the config file, and returns the answer to POST /-/reload.
+Reply reload(const Exporter *exporter, const char *config);
+#define RELOADABLE ARGS("--web.enable-lifecycle")
 
 void script_kernel(const char *script);
 

@@ -54,20 +54,31 @@ static void close_socket(void *fd) {
     close_fd(fd);
 }
 
+int tcp_open(int port, bool is_slow) {
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (is_slow)
+        setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){1024}, sizeof(int));
+    struct sockaddr_in address = loopback(port);
+    REQUIRE(connect(fd, (struct sockaddr *)&address, sizeof address) == 0);
+    return fd;
+}
+
 int tcp_connect(int port, bool is_slow) {
     int *fd = arena_alloc(&test_arena, sizeof *fd);
     REQUIRE(fd);
-    *fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    *fd = tcp_open(port, is_slow);
     test_defer(close_socket, fd);
-    if (is_slow)
-        setsockopt(*fd, SOL_SOCKET, SO_RCVBUF, &(int){1024}, sizeof(int));
-    struct sockaddr_in address = loopback(port);
-    REQUIRE(connect(*fd, (struct sockaddr *)&address, sizeof address) == 0);
     return *fd;
 }
 
 void tcp_send(int fd, const char *text) {
     REQUIRE(send(fd, text, strlen(text), MSG_NOSIGNAL) == (ssize_t)strlen(text));
+}
+
+const char *tcp_receive(int fd) {
+    char bytes[4096];
+    ssize_t length = recv(fd, bytes, sizeof bytes, 0);
+    return arena_text(&test_arena, bytes, (size_t)MAX(length, 0));
 }
 
 int free_port(void) {

@@ -20,7 +20,10 @@ Reply http_request(CURL *client, const char *url, Arguments headers);
 // On a connection of its own.
 Reply http_get(const char *url, Arguments headers);
 
-// A plain socket that is closed when the test ends; with a tiny window if `is_slow`.
+// A plain socket, with a tiny window if `is_slow`. The second is closed when the test ends.
+int tcp_open(int port, bool is_slow);
 int tcp_connect(int port, bool is_slow);
 void tcp_send(int fd, const char *text);
+// Waits for the next bytes; "" once the other side has closed.
+const char *tcp_receive(int fd);
 int free_port(void);

@@ -59,14 +59,19 @@ static bool look_up(const ScriptedEvent *event, const char *key, uint64_t *value
     return false;
 }
 
-static void record_open(const ScriptedEvent *event, unsigned long flags) {
+static int opens_fd = -1;
+
+// Before the exporter gives up the right to write files.
+__attribute__((constructor)) static void open_record(void) {
     char path[PATH_MAX];
     path_format(path, "%s.opens", getenv("SCRIPTED_KERNEL"));
-    CLEANUP(close_file) FILE *log = fopen(path, "ae");
-    if (log)
-        fprintf(log, "type=%" PRIu64 " config=%#" PRIx64 " cpu=%d member=%" PRIu64 " cgroup=%d\n",
-                event->type, event->config, (int)event->cpu, event->member,
-                (flags & PERF_FLAG_PID_CGROUP) != 0);
+    opens_fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+}
+
+static void record_open(const ScriptedEvent *event, unsigned long flags) {
+    dprintf(opens_fd, "type=%" PRIu64 " config=%#" PRIx64 " cpu=%d member=%" PRIu64 " cgroup=%d\n",
+            event->type, event->config, (int)event->cpu, event->member,
+            (flags & PERF_FLAG_PID_CGROUP) != 0);
 }
 
 int perf_sys_open(struct perf_event_attr *attr, pid_t pid, int cpu, int group_fd,

@@ -34,6 +34,7 @@ case $plan in
 6.1)
     run events unit_page e2e_rdpmc e2e_events vm_hardware vm_sleeps vm_system e2e_counts e2e_lifecycle
     run bpf vm_hardware vm_system e2e_counts e2e_lifecycle e2e_bpf e2e_scheduler
+    run auto e2e_confinement
     use_cgroup_v1
     for engine in events bpf; do
         TEST_FILTER='known_*' run $engine vm_hardware
@@ -45,6 +46,7 @@ case $plan in
 6.12)
     run events e2e_rdpmc e2e_events vm_hardware vm_sleeps vm_system e2e_counts e2e_lifecycle
     run bpf vm_hardware vm_system e2e_counts e2e_lifecycle e2e_bpf e2e_scheduler
+    run auto e2e_confinement
     ;;
 6.12-latest)
     TEST_FILTER='any_kernel_*' run auto e2e_bpf

@@ -1,0 +1,156 @@
+#include "http/tls.h"
+
+#include <arpa/inet.h>
+#include <gnutls/x509.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "http/tls_priority.h"
+
+static gnutls_datum_t datum_of(const Pem *pem) {
+    return (gnutls_datum_t){(unsigned char *)pem->text.text, (unsigned)strlen(pem->text.text)};
+}
+
+static const char *origin_of(const Pem *pem) {
+    return pem->file.origin ?: pem->text.origin;
+}
+
+static int load_trust(Tls *tls, Error *error) {
+    const Pem *ca = &tls->config->client_ca;
+    ClientAuth auth = tls->config->client_auth;
+    if (auth != CLIENT_UNASKED && auth != CLIENT_VERIFIED)
+        log_warn("with this client_auth_type, clients need no certificate from a trusted CA; only "
+                 "RequireAndVerifyClientCert keeps others out");
+    if (auth < CLIENT_VERIFIED_IF_GIVEN)
+        return 0;
+    if (!pem_is_given(ca)) {
+        log_warn("without a client_ca_file, any CA that this host trusts can vouch for a client");
+        gnutls_certificate_set_x509_system_trust(tls->credentials);
+        return 0;
+    }
+    gnutls_datum_t text = datum_of(ca);
+    int count = gnutls_certificate_set_x509_trust_mem(tls->credentials, &text, GNUTLS_X509_FMT_PEM);
+    return count > 0
+               ? 0
+               : FAIL(error, -EINVAL, "%s: the client CA holds no certificate; give one in PEM",
+                      origin_of(ca));
+}
+
+static bool has_rsa_key(const Tls *tls) {
+    gnutls_x509_privkey_t key = NULL;
+    if (gnutls_certificate_get_x509_key(tls->credentials, 0, &key) < 0)
+        return false;
+    int algorithm = gnutls_x509_privkey_get_pk_algorithm(key);
+    gnutls_x509_privkey_deinit(key);
+    return algorithm == GNUTLS_PK_RSA || algorithm == GNUTLS_PK_RSA_PSS;
+}
+
+int tls_load(Tls *tls, const TlsConfig *config, Error *error) {
+    *tls = (Tls){.config = config};
+    if (!pem_is_given(&config->cert))
+        return 0;
+    if (gnutls_certificate_allocate_credentials(&tls->credentials) < 0)
+        return FAIL_NO_MEMORY(error);
+    gnutls_datum_t cert = datum_of(&config->cert);
+    gnutls_datum_t key = datum_of(&config->key);
+    int result =
+        gnutls_certificate_set_x509_key_mem(tls->credentials, &cert, &key, GNUTLS_X509_FMT_PEM);
+    if (result < 0)
+        return FAIL(error, -EINVAL,
+                    "%s: can't use the certificate and key: %s Give a matching pair in PEM, "
+                    "without a passphrase",
+                    origin_of(&config->cert), gnutls_strerror(result));
+    TRY(load_trust(tls, error));
+    CLEANUP(buffer_free) Buffer priority = {0};
+    TRY(tls_priority(config, has_rsa_key(tls), &priority, error));
+    result = gnutls_priority_init(&tls->priority, buffer_string(&priority), NULL);
+    if (result < 0)
+        return FAIL(error, -EINVAL,
+                    "%s: GnuTLS refuses the versions, suites or curves: %s Allow more of them",
+                    origin_of(&config->cert), gnutls_strerror(result));
+    return 0;
+}
+
+void tls_free(Tls *tls) {
+    if (tls->priority)
+        gnutls_priority_deinit(tls->priority);
+    if (tls->credentials)
+        gnutls_certificate_free_credentials(tls->credentials);
+}
+
+static bool is_allowed_name(const TlsConfig *config, int kind, const char *bytes, size_t size) {
+    char address[INET6_ADDRSTRLEN];
+    if (kind == GNUTLS_SAN_IPADDRESS && (size == 4 || size == 16))
+        bytes = inet_ntop(size == 4 ? AF_INET : AF_INET6, bytes, address, sizeof address);
+    else if ((kind != GNUTLS_SAN_DNSNAME && kind != GNUTLS_SAN_RFC822NAME &&
+              kind != GNUTLS_SAN_URI) ||
+             strlen(bytes) != size)
+        return false;
+    FOR_EACH (allowed, config->client_allowed_sans)
+        if (text_equal(allowed->text, bytes))
+            return true;
+    return false;
+}
+
+static bool has_allowed_name(const TlsConfig *config, const gnutls_datum_t *der) {
+    gnutls_x509_crt_t certificate = NULL;
+    if (gnutls_x509_crt_init(&certificate) < 0)
+        return false;
+    bool is_allowed = false;
+    int kind = gnutls_x509_crt_import(certificate, der, GNUTLS_X509_FMT_DER);
+    for (unsigned i = 0; kind >= 0 && !is_allowed; i++) {
+        char name[2048] = "";
+        size_t size = sizeof name - 1;
+        kind = gnutls_x509_crt_get_subject_alt_name(certificate, i, name, &size, NULL);
+        is_allowed = is_allowed_name(config, kind, name, size);
+    }
+    gnutls_x509_crt_deinit(certificate);
+    return is_allowed;
+}
+
+static bool is_trusted(gnutls_session_t session) {
+    gnutls_typed_vdata_st purpose = {GNUTLS_DT_KEY_PURPOSE_OID,
+                                     (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT, 0};
+    unsigned flaws = 0;
+    return gnutls_certificate_verify_peers(session, &purpose, 1, &flaws) == 0 && flaws == 0;
+}
+
+static bool requires_certificate(const TlsConfig *config) {
+    return config->client_auth == CLIENT_ANY || config->client_auth == CLIENT_VERIFIED;
+}
+
+static bool is_welcome(const TlsConfig *config, gnutls_session_t session) {
+    unsigned count = 0;
+    const gnutls_datum_t *chain = gnutls_certificate_get_peers(session, &count);
+    if (!chain || count == 0)
+        return !requires_certificate(config);
+    return (config->client_auth < CLIENT_VERIFIED_IF_GIVEN || is_trusted(session)) &&
+           (!config->client_allowed_sans.given || has_allowed_name(config, chain));
+}
+
+// libmicrohttpd has the session's own pointer, and no use for that of the session cache.
+static bool adopt(const Tls *tls, gnutls_session_t session) {
+    gnutls_db_set_ptr(session, (void *)tls->config);
+    return gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, tls->credentials) == 0;
+}
+
+static int check_in_handshake(gnutls_session_t session) {
+    if (is_welcome(gnutls_db_get_ptr(session), session))
+        return 0;
+    log_debug("refused a client's certificate");
+    gnutls_alert_send(session, GNUTLS_AL_FATAL, GNUTLS_A_BAD_CERTIFICATE);
+    return GNUTLS_E_CERTIFICATE_ERROR;
+}
+
+bool tls_prepare(const Tls *tls, gnutls_session_t session) {
+    if (tls->config->client_auth != CLIENT_UNASKED) {
+        gnutls_certificate_server_set_request(
+            session, requires_certificate(tls->config) ? GNUTLS_CERT_REQUIRE : GNUTLS_CERT_REQUEST);
+        gnutls_session_set_verify_function(session, check_in_handshake);
+    }
+    return adopt(tls, session) && gnutls_priority_set(session, tls->priority) == 0;
+}
+
+bool tls_admits(const Tls *tls, gnutls_session_t session) {
+    return adopt(tls, session) && is_welcome(tls->config, session);
+}

@@ -1,0 +1,24 @@
+// The server's certificate, and the check of its clients'. libmicrohttpd would take the first only
+// once and never do the second, so each session is set up here.
+#pragma once
+
+#include <gnutls/gnutls.h>
+
+#include "config/web.h"
+
+typedef struct {
+    const TlsConfig *config;
+    gnutls_certificate_credentials_t credentials; // NULL without TLS
+    gnutls_priority_t priority;
+} Tls;
+
+// Each Pem of the config must have its text. Call tls_free either way.
+int tls_load(Tls *tls, const TlsConfig *config, Error *error);
+void tls_free(Tls *tls);
+
+// Before the handshake. The Tls must outlive the session, or last until tls_admits gives it
+// another.
+bool tls_prepare(const Tls *tls, gnutls_session_t session);
+
+// Whether the session's client is one that this Tls accepts, now.
+bool tls_admits(const Tls *tls, gnutls_session_t session);

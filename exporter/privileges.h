@@ -1,0 +1,22 @@
+// Works out which capabilities a config needs on this host, and gives up the rest.
+#pragma once
+
+#include "base/file.h"
+#include "config/config.h"
+#include "events/catalog.h"
+#include "host/self.h"
+
+typedef struct {
+    Capabilities granted;    // at the start
+    Capabilities needed;     // by the first config, granted or not
+    const char *config_file; // these are read again
+    const NameList *web_files;
+} Privileges;
+
+// Before any thread starts, since each has capabilities of its own. The caller names the files.
+int privileges_shed(Privileges *privileges, const Config *config, const Catalog *catalog,
+                    Error *error);
+
+// Fails if the config needs something that we don't hold and the first one didn't need.
+int privileges_check(const Privileges *privileges, const Config *config, const Catalog *catalog,
+                     Error *error);

@@ -1,0 +1,124 @@
+// The capabilities that the exporter keeps, and the system calls that it can still make.
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "exporter/syscall_filter.h"
+#include "host/self.h"
+#include "support/cgroup_exporter.h"
+
+#define BASICS (CAPABILITY(CAP_PERFMON) | CAPABILITY(CAP_BPF))
+
+static uint64_t status_field(const char *task, const char *name) {
+    const char *found = strstr(read_text(TEXT("%s/status", task)), TEXT("\n%s:", name));
+    REQUIRE(found);
+    return strtoull(found + strlen(name) + 2, NULL, 16);
+}
+
+// In each of its threads. The root file system has no container names, open or closed.
+static Exporter *assert_keeps(Launch launch, Capabilities expected) {
+    launch.flags = join_arguments(ARGS("--path.rootfs", scratch_directory()), launch.flags);
+    Exporter *exporter = exporter_start(launch);
+    NameList threads = {0};
+    directory_list(&test_arena, TEXT("/proc/%d/task", exporter->process->pid), &threads);
+    REQUIRE(threads.count > 0);
+    FOR_EACH (thread, threads) {
+        const char *task = TEXT("/proc/%s", *thread);
+        assert_int_equal(status_field(task, "CapEff"), expected);
+        assert_int_equal(status_field(task, "CapPrm"), expected);
+        assert_int_equal(status_field(task, "CapInh") | status_field(task, "CapAmb"), 0);
+        assert_int_equal(status_field(task, "NoNewPrivs"), 1);
+        if (!SANITIZED)
+            assert_int_equal(status_field(task, "Seccomp_filters"),
+                             status_field("/proc/self", "Seccomp_filters") + 1);
+    }
+    double before = faults_of(scrape(exporter), "/a");
+    WORK("/a", ANY_CPU, "faults", "10000");
+    assert_near(faults_of(scrape(exporter), "/a") - before, 10000, 1);
+    return exporter;
+}
+
+// Debian's kernels admit only CAP_SYS_ADMIN above level 2.
+static Capabilities for_paranoia(void) {
+    return strtol(read_text("/proc/sys/kernel/perf_event_paranoid"), NULL, 10) > 2
+               ? CAPABILITY(CAP_SYS_ADMIN)
+               : 0;
+}
+
+TEST(root_keeps_only_what_the_config_needs) {
+    cgroup_create("/a");
+    const Exporter *exporter = assert_keeps((Launch){0}, BASICS | for_paranoia());
+    assert_int_equal(status_field(TEXT("/proc/%d", exporter->process->pid), "CapBnd"),
+                     BASICS | for_paranoia());
+    assert_keeps((Launch){.config = "collectors: {cgroup: {engine: events}, cpu: {read: rdpmc}}"},
+                 CAPABILITY(CAP_PERFMON) | for_paranoia());
+}
+
+TEST(sys_admin_stays_only_in_place_of_the_lesser_ones) {
+    cgroup_create("/a");
+    assert_keeps((Launch){.wrapper = ARGS(WITH_CAPABILITIES("+sys_admin"))},
+                 CAPABILITY(CAP_SYS_ADMIN));
+}
+
+TEST(closed_files_keep_the_capability_that_opens_them) {
+    cgroup_create("/a");
+    Launch launch = {.wrapper =
+                         ARGS(WITH_CAPABILITIES("+perfmon,+bpf,+dac_read_search,+sys_ptrace"))};
+    assert_keeps(launch, BASICS);
+    launch.config = "events: ['sched:sched_process_exit']";
+    Exporter *exporter = assert_keeps(launch, BASICS | CAPABILITY(CAP_DAC_READ_SEARCH));
+    assert_string_equal(event_state(exporter->last, "cpu", "sched_sched_process_exit"), "counting");
+    launch.config = NULL;
+    scratch_file("var/lib/docker/containers/x", "");
+    REQUIRE(chmod(TEXT("%s/var/lib/docker", scratch_directory()), 0700) == 0);
+    assert_keeps(launch, BASICS | CAPABILITY(CAP_DAC_READ_SEARCH));
+}
+
+#define IS_REFUSED(call) ((long)(call) == -1 && errno == EPERM)
+
+// Returns a bit for each call that the filter got wrong. Without it, root may make them all.
+static int try_under_filter(const char *file) {
+    const bool is_right[] = {
+        syscall_filter_load() == 0 && open(file, O_RDONLY) >= 0,
+        IS_REFUSED(open(file, O_WRONLY)) && IS_REFUSED(open(file, O_RDONLY | O_TRUNC)) &&
+            IS_REFUSED(unlink(file)),
+        IS_REFUSED(execl("/bin/false", "false", NULL)),
+        IS_REFUSED(fork()),
+        IS_REFUSED(socket(AF_INET, SOCK_STREAM, 0)) && IS_REFUSED(socket(AF_UNIX, SOCK_STREAM, 0)),
+        IS_REFUSED(mmap(NULL, 1, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)),
+        IS_REFUSED(kill(getpid(), 0)) && IS_REFUSED(ptrace(PTRACE_TRACEME, 0, 0, 0)),
+        IS_REFUSED(unshare(CLONE_NEWNS)) && IS_REFUSED(setuid(0)),
+    };
+    int wrong = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(is_right); i++)
+        wrong |= !is_right[i] << i;
+    return wrong;
+}
+
+TEST(the_filter_answers_with_an_error) {
+    if (SANITIZED)
+        skip_because("a build with sanitizers has no filter");
+    const char *file = scratch_file("kept", "content");
+    pid_t child = fork();
+    if (child == 0)
+        _exit(try_under_filter(file));
+    int status = -1;
+    waitpid(child, &status, 0);
+    assert_int_equal(status, 0);
+    assert_string_equal(read_text(file), "content");
+}
+
+int main(void) {
+    require_tracefs();
+    return RUN_CASES(CASE(root_keeps_only_what_the_config_needs),
+                     CASE(sys_admin_stays_only_in_place_of_the_lesser_ones),
+                     CASE(closed_files_keep_the_capability_that_opens_them),
+                     CASE(the_filter_answers_with_an_error));
+}

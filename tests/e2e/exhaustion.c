@@ -1,0 +1,138 @@
+// Memory and descriptors run out, at the start and in mid-scrape. TEST_EXHAUSTIVE=1 fails every
+// allocation in turn, instead of a spread of them.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "support/cgroup_exporter.h"
+#include "support/failing_malloc.h"
+
+#define PROGRAM "tests/perf_event_exporter_failing_malloc"
+#define CONFIG(more)                                                                               \
+    "{presets: [software], samplers: [{name: f, event: page-faults, by: [cgroup, comm], "          \
+    "histogram: true}], "                                                                          \
+    "collectors: {scheduler: {enabled: true}, process: {targets: [{name: init, pid: 1}]}}, " more  \
+    "}"
+
+static MallocPlan *share_plan(void) {
+    setenv("FAILING_MALLOC", scratch_file("plan", ""), 1);
+    CLEANUP(close_fd) int fd = open(getenv("FAILING_MALLOC") ?: "", O_RDWR);
+    REQUIRE(ftruncate(fd, sizeof(MallocPlan)) == 0);
+    return mmap(NULL, sizeof(MallocPlan), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+}
+
+// One allocation fails, or on every other turn all from there on. Ends once none was reached.
+#define FOR_EACH_FAILURE(plan, stride)                                                             \
+    for (long turn_ = 0, step_ = getenv("TEST_EXHAUSTIVE") ? 1 : (stride);                         \
+         arm(plan, turn_, step_); turn_++)
+
+static bool arm(MallocPlan *plan, long turn, long stride) {
+    if (turn > 0 && plan->to_pass >= 0) {
+        print_message("made allocations fail at %ld places\n", turn - 1);
+        assert_between(turn, 5, INFINITY);
+        return false;
+    }
+    plan->to_pass = turn * stride;
+    plan->to_fail = turn % 2 ? LONG_MAX : 1;
+    return true;
+}
+
+static void assert_recovers(Exporter *exporter) {
+    WAIT_UNTIL(metric(scrape(exporter), "perf_event_exporter_scrape_collector_success") ==
+               series_count(exporter->last, "perf_event_exporter_scrape_collector_success"));
+    double before = faults_of(exporter->last, "/a");
+    WORK("/a", ANY_CPU, "faults", "10000");
+    assert_near(faults_of(scrape(exporter), "/a") - before, 10000, 1);
+}
+
+TEST(failed_allocations_at_the_start_give_an_error) {
+    cgroup_create("/a");
+    MallocPlan *plan = share_plan();
+    Arguments command =
+        exporter_command((Launch){CONFIG(""), ARGS("once", "--duration=0"), .program = PROGRAM});
+    FOR_EACH_FAILURE(plan, 97) {
+        const Process *process = process_run(command);
+        if (process->status == 0)
+            exposition_parse(process_out(process));
+        else if (process->status != 1 || !strcasestr(process_err(process), "memory") ||
+                 strstr(process_err(process), "Sanitizer"))
+            FAIL_TEST("allocation %ld ended it with %d: %s", turn_ * step_, process->status,
+                      process_err(process));
+    }
+}
+
+// A scrape that succeeds has no wrong number in it.
+TEST(failed_allocations_in_a_scrape_fail_only_that_one) {
+    cgroup_create("/a");
+    MallocPlan *plan = share_plan();
+    Exporter *exporter = EXPORTER(.config = CONFIG(""), .program = PROGRAM);
+    WORK("/a", ANY_CPU, "faults", "10000");
+    scrape(exporter);
+    FOR_EACH_FAILURE(plan, 7) {
+        Reply reply = http_get(TEXT("%s/metrics", exporter->url), NULL);
+        plan->to_fail = 0;
+        assert_true(reply.status == 200 || reply.status == 503 || reply.status == 0);
+        if (reply.status == 200)
+            assert_no_counter_fell(exporter->last, exposition_parse(reply.body));
+        assert_near(faults_of(scrape(exporter), "/a"), 10000, 1);
+    }
+    assert_recovers(exporter);
+}
+
+TEST(failed_allocations_in_a_reload_lose_no_total) {
+    cgroup_create("/a");
+    MallocPlan *plan = share_plan();
+    Exporter *exporter = EXPORTER(.config = CONFIG(""), .flags = RELOADABLE, .program = PROGRAM);
+    WORK("/a", ANY_CPU, "faults", "10000");
+    FOR_EACH_FAILURE(plan, 173) {
+        reload(exporter, CONFIG("raw: true"));
+        plan->to_fail = 0;
+        assert_int_equal(reload(exporter, CONFIG("")).status, 200);
+        assert_near(faults_of(scrape(exporter), "/a"), 10000, 1);
+    }
+    assert_recovers(exporter);
+}
+
+TEST(too_few_descriptors_at_the_start_give_an_error) {
+    cgroup_create("/a");
+    for (int limit = 4; limit < 40; limit += 1 + limit / 8) {
+        const Process *process = process_run(
+            exporter_command((Launch){CONFIG(""), ARGS("once", "--duration=0"),
+                                      .wrapper = ARGS("prlimit", TEXT("--nofile=%d", limit))}));
+        assert_in_range(process->status, 0, 1);
+        assert_true(strstr(process_err(process), "descriptor") ||
+                    strstr(process_err(process), "open files"));
+    }
+}
+
+TEST(descriptors_that_run_out_while_it_serves_come_back) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(.config = cgroup_config(""));
+    const char *url = TEXT("%s/metrics", exporter->url);
+    CURL *connected = http_client();
+    http_request(connected, url, NULL);
+    struct rlimit limit;
+    REQUIRE(prlimit(exporter->process->pid, RLIMIT_NOFILE, NULL, &limit) == 0);
+    REQUIRE(prlimit(exporter->process->pid, RLIMIT_NOFILE, &(struct rlimit){12, limit.rlim_max},
+                    NULL) == 0);
+    cgroup_create("/b");
+    WORK("/a", ANY_CPU, "faults", "10000");
+    int waiting = tcp_connect(exporter->port, false);
+    tcp_send(waiting, "GET /-/ready HTTP/1.1\r\nHost: x\r\n\r\n");
+    WAIT_UNTIL(strstr(exporter_log(exporter), "can't accept connections: Too many open files"));
+    assert_near(faults_of(exposition_parse(http_request(connected, url, NULL).body), "/a"), 10000,
+                1);
+    REQUIRE(prlimit(exporter->process->pid, RLIMIT_NOFILE, &limit, NULL) == 0);
+    assert_contains(tcp_receive(waiting), "200 OK");
+    WAIT_UNTIL(faults_of(scrape(exporter), "/b") == 0);
+    assert_recovers(exporter);
+}
+
+int main(void) {
+    require_root();
+    return RUN_CASES(CASE(failed_allocations_at_the_start_give_an_error),
+                     CASE(failed_allocations_in_a_scrape_fail_only_that_one),
+                     CASE(failed_allocations_in_a_reload_lose_no_total),
+                     CASE(too_few_descriptors_at_the_start_give_an_error),
+                     CASE(descriptors_that_run_out_while_it_serves_come_back));
+}

@@ -1,0 +1,254 @@
+// The web config: TLS, client certificates, passwords, headers and the rate limit.
+#include <poll.h>
+
+#include "support/credentials.h"
+#include "support/prometheus.h"
+
+#define SERVER_NAME "subjectAltName=IP:127.0.0.1"
+#define TLS(settings)                                                                              \
+    "tls_server_config: {cert_file: server.crt, key_file: server.key, " settings "}\n"
+#define VERIFIED "client_ca_file: ca.crt, client_auth_type: RequireAndVerifyClientCert"
+
+static const char *const routes[] = {"/metrics", "/", "/-/healthy", "/-/ready", "/-/reload", "/x"};
+
+static void make_certificates(const char *server_key_type) {
+    make_certificate("ca", NULL, "ec", NULL);
+    make_certificate("server", "ca", server_key_type, SERVER_NAME);
+    make_certificate("client", "ca", "ec", "subjectAltName=DNS:prometheus,IP:::1,URI:spiffe://a/b");
+}
+
+static CURL *tls_client(const char *name) {
+    CURL *client = http_client();
+    curl_easy_setopt(client, CURLOPT_CAINFO, scratch_path("ca", ".crt"));
+    curl_easy_setopt(client, CURLOPT_SSLCERT, name ? scratch_path(name, ".crt") : NULL);
+    curl_easy_setopt(client, CURLOPT_SSLKEY, name ? scratch_path(name, ".key") : NULL);
+    return client;
+}
+
+static Reply over_tls(const Exporter *exporter, CURL *client, const char *path) {
+    return http_request(client, TEXT("https://127.0.0.1:%d%s", exporter->port, path), NULL);
+}
+
+static long tls_status(const Exporter *exporter, const char *name) {
+    return over_tls(exporter, tls_client(name), "/metrics").status;
+}
+
+static Reply log_in(const Exporter *exporter, const char *user_and_password, const char *path) {
+    CURL *client = http_client();
+    curl_easy_setopt(client, CURLOPT_USERPWD, user_and_password);
+    return http_request(client, TEXT("%s%s", exporter->url, path), NULL);
+}
+
+static const char *users(const char *password) {
+    return TEXT("basic_auth_users: {alice: %s, bob: %s}\n", bcrypt(password, 4), bcrypt("b", 4));
+}
+
+static void assert_prometheus_scrapes(const Exporter *exporter, const char *job_settings) {
+    Prometheus prometheus = prometheus_start(exporter, job_settings, NULL);
+    WAIT_UNTIL(!isnan(prometheus_value(prometheus, "up")));
+    assert_exactly(prometheus_value(prometheus, "perf_event_exporter_build_info"), 1);
+}
+
+TEST(no_route_answers_without_a_valid_password) {
+    Exporter *exporter = EXPORTER(.web = users("se:cr\u00e9t"));
+    assert_contains(log_in(exporter, "alice:se:cr\u00e9t", "/metrics").body, "build_info");
+    const char *const wrong[] = {NULL,
+                                 "alice:",
+                                 "alice:b",
+                                 "eve:se:cr\u00e9t",
+                                 "Alice:se:cr\u00e9t",
+                                 ":",
+                                 TEXT("alice:%0600d", 0)};
+    for (size_t i = 0; i < ARRAY_SIZE(routes) * ARRAY_SIZE(wrong); i++) {
+        Reply reply = log_in(exporter, wrong[i % ARRAY_SIZE(wrong)], routes[i / ARRAY_SIZE(wrong)]);
+        assert_int_equal(reply.status, 401);
+        assert_contains(reply.headers, "WWW-Authenticate: Basic");
+        assert_null(strstr(reply.body, "perf_"));
+    }
+    static const char *const malformed[] = {"Basic", "Basic !!!!", "Basic Ym9i",
+                                            "Bearer Ym9iOmI=", "Basic Ym9iOmIAeA=="};
+    for (size_t i = 0; i < ARRAY_SIZE(malformed); i++)
+        assert_int_equal(
+            http_get(exporter->url, ARGS(TEXT("Authorization: %s", malformed[i]))).status, 401);
+    assert_int_equal(http_get(exporter->url, ARGS("Authorization: basic Ym9iOmI=")).status, 200);
+}
+
+// Each wrong guess takes a quarter of a second, so some still wait when the scrape is done.
+TEST(password_guessing_stalls_no_known_client) {
+    Exporter *exporter = EXPORTER(.web = TEXT("basic_auth_users: {a: %s}", bcrypt("b", 12)));
+    assert_int_equal(log_in(exporter, "a:b", "/metrics").status, 200);
+    struct pollfd guesses[80];
+    for (size_t i = 0; i < ARRAY_SIZE(guesses); i++) {
+        guesses[i] = (struct pollfd){tcp_connect(exporter->port, false), POLLIN, 0};
+        tcp_send(guesses[i].fd, "GET / HTTP/1.1\r\nHost: x\r\nAuthorization: Basic YTpj\r\n\r\n");
+    }
+    assert_int_equal(log_in(exporter, "a:b", "/metrics").status, 200);
+    assert_between(poll(guesses, ARRAY_SIZE(guesses), 0), 1, ARRAY_SIZE(guesses) - 1);
+    assert_contains(tcp_receive(guesses[0].fd), "401");
+}
+
+TEST(only_a_certificate_of_the_ca_gets_in) {
+    make_certificates("ec");
+    make_certificate("other-ca", NULL, "ec", NULL);
+    make_certificate("stranger", "other-ca", "ec", "subjectAltName=DNS:prometheus");
+    make_certificate("no-client", "ca", "ec", "extendedKeyUsage=serverAuth");
+    process_output(
+        ARGS("openssl", "x509", "-new", "-subj", "/CN=expired", "-force_pubkey",
+             scratch_file("client.pub", process_output(ARGS("openssl", "pkey", "-pubout", "-in",
+                                                            scratch_path("client", ".key")))),
+             "-days", "-1", "-CA", scratch_path("ca", ".crt"), "-CAkey", scratch_path("ca", ".key"),
+             "-out", scratch_path("expired", ".crt")));
+    scratch_file("expired.key", read_text(scratch_path("client", ".key")));
+    Exporter *exporter = EXPORTER(.web = TLS(VERIFIED));
+    const char *const refused[] = {NULL, "stranger", "other-ca", "no-client", "expired"};
+    for (size_t i = 0; i < ARRAY_SIZE(routes) * ARRAY_SIZE(refused); i++) {
+        CURL *client = tls_client(refused[i % ARRAY_SIZE(refused)]);
+        curl_easy_setopt(client, CURLOPT_SSLVERSION, i % 2 ? CURL_SSLVERSION_MAX_TLSv1_2 : 0L);
+        assert_int_equal(over_tls(exporter, client, routes[i / ARRAY_SIZE(refused)]).status, 0);
+    }
+    assert_int_equal(http_get(exporter->url, NULL).status, 0);
+    assert_int_equal(tls_status(exporter, "client"), 200);
+    scratch_file("web.yml",
+                 TLS("client_ca_file: ca.crt, client_auth_type: VerifyClientCertIfGiven"));
+    assert_int_equal(tls_status(exporter, NULL), 200);
+    assert_int_equal(tls_status(exporter, "stranger"), 0);
+}
+
+TEST(allowed_names_are_matched_exactly) {
+    make_certificates("ec");
+    Exporter *exporter = EXPORTER(.web = TLS(VERIFIED));
+    static const char *const names[] = {"prometheus", "prom",           "'::1'",
+                                        "client",     "'spiffe://a/b'", ""};
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        scratch_file("web.yml", TEXT(TLS(VERIFIED ", client_allowed_sans: [%s]"), names[i]));
+        assert_int_equal(tls_status(exporter, "client"), i % 2 ? 0 : 200);
+    }
+}
+
+TEST(prometheus_scrapes_with_a_certificate_and_a_password) {
+    make_certificates("rsa:2048");
+    assert_prometheus_scrapes(
+        EXPORTER(.web = TEXT(TLS(VERIFIED) "%s", users("a"))),
+        ", scheme: https, basic_auth: {username: alice, password: a}, tls_config: {ca_file: "
+        "ca.crt, cert_file: client.crt, key_file: client.key}");
+}
+
+TEST(renewals_apply_without_a_restart) {
+    make_certificates("ec");
+    Exporter *exporter = EXPORTER(.web = TLS(VERIFIED));
+    CURL *connected = tls_client("client");
+    CURL *old_ca = tls_client("client");
+    assert_int_equal(over_tls(exporter, connected, "/").status, 200);
+    make_certificate("server", "ca", "ec", SERVER_NAME);
+    Reply reply = over_tls(exporter, connected, "/");
+    assert_true(reply.status == 200 && reply.new_connections == 0);
+    curl_easy_setopt(old_ca, CURLOPT_CAINFO,
+                     scratch_file("old.crt", read_text(scratch_path("ca", ".crt"))));
+    make_certificates("ec");
+    assert_int_equal(tls_status(exporter, "client"), 200);
+    assert_int_equal(over_tls(exporter, old_ca, "/").status, 0);
+    assert_int_equal(over_tls(exporter, connected, "/").status, 403);
+}
+
+TEST(a_broken_file_fails_closed_and_recovers) {
+    Exporter *exporter = EXPORTER(.web = users("old"));
+    assert_int_equal(log_in(exporter, "alice:old", "/metrics").status, 200);
+    const char *const broken[] = {"basic_auth_users: [", "", "basic_auth_user: {}", NULL};
+    for (size_t i = 0; i < ARRAY_SIZE(broken); i++) {
+        if (broken[i])
+            scratch_file("web.yml", broken[i]);
+        else
+            unlink(scratch_path("web", ".yml"));
+        assert_int_equal(log_in(exporter, "alice:old", "/metrics").status, 500);
+        assert_int_equal(log_in(exporter, NULL, "/metrics").status, 500);
+    }
+    assert_int_equal(count_occurrences(exporter_log(exporter), "refusing all requests"), 4);
+    scratch_file("web.yml", users("new"));
+    assert_int_equal(log_in(exporter, "alice:old", "/metrics").status, 401);
+    assert_int_equal(log_in(exporter, "alice:new", "/metrics").status, 200);
+}
+
+static bool shakes_hands(const Exporter *exporter, Arguments offer) {
+    return process_run(join_arguments(ARGS("openssl", "s_client", "-connect",
+                                           TEXT("127.0.0.1:%d", exporter->port)),
+                                      offer))
+               ->status == 0;
+}
+
+TEST(versions_suites_and_curves_are_honoured) {
+    make_certificates("rsa:2048");
+    Exporter *exporter = EXPORTER(.web = TLS(""));
+    assert_true(shakes_hands(exporter, ARGS("-tls1_2")) && shakes_hands(exporter, ARGS("-tls1_3")));
+    Arguments old = ARGS("-tls1_1", "-cipher", "ALL:@SECLEVEL=0");
+    assert_false(shakes_hands(exporter, old));
+    scratch_file("web.yml", TLS("min_version: TLS10"));
+    assert_true(shakes_hands(exporter, old));
+    scratch_file("web.yml", TLS("min_version: TLS13, curve_preferences: [CurveP384]"));
+    assert_false(shakes_hands(exporter, ARGS("-tls1_2")));
+    assert_false(shakes_hands(exporter, ARGS("-groups", "X25519:P-256")));
+    assert_true(shakes_hands(exporter, ARGS("-groups", "P-384")));
+    scratch_file("web.yml",
+                 TLS("max_version: TLS12, cipher_suites: [TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, "
+                     "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384]"));
+    assert_false(shakes_hands(exporter, ARGS("-tls1_3")));
+    assert_false(shakes_hands(exporter, ARGS("-cipher", "ECDHE-RSA-AES128-GCM-SHA256")));
+    assert_true(shakes_hands(exporter, ARGS("-cipher", "ECDHE-RSA-AES256-GCM-SHA384")));
+}
+
+TEST(inline_keys_headers_and_the_rate_limit) {
+    make_certificates("ec");
+    CLEANUP(buffer_free) Buffer web = {0};
+    buffer_add_text(&web, "tls_server_config:\n  client_auth_type: ''\n  cert: \"");
+    text_add_escaped(&web, read_text(scratch_path("server", ".crt")), "\n");
+    buffer_add_text(&web, "\"\n  key: \"");
+    text_add_escaped(&web, read_text(scratch_path("server", ".key")), "\n");
+    buffer_add_text(&web, "\"\nrate_limit: {interval: 1h, burst: 2}\nhttp_server_config: {http2: "
+                          "true, headers: {X-Frame-Options: deny, X-XSS-Protection: ''}}");
+    Exporter *exporter = EXPORTER(.web = buffer_string(&web));
+    assert_contains(over_tls(exporter, tls_client(NULL), "/").headers, "X-Frame-Options: deny\r\n");
+    assert_int_equal(tls_status(exporter, NULL), 200);
+    assert_int_equal(tls_status(exporter, NULL), 429);
+    assert_contains(exporter_log(exporter), "http2 is not supported");
+}
+
+TEST(what_would_weaken_security_is_refused_by_name) {
+    make_certificates("ec");
+    static const char *const cases[][2] = {
+        {"tls_config: {}", "did you mean 'tls_server_config'"},
+        {"tls_server_config: {cert_file: server.crt}", "'key_file'"},
+        {"tls_server_config: {cert_file: server.crt, key_file: ca.key}", "matching pair"},
+        {"tls_server_config: {cert_file: none.crt, key_file: ca.key}", "none.crt: can't read"},
+        {"tls_server_config: {client_allowed_sans: [a]}", "'client_allowed_sans' needs"},
+        {TLS("client_ca_file: ca.crt"), "client_auth_type"},
+        {TLS("client_ca_file: ca.key, client_auth_type: VerifyClientCertIfGiven"),
+         "no certificate"},
+        {TLS("client_auth_type: RequireAndVerify"), "unknown client_auth_type"},
+        {TLS("cipher_suites: [TLS_RSA_WITH_RC4_128_SHA]"), "'TLS_RSA_WITH_RC4_128_SHA' is unknown"},
+        {TLS("curve_preferences: [P256]"), "unknown curve 'P256'"},
+        {TLS("min_version: TLS13, max_version: TLS12"), "'min_version'"},
+        {"basic_auth_users: {alice: hunter2}",
+         "web.yml:1:27: the password of 'alice' is no bcrypt"},
+        {"basic_auth_users:\n  alice:\n", "no bcrypt"},
+        {"http_server_config: {headers: {X-Frame-Options: allow}}", "deny or sameorigin"},
+        {"rate_limit: {interval: 1s}", "'burst'"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        const Process *process =
+            process_run(exporter_command((Launch){.web = cases[i][0], .flags = ARGS("once")}));
+        assert_contains(process_err(process), cases[i][1]);
+        assert_null(strstr(process_err(process), "hunter2"));
+        assert_int_equal(process->status, 2);
+    }
+}
+
+int main(void) {
+    require_root();
+    return RUN_CASES(
+        CASE(no_route_answers_without_a_valid_password),
+        CASE(password_guessing_stalls_no_known_client), CASE(only_a_certificate_of_the_ca_gets_in),
+        CASE(allowed_names_are_matched_exactly),
+        CASE(prometheus_scrapes_with_a_certificate_and_a_password),
+        CASE(renewals_apply_without_a_restart), CASE(a_broken_file_fails_closed_and_recovers),
+        CASE(versions_suites_and_curves_are_honoured), CASE(inline_keys_headers_and_the_rate_limit),
+        CASE(what_would_weaken_security_is_refused_by_name));
+}
