@@ -60,7 +60,7 @@ int event_list_parse(Arena *arena, Word list, EntryList *entries, Error *error) 
     size_t count_before = entries->count;
     const char *cursor = list.text;
     int result = 0;
-    while (*cursor && result == 0) {
+    while (result == 0 && *cursor) {
         take_events(arena, &cursor, list.origin, entries);
         if (*cursor)
             result = take_group(arena, &cursor, list.origin, entries);

@@ -11,30 +11,33 @@
 
 #define BASICS (CAPABILITY(CAP_PERFMON) | CAPABILITY(CAP_BPF))
 
-static bool is_tracepoint(const Catalog *catalog, Word text) {
+static bool is_closed_event(const Catalog *catalog, Word text) {
     CLEANUP(arena_free) Arena arena = {0};
     EventList events = {0};
     return text.text && event_parse(&arena, catalog, text, &events, &(Error){""}) == 0 &&
-           (events.items[0].tracepoint || events.items[0].problem == -EACCES);
+           events.items[0].problem == -EACCES;
 }
 
-static bool lists_tracepoint(const Catalog *catalog, EntryList entries) {
+static bool lists_closed_event(const Catalog *catalog, EntryList entries) {
     FOR_EACH (entry, entries)
-        if (is_tracepoint(catalog, entry->event) || lists_tracepoint(catalog, entry->members))
+        if (is_closed_event(catalog, entry->event) || lists_closed_event(catalog, entry->members))
             return true;
     return false;
 }
 
-static bool needs_closed_tracefs(const Config *config, const Catalog *catalog) {
+static bool needs_closed_tracefs(const Config *config, Catalog catalog) {
     const CollectorsConfig *all = &config->collectors;
-    bool is_used = lists_tracepoint(catalog, config->selection.events) ||
-                   lists_tracepoint(catalog, all->cpu.selection.events) ||
-                   lists_tracepoint(catalog, all->cgroup.selection.events) ||
-                   lists_tracepoint(catalog, all->process.selection.events);
+    catalog.tracefs_error =
+        mounts_find_tracefs(catalog.paths, catalog.tracefs, &catalog.tracefs_problem);
+    if (catalog.tracefs_error != -EACCES)
+        return false;
     FOR_EACH (sampler, config->samplers)
-        is_used |= is_tracepoint(catalog, sampler->event);
-    return is_used &&
-           mounts_find_tracefs(catalog->paths, (char[PATH_MAX]){""}, &(Error){""}) == -EACCES;
+        if (is_closed_event(&catalog, sampler->event))
+            return true;
+    return lists_closed_event(&catalog, config->selection.events) ||
+           lists_closed_event(&catalog, all->cpu.selection.events) ||
+           lists_closed_event(&catalog, all->cgroup.selection.events) ||
+           lists_closed_event(&catalog, all->process.selection.events);
 }
 
 static bool follows_cgroups(const Config *config) {
@@ -53,7 +56,7 @@ static bool needs_closed_files(const Privileges *privileges, const Config *confi
     FOR_EACH (target, config->collectors.process.targets)
         if (target->pid_file.text && file_try("%s", target->pid_file.text) < 0)
             return true;
-    return needs_closed_tracefs(config, catalog) ||
+    return needs_closed_tracefs(config, *catalog) ||
            (follows_cgroups(config) && names_are_closed(catalog->paths->rootfs));
 }
 

@@ -96,6 +96,7 @@ def test_node_agent_under_podmans_own_profile(cleanup):
     agent = start_agent(cleanup, *confined("PERFMON", "BPF", "DAC_READ_SEARCH", "SYS_ADMIN"))
     assert_measures(agent, work, 'container="shop"')
     assert "Uid:\t65534" in agent.status()
+    assert f"CapPrm:\t{1 << 38 | 1 << 39 | 1 << 2:016x}" in agent.status(), "SYS_ADMIN must be gone"
 
 
 def test_without_capabilities_it_starts_and_says_what_to_grant(cleanup):

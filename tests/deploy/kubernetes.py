@@ -92,9 +92,12 @@ def test_the_chart_with_everything_turned_on(cleanup):
     settings = ["podMonitor.enabled=true", "prometheusRule.enabled=true", "tracefs=true"]
     settings += ["podMonitor.labels.release=kps", "config.presets={branch}", "hostPID=true"]
     settings += ["extraArgs={--log.level=debug}", "podAnnotations.a=1"]
+    settings += ["webConfigSecret=web", "podMonitor.endpoint.scheme=https"]
     objects = apply(cluster()("helm", "template", "all", CHART, f"--set={','.join(settings)}"))
     pod, monitor = objects["DaemonSet"]["spec"]["template"], objects["PodMonitor"]
     [container], [endpoint] = pod["spec"]["containers"], monitor["spec"]["podMetricsEndpoints"]
+    container["args"].remove("--web.config.file=/etc/perf_event_exporter-web/web.yml")
+    assert pod["spec"]["volumes"][1]["secret"]["secretName"] == "web" and endpoint["scheme"] == "https"
     assert "presets: [branch]" in effective_config(cleanup, objects, container)
     assert monitor["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
     assert monitor["metadata"]["labels"]["release"] == "kps"

@@ -35,7 +35,9 @@ def boot(cleanup):
 
 
 def assert_counts_a_unit(machine, name):
-    machine.execute("systemd-run", "--wait", "-u", name, "/workload", "", "-1", "faults", 200_000)
+    unit = '[Service]\nType=oneshot\nExecStart=/workload "" -1 faults 200000'
+    machine.execute("sh", "-c", f"echo '{unit}' >/run/systemd/system/{name}.service")
+    machine.execute("systemctl", "start", name)
     exposition = machine.get("/metrics")
     assert_faults(values(exposition, FAULTS, f'unit="{name}.service"')[0], 200_000)
     assert values(exposition, "perf_event_exporter_collector_info", 'engine="bpf"')
@@ -46,6 +48,10 @@ def test_the_installed_service_counts_under_its_confinement(cleanup):
     verify = f"systemd-analyze verify --man=no {SERVICE} perf_event_exporter.socket 2>&1"
     assert machine.execute("sh", "-c", verify) == ""
     assert_counts_a_unit(machine, "with-the-package")
+    machine.execute("systemctl", "reload", SERVICE)
+    log = wait_for(lambda: machine.execute("journalctl", "-u", SERVICE, "-g", "reloaded|kept|filter"))
+    assert "capabilities kept: CAP_PERFMON, CAP_BPF\"" in log and "filter" not in log, log
+    wait_for(lambda: machine.execute("journalctl", "-u", SERVICE, "-g", "reloaded the config"))
     # Without the drop-in for Debian's kernels, the unit is the one that meson installs.
     machine.execute("rm", f"/lib/systemd/system/{SERVICE}.d/paranoid.conf")
     machine.execute("systemctl", "daemon-reload")

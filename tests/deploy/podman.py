@@ -22,9 +22,13 @@ def storage():
     return ["--root", host_root() / STORAGE, "--runroot", host_root() / "run"]
 
 
-def podman(*arguments):
+def command(*arguments):
     options = ["--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none"]
-    return run("podman", *storage(), "--tmpdir", host_root() / "tmp", *options, *arguments)
+    return ["podman", *storage(), "--tmpdir", host_root() / "tmp", *options, *arguments]
+
+
+def podman(*arguments):
+    return run(*command(*arguments))
 
 
 def build(tag, containerfile, context):
@@ -53,16 +57,20 @@ class Container:
         limits = ["--ulimit=nofile=4096", "--ulimit=nproc=4096"]
         cgroup = [f"--cgroup-parent=/{subtree()}/{parent}", "--cgroupns=private"]
         cleanup.callback(podman, "rm", "--force", "--ignore", "--time=0", name)
-        podman("run", "-d", f"--name={name}", "--network=none", *limits, *cgroup, *arguments)
+        cleanup.push(lambda failure, *_: failure and self.print_log())
         self.name = name
+        podman("run", "-d", f"--name={name}", "--network=none", *limits, *cgroup, *arguments)
         self.id, self.pid = podman("inspect", "-f", "{{.Id}} {{.State.Pid}}", name).split()
 
     def get(self, path):
         curl = ["curl", "-sSf", "--noproxy", "*", "-m", "60", f"127.0.0.1:9465{path}"]
         return run("nsenter", "-t", self.pid, "-n", *curl)
 
-    def execute(self, *command):
-        return podman("exec", self.name, *command)
+    def execute(self, *arguments):
+        return podman("exec", self.name, *arguments)
+
+    def print_log(self):
+        subprocess.run(command("logs", self.name), stderr=subprocess.STDOUT)
 
     def status(self):
         return Path(f"/proc/{self.pid}/status").read_text()

@@ -39,7 +39,7 @@ def directory(cleanup):
 
 def wait_for(condition):
     """Returns its first true value. The deadline only ends a test that has already gone wrong."""
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 60
     while True:
         try:
             value = condition()

@@ -131,9 +131,10 @@ static bool fuzz_proc(const char *text, UNUSED size_t size) {
     Error error;
     mounts_find_tracefs(&paths, path, &error);
     membership_read(&paths, true, 7, path);
-    return (mounts_find_hierarchy(&paths, &hierarchy, &error) != -ENODEV) &
-           (membership_read(&paths, false, 7, path) == 0) &
-           (processes_describe(paths.procfs, 7, &(ProcessFacts){0}) == 0);
+    return (mounts_find_hierarchy(&paths, &hierarchy, &error) != -ENODEV) +
+               (membership_read(&paths, false, 7, path) == 0) +
+               (processes_describe(paths.procfs, 7, &(ProcessFacts){0}) == 0) ==
+           3;
 }
 
 // A path, and after a | a glob.
@@ -155,8 +156,9 @@ static bool fuzz_cgroup_name(const char *text, UNUSED size_t size) {
 static bool fuzz_header(const char *text, UNUSED size_t size) {
     Setting user = {{"a", ""}, {"hash", ""}};
     Login login;
-    return (negotiate_format(text) != &format_text) | negotiate_gzip(text) |
-           login_parse(text, &(Settings){&user, 1}, &login);
+    return (negotiate_format(text) != &format_text) + negotiate_gzip(text) +
+               login_parse(text, &(Settings){&user, 1}, &login) >
+           0;
 }
 
 static void decode_record(const struct perf_event_header *record, void *decoded) {

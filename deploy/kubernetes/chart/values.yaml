@@ -7,6 +7,8 @@ imagePullSecrets: []
 # The config file's content; see docs/configuration.md. A change restarts the pods.
 config: {}
 extraArgs: []
+# A Secret with a web.yml and the files that it names; see docs/security.md. Renewals apply by themselves.
+webConfigSecret: ""
 
 # Add SYS_ADMIN where kernel.perf_event_paranoid is above 2, as on Debian and Ubuntu, or where the
 # runtime's seccomp profile predates PERFMON and BPF.
@@ -19,6 +21,7 @@ podMonitor:
   enabled: false
   interval: 30s
   labels: {}
+  endpoint: {} # further keys of the endpoint, such as scheme, tlsConfig and basicAuth
 prometheusRule:
   enabled: false
   labels: {}

@@ -30,6 +30,9 @@ spec:
             - --config.file=/etc/perf_event_exporter/config.yml
             - --path.cgroupfs=/host/sys/fs/cgroup
             - --path.rootfs=/host
+            {{- if .Values.webConfigSecret }}
+            - --web.config.file=/etc/perf_event_exporter-web/web.yml
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -50,6 +53,9 @@ spec:
               add: {{ toJson .Values.capabilities }}
           volumeMounts:
             - {name: config, mountPath: /etc/perf_event_exporter, readOnly: true}
+            {{- if .Values.webConfigSecret }}
+            - {name: web, mountPath: /etc/perf_event_exporter-web, readOnly: true}
+            {{- end }}
             - {name: cgroups, mountPath: /host/sys/fs/cgroup, readOnly: true}
             # Only links, whose names are those of the containers. The logs stay out of reach.
             - {name: names, mountPath: /host/var/log/containers, readOnly: true}
@@ -58,6 +64,9 @@ spec:
             {{- end }}
       volumes:
         - {name: config, configMap: {name: {{ include "exporter.name" . }}}}
+        {{- with .Values.webConfigSecret }}
+        - {name: web, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
         - {name: names, hostPath: {path: /var/log/containers, type: DirectoryOrCreate}}
         {{- if .Values.tracefs }}

@@ -11,6 +11,7 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.podMonitor.interval }}
+      {{- with .Values.podMonitor.endpoint }}{{ toYaml . | nindent 6 }}{{ end }}
       # Or every series would get the exporter's own namespace, pod and container.
       honorLabels: true
       relabelings:
