@@ -27,7 +27,7 @@ def installed_image():
 def boot(cleanup):
     """/proc/sys stays read-only, and the cgroups that it sees are its own."""
     grants = [f"--cap-add={name}" for name in ("SYS_ADMIN", "PERFMON", "BPF", "DAC_READ_SEARCH")]
-    script = "mount -t cgroup2 none /sys/fs/cgroup && exec /lib/systemd/systemd"
+    script = "umount -l /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup && exec /lib/systemd/systemd"
     options = [*grants, "--security-opt=seccomp=unconfined", "--tmpfs=/run", "--tmpfs=/tmp"]
     machine = Container(cleanup, "machine", "", *options, installed_image(), "sh", "-c", script)
     wait_for(lambda: machine.execute("systemctl", "is-active", SERVICE))

@@ -1,11 +1,13 @@
 """Buildah and podman, on storage and cgroups of the suite's own."""
 
+import ctypes
 import functools
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
-from support import ROOT, SUITE, directory, run, subtree
+from support import ROOT, SUITE, directory, hierarchy, run, subtree
 
 STORAGE = "var/lib/containers/storage"
 
@@ -59,8 +61,19 @@ class Container:
         cleanup.callback(podman, "rm", "--force", "--ignore", "--time=0", name)
         cleanup.push(lambda failure, *_: failure and self.print_log())
         self.name = name
-        podman("run", "-d", f"--name={name}", "--network=none", *limits, *cgroup, *arguments)
+        podman("create", f"--name={name}", "--network=none", *limits, *cgroup, *arguments)
+        podman("init", name)
         self.id, self.pid = podman("inspect", "-f", "{{.Id}} {{.State.Pid}}", name).split()
+        if hierarchy().name == "unified":
+            run("true", preexec_fn=self.mount_v2)
+        podman("start", name)
+
+    def mount_v2(self):
+        """On a hybrid host runc leaves cgroup v2 out. This gives the container a v2 host's view."""
+        libc = ctypes.CDLL(None)
+        for namespace in [os.open(f"/proc/{self.pid}/ns/{kind}", 0) for kind in ("cgroup", "mnt")]:
+            assert libc.setns(namespace, 0) == 0
+        os._exit(libc.mount(b"none", b"/sys/fs/cgroup", b"cgroup2", 0, None))
 
     def get(self, path):
         curl = ["curl", "-sSf", "--noproxy", "*", "-m", "60", f"127.0.0.1:9465{path}"]
