@@ -17,9 +17,7 @@ static const int allowed[] = {
     S(bpf),
     S(perf_event_open),
     // Files, which open only for reading.
-    S(access),
     S(close),
-    S(faccessat),
     S(fcntl),
     S(fstat),
     S(fstatfs),

@@ -30,9 +30,10 @@ static int find_best_mount(const HostPaths *paths, MountRank *rank, char found[P
     return best > 0 ? 0 : -ENODEV;
 }
 
+// Not access(), which sets aside the capabilities of a user other than root.
 static bool has_file(const char *directory, const char *name) {
     char path[PATH_MAX];
-    return path_format(path, "%s/%s", directory, name) == 0 && access(path, F_OK) == 0;
+    return path_format(path, "%s/%s", directory, name) == 0 && stat(path, &(struct stat){0}) == 0;
 }
 
 // Only the true root has a release agent (v1), and only it lacks a type (v2).

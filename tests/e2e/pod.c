@@ -67,6 +67,12 @@ TEST(through_a_shared_process_namespace) {
     assert_only_the_app_counts(start_beside_app(NULL), POD "/app", "/../app");
 }
 
+TEST(as_another_user_with_sys_ptrace) {
+    assert_only_the_app_counts(
+        start_beside_app(ARGS(WITH_CAPABILITIES("+perfmon,+bpf,+sys_ptrace"))), POD "/app",
+        "/../app");
+}
+
 TEST(an_app_out_of_reach_is_named_as_such) {
     Exporter *exporter = start_beside_app(ARGS(WITH_CAPABILITIES("+perfmon,+bpf")));
     assert_int_equal(readiness(exporter), 503);
@@ -85,6 +91,7 @@ TEST(a_container_outside_any_pod_measures_nobody) {
 int main(void) {
     require_root();
     return RUN_CASES(CASE(through_the_hosts_tree), CASE(through_a_shared_process_namespace),
+                     CASE(as_another_user_with_sys_ptrace),
                      CASE(an_app_out_of_reach_is_named_as_such),
                      CASE(a_container_outside_any_pod_measures_nobody));
 }

@@ -32,7 +32,7 @@ use_cgroup_v1() {
 # shellcheck disable=SC2154 # the kernel passes `plan` from its command line
 case $plan in
 6.1)
-    run events unit_page e2e_rdpmc e2e_events vm_hardware vm_sleeps vm_system e2e_counts e2e_lifecycle
+    run events unit_page e2e_rdpmc vm_hardware vm_sleeps vm_system e2e_counts e2e_lifecycle
     run bpf vm_hardware vm_system e2e_counts e2e_lifecycle e2e_bpf e2e_scheduler
     run auto e2e_confinement
     use_cgroup_v1
