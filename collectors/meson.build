@@ -1,8 +1,13 @@
 sources = files(
-  'bounds.c',
   'carry.c',
   'cgroup/cgroup.c',
   'cgroup/events_engine.c',
+  'context/cpu_watch.c',
+  'context/limits.c',
+  'context/naming.c',
+  'context/refusal.c',
+  'context/status.c',
+  'context/workloads.c',
   'counting/build.c',
   'counting/counters.c',
   'counting/export.c',
@@ -12,7 +17,6 @@ sources = files(
   'counting/site.c',
   'counting/tally.c',
   'cpu.c',
-  'cpu_watch.c',
   'events/catalog.c',
   'events/entry.c',
   'events/event.c',
@@ -26,7 +30,6 @@ sources = files(
   'events/presets.c',
   'events/terms.c',
   'events/tracepoint.c',
-  'histogram.c',
   'host/cgroup_tree.c',
   'host/container_names.c',
   'host/cpu_model.c',
@@ -40,9 +43,9 @@ sources = files(
   'host/selection.c',
   'host/self.c',
   'host/uevents.c',
-  'labels.c',
-  'metrics.c',
-  'naming.c',
+  'model/histogram.c',
+  'model/labels.c',
+  'model/metrics.c',
   'own_cost.c',
   'perf/group.c',
   'perf/mapped_group.c',
@@ -54,7 +57,6 @@ sources = files(
   'process/attachment.c',
   'process/census.c',
   'process/collector.c',
-  'refusal.c',
   'registry.c',
   'sampling/attribute.c',
   'sampling/cgroup_index.c',
@@ -64,9 +66,7 @@ sources = files(
   'sampling/sideband.c',
   'sampling/stations.c',
   'sampling/tasks.c',
-  'status.c',
   'uncore.c',
-  'workloads.c',
 )
 
 # Linked last, so that the tests can put a scripted kernel in its place.
@@ -98,7 +98,7 @@ if has_bpf
     )
   endforeach
 else
-  sources += files('bpf/absent.c')
+  sources += files('bpf_absent.c')
 endif
 
 threads = dependency('threads')

@@ -2,7 +2,7 @@
 // its own thread, so the kernel gives them counters only after those of CPUs and cgroups.
 #pragma once
 
-#include "collectors/collector.h"
+#include "context/collector.h"
 #include "perf/mapped_group.h"
 
 enum { OWN_EVENTS = 2 };

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "collectors/carry.h"
-#include "collectors/workloads.h"
+#include "context/workloads.h"
 #include "host/uevents.h"
 
 #define REFRESH_NS NS_PER_SECOND

@@ -1,6 +1,6 @@
 // The exporter's own version and the standard process_ metrics.
 #pragma once
 
-#include "collectors/metrics.h"
+#include "model/metrics.h"
 
 void process_metrics_collect(Snapshot *snapshot);

@@ -58,12 +58,12 @@ programs = [
   executable('deny', 'support/deny.c', dependencies: libseccomp, override_options: unsanitized),
 ]
 
-foreach name : ['base', 'formats', 'identity', 'page', 'ring', 'scale', 'selection']
+foreach name : ['base', 'formats', 'identity', 'layers', 'page', 'ring', 'scale', 'selection']
   test(name, executable('unit_' + name, 'unit' / name + '.c', dependencies: support), suite: 'unit')
 endforeach
 
 # The first ones mostly wait. The others run one at a time, since they measure the machine.
-together = ['config', 'exhaustion', 'http', 'machines', 'names', 'web']
+together = ['config', 'docs', 'exhaustion', 'http', 'machines', 'names', 'web']
 alone = [
   'confinement',
   'counts',

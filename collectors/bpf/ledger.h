@@ -3,7 +3,7 @@
 
 #include "base/table.h"
 #include "collectors/bpf/loader.h"
-#include "collectors/workloads.h"
+#include "context/workloads.h"
 
 typedef struct {
     Arena arena;

@@ -1,5 +1,5 @@
 // The cgroup collector: events for each selected cgroup, its descendants included.
-#include "collectors/cgroup/cgroup.h"
+#include "cgroup/cgroup.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "collectors/refusal.h"
+#include "context/refusal.h"
 #include "counting/export.h"
 #include "host/kernel.h"
 

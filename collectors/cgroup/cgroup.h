@@ -1,7 +1,7 @@
 // What the cgroup collector shares with its engines.
 #pragma once
 
-#include "collectors/workloads.h"
+#include "context/workloads.h"
 #include "counting/tally.h"
 
 // One cgroup's series.

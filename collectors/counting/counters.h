@@ -2,7 +2,7 @@
 // that are opened, and into the columns that are exported.
 #pragma once
 
-#include "collectors/collector.h"
+#include "context/collector.h"
 #include "events/plan.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 // Finds out which members of a group the kernel accepts, so that one refusal spares the others.
 #pragma once
 
-#include "collectors/collector.h"
+#include "context/collector.h"
 #include "events/event.h"
 
 typedef struct {

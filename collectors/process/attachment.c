@@ -1,4 +1,4 @@
-#include "collectors/process/attachment.h"
+#include "process/attachment.h"
 
 enum { MAX_ATTEMPTS = 4 };
 

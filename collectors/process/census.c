@@ -1,4 +1,4 @@
-#include "collectors/process/census.h"
+#include "process/census.h"
 
 #include <stdlib.h>
 

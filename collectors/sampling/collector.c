@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "collectors/refusal.h"
+#include "context/refusal.h"
 #include "host/self.h"
 #include "sampling/attribute.h"
 

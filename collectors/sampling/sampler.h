@@ -1,7 +1,7 @@
 // One configured sampler, resolved for this host.
 #pragma once
 
-#include "collectors/collector.h"
+#include "context/collector.h"
 #include "events/fields.h"
 
 enum { MAX_DIMENSIONS = 8 };

@@ -1,7 +1,7 @@
 // One sampler's series: bounded in number, with the rest summed under __other__.
 #pragma once
 
-#include "collectors/workloads.h"
+#include "context/workloads.h"
 #include "sampling/sampler.h"
 
 enum { MAX_TEXT_BYTES = 128 }; // a longer field is cut

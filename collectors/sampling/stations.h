@@ -1,7 +1,7 @@
 // A set of events that write into one shared ring on each CPU, kept open across hotplug.
 #pragma once
 
-#include "collectors/collector.h"
+#include "context/collector.h"
 #include "perf/group.h"
 #include "perf/ring.h"
 

@@ -5,8 +5,8 @@
 #include <sys/queue.h>
 
 #include "base/table.h"
-#include "collectors/histogram.h"
 #include "host/mounts.h"
+#include "model/histogram.h"
 
 typedef struct {
     const HostPaths *paths;

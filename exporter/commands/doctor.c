@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "collectors/workloads.h"
 #include "commands/commands.h"
+#include "context/workloads.h"
 #include "host/self.h"
 
 typedef struct {

@@ -4,7 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "collectors/bounds.h"
+#include "context/limits.h"
 #include "http/policy.h"
 
 typedef enum { CLIENT_ASKING, CLIENT_READING, CLIENT_IDLE, CLIENT_DROPPED } ClientStage;

@@ -35,6 +35,7 @@ TEST(yaml_as_people_type_it) {
         {"events: '{cycles,branches}:u'", "events: [['cycles:u', 'branches:u']]"},
         {"events: cycles,instructions", "events: [cycles, instructions]"},
         {"presets: ipc, tlb", "presets: [ipc, tlb]"},
+        {"events: [cpu/event=0x3c,umask=0/]", "events: ['cpu/event=0x3c,umask=0/']"},
         {"collectors: {cpu: {cpus: 0}}", "collectors: {cpu: {cpus: '0-0'}}"},
         {"collectors: {cpu: {cpus: [0, 1, 5]}}", "collectors: {cpu: {cpus: '0-1,5'}}"},
         {"collectors: {cpu: {enabled: yes}}\nraw: On", "raw: true"},

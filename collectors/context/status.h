@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "collectors/metrics.h"
+#include "model/metrics.h"
 
 typedef enum {
     STATE_COUNTING,

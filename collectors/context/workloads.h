@@ -4,8 +4,8 @@
 
 #include <sys/queue.h>
 
-#include "collectors/collector.h"
-#include "collectors/naming.h"
+#include "context/collector.h"
+#include "context/naming.h"
 
 enum { MAX_OBSERVERS = 4 };
 

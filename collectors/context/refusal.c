@@ -1,4 +1,4 @@
-#include "collectors/refusal.h"
+#include "context/refusal.h"
 
 #include <inttypes.h>
 #include <linux/capability.h>

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "base/loop.h"
-#include "collectors/bounds.h"
-#include "collectors/cpu_watch.h"
-#include "collectors/status.h"
 #include "config/config.h"
+#include "context/cpu_watch.h"
+#include "context/limits.h"
+#include "context/status.h"
 #include "events/catalog.h"
 #include "perf/self_check.h"
 

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "collectors/metrics.h"
+#include "model/metrics.h"
 
 typedef enum {
     LIMIT_NONE,

@@ -1,4 +1,4 @@
-#include "collectors/histogram.h"
+#include "model/histogram.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 // Explains why the kernel refused an event, and what to do about it.
 #pragma once
 
-#include "collectors/collector.h"
+#include "context/collector.h"
 #include "events/event.h"
 
 // `code` is perf_event_open's negative errno.

@@ -1,4 +1,4 @@
-#include "collectors/cpu_watch.h"
+#include "context/cpu_watch.h"
 
 #include "base/clock.h"
 #include "host/cpus.h"

@@ -1,4 +1,4 @@
-#include "collectors/status.h"
+#include "context/status.h"
 
 #include <errno.h>
 

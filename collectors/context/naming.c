@@ -1,4 +1,4 @@
-#include "collectors/naming.h"
+#include "context/naming.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "collectors/labels.h"
+#include "model/labels.h"
 
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "collectors/workloads.h"
+#include "context/workloads.h"
 
 #include <inttypes.h>
 #include <malloc.h>

@@ -1,4 +1,4 @@
-#include "collectors/metrics.h"
+#include "model/metrics.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "collectors/bounds.h"
+#include "context/limits.h"
 
 #include <sys/resource.h>
 

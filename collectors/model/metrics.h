@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/table.h"
-#include "collectors/histogram.h"
-#include "collectors/labels.h"
+#include "model/histogram.h"
+#include "model/labels.h"
 
 typedef enum { METRIC_COUNTER, METRIC_GAUGE, METRIC_HISTOGRAM } MetricType;
 

@@ -1,9 +1,9 @@
 // Gives a cgroup its labels, once and for all.
 #pragma once
 
-#include "collectors/labels.h"
 #include "host/cgroup_tree.h"
 #include "host/container_names.h"
+#include "model/labels.h"
 
 typedef struct {
     const CgroupTree *tree;

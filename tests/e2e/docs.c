@@ -1,0 +1,104 @@
+// The manual says what the program does.
+#include <glob.h>
+
+#include "base/file.h"
+#include "support/containers.h"
+#include "support/exporter.h"
+#include "support/machine.h"
+
+static bool has_name(NameList names, const char *name) {
+    FOR_EACH (other, names)
+        if (text_equal(*other, name))
+            return true;
+    return false;
+}
+
+static const char *replace(const char *text, const char *old, const char *new) {
+    const char *found = strstr(text, old);
+    return found ? TEXT("%.*s%s%s", (int)(found - text), text, new, found + strlen(old)) : text;
+}
+
+// Those in the first column of the table, with x for each event and sampler.
+static NameList documented_families(void) {
+    static const char *const scopes[] = {"cpu", "cgroup", "uncore", "process"};
+    NameList names = {0};
+    char *rest = strstr(read_text(source_file("docs/metrics.md")), "\n| Family |");
+    for (char *line; (line = strsep(&rest, "\n")) && line[0] != '#';) {
+        char *cell = text_after(line, "| `") ? strsep(&(char *){line + 1}, "|") : NULL;
+        for (const char *name; strsep(&cell, "`") && (name = strsep(&cell, "`"));)
+            for (size_t i = 0; i < ARRAY_SIZE(scopes); i++)
+                ARENA_APPEND(&test_arena, names,
+                             replace(replace(replace(name, "<scope>", scopes[i]), "<event>", "x"),
+                                     "<name>", "x"));
+    }
+    return names;
+}
+
+static void add_families(Exporter *exporter, NameList *names) {
+    scrape(exporter);
+    for (const char *text = scrape(exporter)->text; (text = strstr(text, "# TYPE "));) {
+        text += strlen("# TYPE ");
+        ARENA_APPEND(&test_arena, *names, TEXT("%.*s", (int)strcspn(text, " "), text));
+    }
+}
+
+TEST(the_manual_lists_exactly_the_exported_families) {
+    const char *container = TEXT("/docker/%s", container_id('a'));
+    cgroup_create(container);
+    NameList exported = {0};
+    for (int is_histogram = 0; is_histogram < 2; is_histogram++) {
+        Exporter *exporter =
+            EXPORTER(.config = TEXT("{presets: [], raw: true, events: [{event: cs, name: x}], "
+                                    "samplers: [{name: x, event: page-faults, histogram: %d}], "
+                                    "collectors: {uncore: {enabled: false}, scheduler: {enabled: "
+                                    "true}, process: {targets: [{name: a, pid: %d}]}}}",
+                                    is_histogram, getpid()),
+                     .flags = ARGS("--path.rootfs", scratch_directory()));
+        WORK(container, ANY_CPU, "faults", "100");
+        add_families(exporter, &exported);
+    }
+    // What takes a PMU comes from a scripted one.
+    Machine machine = machine_load("amd");
+    add_families(EXPORTER(.config = "{presets: [], raw: true, collectors: {uncore: {presets: [], "
+                                    "events: [{event: amd_l3/event=4/, name: x}]}}}",
+                          .flags = machine.flags, .kernel = "thread=1 open=0 step=2000100\n"),
+                 &exported);
+    NameList documented = documented_families();
+    FOR_EACH (name, exported)
+        if (!has_name(documented, *name))
+            FAIL_TEST("docs/metrics.md lacks %s", *name);
+    FOR_EACH (name, documented)
+        if (!has_name(exported, *name))
+            FAIL_TEST("docs/metrics.md lists %s, which isn't exported", *name);
+}
+
+TEST(the_manual_names_every_flag) {
+    const char *page = read_text(source_file("docs/configuration.md"));
+    const char *help = process_output(ARGS(built_file("perf_event_exporter"), "--help"));
+    while ((help = strstr(help + 1, " --")))
+        assert_contains(page, TEXT("%.*s", (int)strcspn(help + 1, "=\n,"), help + 1));
+}
+
+TEST(the_configs_in_the_manual_load) {
+    glob_t pages;
+    REQUIRE(glob(source_file("docs/*.md"), 0, NULL, &pages) == 0);
+    int count = 0;
+    for (size_t i = 0; i < pages.gl_pathc; i++) {
+        for (const char *text = read_text(pages.gl_pathv[i]); (text = strstr(text, "```yaml\n"));
+             count++) {
+            text += strlen("```yaml\n");
+            if (!text_after(text, "# web.yml"))
+                process_output(exporter_command(
+                    (Launch){.config = TEXT("%.*s", (int)(strstr(text, "```") - text), text),
+                             .flags = ARGS("check-config")}));
+        }
+    }
+    globfree(&pages);
+    assert_between(count, 5, INFINITY);
+}
+
+int main(void) {
+    require_root();
+    return RUN_CASES(CASE(the_manual_lists_exactly_the_exported_families),
+                     CASE(the_manual_names_every_flag), CASE(the_configs_in_the_manual_load));
+}
