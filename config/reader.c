@@ -71,43 +71,66 @@ static int fail_unknown_key(Reader *reader, const Field *fields, Word key) {
                 key.text, nearest.name, buffer_string(&keys));
 }
 
-static int read_pair(Reader *reader, const Field *fields, const yaml_node_pair_t *pair,
-                     uint64_t *seen, char *base) {
-    const yaml_node_t *key_node = NULL;
-    const yaml_node_t *value = NULL;
+// One mapping, and those that it takes in by YAML's merge key.
+typedef struct {
+    const Field *fields;
+    char *base;
+    uint64_t taken; // a bit for each field that has its value; the first mapping to give one wins
+    int depth;
+} Merge;
+
+static int read_pair(Reader *reader, const Merge *merge, const yaml_node_t *key_node,
+                     const yaml_node_t *value, uint64_t *seen) {
     Word key;
-    TRY(reader_node(reader, pair->key, &key_node));
-    TRY(reader_node(reader, pair->value, &value));
     TRY(reader_word(reader, "a key", key_node, &key));
-    const Field *field = fields;
+    const Field *field = merge->fields;
     while (field->key && !text_equal(field->key, key.text))
         field++;
     if (!field->key)
-        return fail_unknown_key(reader, fields, key);
-    uint64_t bit = UINT64_C(1) << (field - fields);
+        return fail_unknown_key(reader, merge->fields, key);
+    uint64_t bit = UINT64_C(1) << (field - merge->fields);
     if (*seen & bit)
         return READER_FAIL(reader, key_node, "'%s' is given twice; keep one", key.text);
     *seen |= bit;
     // A key whose lines are all commented out keeps its default.
-    if (reader_is_null(value))
+    if (reader_is_null(value) || merge->taken & bit)
         return 0;
-    return field->type->read(reader, field, value, base + field->offset);
+    return field->type->read(reader, field, value, merge->base + field->offset);
 }
 
-int reader_mapping(Reader *reader, const Field *fields, const yaml_node_t *node, void *base) {
+static int merge_mapping(Reader *reader, UNUSED const Field *field, const yaml_node_t *node,
+                         void *data) {
+    Merge *merge = data;
     if (node->type != YAML_MAPPING_NODE) {
         CLEANUP(buffer_free) Buffer keys = {0};
-        list_keys(fields, &keys);
+        list_keys(merge->fields, &keys);
         return READER_FAIL(reader, node,
                            "expected 'key: value' pairs, with a space after the colon. The keys "
                            "here are: %s",
                            buffer_string(&keys));
     }
+    if (++merge->depth > MAX_DEPTH)
+        return READER_FAIL(reader, node, "more than %d mappings are merged; use fewer", MAX_DEPTH);
     uint64_t seen = 0;
+    const yaml_node_t *merged = NULL;
     for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
-         pair < node->data.mapping.pairs.top; pair++)
-        TRY(read_pair(reader, fields, pair, &seen, base));
-    return 0;
+         pair < node->data.mapping.pairs.top; pair++) {
+        const yaml_node_t *key = NULL;
+        const yaml_node_t *value = NULL;
+        TRY(reader_node(reader, pair->key, &key));
+        TRY(reader_node(reader, pair->value, &value));
+        if (!merged && key->type == YAML_SCALAR_NODE &&
+            text_equal((const char *)key->data.scalar.value, "<<"))
+            merged = value;
+        else
+            TRY(read_pair(reader, merge, key, value, &seen));
+    }
+    merge->taken |= seen;
+    return merged ? reader_each(reader, NULL, merged, merge_mapping, merge) : 0;
+}
+
+int reader_mapping(Reader *reader, const Field *fields, const yaml_node_t *node, void *base) {
+    return merge_mapping(reader, NULL, node, &(Merge){fields, base, 0, 0});
 }
 
 static yaml_mark_t position_of(const char *yaml, size_t offset) {

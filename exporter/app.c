@@ -44,7 +44,7 @@ static int switch_config(App *app, Error *error) {
     if (config_includes(&config.collectors.cgroup, "pod") !=
         config_includes(&app->config.collectors.cgroup, "pod"))
         return FAIL(error, -EINVAL, "restart required to add 'pod' to 'include', or to remove it");
-    TRY(privileges_check(&app->privileges, &config, &catalog, error));
+    TRY(privileges_check(&app->privileges, &app->config, &config, &catalog, error));
     if (is_same(&config, &app->config) && !registry_has_failures(app->registry))
         return 0;
     TRY(registry_pause(app->registry, error));

@@ -52,10 +52,12 @@ static bool needs_closed_files(const Privileges *privileges, const Config *confi
     FOR_EACH (file, *privileges->web_files)
         if (file_try("%s", *file) == -EACCES)
             return true;
-    // One that isn't there yet may turn up in a closed directory.
-    FOR_EACH (target, config->collectors.process.targets)
-        if (target->pid_file.text && file_try("%s", target->pid_file.text) < 0)
+    FOR_EACH (target, config->collectors.process.targets) {
+        int result = target->pid_file.text ? file_try("%s", target->pid_file.text) : 0;
+        // One that isn't there at the start may turn up closed.
+        if (result == -EACCES || (result < 0 && !privileges->needed))
             return true;
+    }
     return needs_closed_tracefs(config, *catalog) ||
            (follows_cgroups(config) && names_are_closed(catalog->paths->rootfs));
 }
@@ -132,11 +134,12 @@ int privileges_shed(Privileges *privileges, const Config *config, const Catalog 
     return 0;
 }
 
-int privileges_check(const Privileges *privileges, const Config *config, const Catalog *catalog,
-                     Error *error) {
+int privileges_check(const Privileges *privileges, const Config *running, const Config *config,
+                     const Catalog *catalog, Error *error) {
     // Without CAP_IPC_LOCK the rings are only smaller.
-    Capabilities missing =
-        find_needs(privileges, config, catalog) & ~privileges->needed & ~CAPABILITY(CAP_IPC_LOCK);
+    Capabilities missing = find_needs(privileges, config, catalog) &
+                           ~find_needs(privileges, running, catalog) & ~privileges->needed &
+                           ~CAPABILITY(CAP_IPC_LOCK);
     CLEANUP(buffer_free) Buffer names = {0};
     return missing
                ? FAIL(error, -EPERM,

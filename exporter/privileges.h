@@ -17,6 +17,6 @@ typedef struct {
 int privileges_shed(Privileges *privileges, const Config *config, const Catalog *catalog,
                     Error *error);
 
-// Fails if the config needs something that we don't hold and the first one didn't need.
-int privileges_check(const Privileges *privileges, const Config *config, const Catalog *catalog,
-                     Error *error);
+// Fails if the config needs something that neither the first nor the running one needs.
+int privileges_check(const Privileges *privileges, const Config *running, const Config *config,
+                     const Catalog *catalog, Error *error);

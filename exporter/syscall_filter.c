@@ -13,12 +13,13 @@
 // libseccomp skips those that an architecture lacks.
 #define S(name) SCMP_SYS(name)
 static const int allowed[] = {
-    // Events.
+    // Events. libbpf 1.4 and later hold the place of each map with a memfd.
     S(bpf),
+    S(memfd_create),
     S(perf_event_open),
     // Files, which open only for reading.
     S(close),
-    S(fcntl),
+
     S(fstat),
     S(fstatfs),
     S(getcwd),
@@ -113,6 +114,8 @@ static int add_narrow_rules(scmp_filter_ctx filter) {
         {S(ioctl), 1, {MASKED(1, 0xff00, '$' << 8)}}, // perf's
         {S(socket), 2, {EQUAL(0, AF_NETLINK), EQUAL(2, NETLINK_KOBJECT_UEVENT)}},
         {S(socket), 2, {EQUAL(0, AF_UNIX), MASKED(1, 0xf, SOCK_DGRAM)}}, // to systemd
+        {S(fcntl), 1, {{1, SCMP_CMP_LE, F_SETFL, 0}}}, // not F_SETOWN, which sends signals
+        {S(fcntl), 1, {EQUAL(1, F_DUPFD_CLOEXEC)}},
         {S(prctl), 1, {EQUAL(0, PR_SET_NAME)}},
         {S(prctl), 1, {EQUAL(0, PR_CAPBSET_READ)}},
         {S(prlimit64), 1, {EQUAL(0, 0)}},

@@ -279,21 +279,28 @@ void workloads_catch_up(Workloads *workloads) {
     update(workloads, true);
 }
 
-void workloads_reselect(Workloads *workloads) {
-    for (Workload *workload = TAILQ_LAST(&workloads->list, WorkloadList), *next; workload;
-         workload = next) {
-        next = TAILQ_PREV(workload, WorkloadList, link);
-        // Only a scan can tell for the root, and for a container that is reached by its processes.
-        bool may_stay = text_equal(workload->cgroup.path, "/") || workload->cgroup.via ||
-                        cgroup_tree_judge(&workloads->tree, workload->cgroup.path).selected;
-        if (!may_stay)
+static void forget_unselected(Workloads *workloads, bool has_scanned) {
+    for (Workload *workload = TAILQ_FIRST(&workloads->list), *next; workload; workload = next) {
+        next = TAILQ_NEXT(workload, link);
+        const char *path = workload->cgroup.path;
+        // Only a scan can tell for the root. Globs don't apply to what is reached by its processes.
+        if (text_equal(path, "/")
+                ? has_scanned && workload->state == WORKLOAD_GONE
+                : !workload->cgroup.via && !cgroup_tree_judge(&workloads->tree, path).selected)
             forget(workloads, workload);
     }
-    while (workloads->served > config_of(workloads)->max_cgroups)
-        forget(workloads, TAILQ_LAST(&workloads->list, WorkloadList));
+}
+
+void workloads_reselect(Workloads *workloads) {
+    forget_unselected(workloads, false);
     workloads->stale = true;
     workloads->next_expiry_ns = 0;
     update(workloads, true);
+    forget_unselected(workloads, true);
+    while (workloads->served > config_of(workloads)->max_cgroups)
+        if (!make_room(workloads))
+            forget(workloads, TAILQ_LAST(&workloads->list, WorkloadList));
+    workloads->stale = true;
 }
 
 void workloads_announce(Workloads *workloads, FoundCgroup cgroup) {

@@ -114,11 +114,10 @@ static int rank_trace_mount(const struct mntent *mount) {
 }
 
 static int try_tracefs(const char *directory, const char *below, char tracefs[PATH_MAX]) {
-    char events[PATH_MAX];
     TRY(path_format(tracefs, "%s%s", directory, below));
-    TRY(path_format(events, "%s/events", tracefs));
-    CLEANUP(close_fd) int fd = open(events, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return fd < 0 ? last_error() : 0;
+    TRY(file_try("%s/events/", tracefs));
+    // Its directories can be open to all while its files are not.
+    return file_try("%s/events/header_page", tracefs) == -EACCES ? -EACCES : 0;
 }
 
 int mounts_find_tracefs(const HostPaths *paths, char tracefs[PATH_MAX], Error *error) {

@@ -47,14 +47,25 @@ static int load_rules(Policy *policy, Rules *rules, Error *error) {
     return tls_load(&rules->tls, tls, error);
 }
 
-// A file that is being rewritten is empty for a moment, which must not let everyone in.
+// A file that is being rewritten is empty or cut short for a moment, which must let nobody in.
+static const char *find_weakening(const WebConfig *now, const WebConfig *next) {
+    if (pem_is_given(&now->tls.cert) != pem_is_given(&next->tls.cert))
+        return "turn TLS on or off";
+    if (now->users.count > 0 && next->users.count == 0)
+        return "remove the last user";
+    bool verifies = now->tls.client_auth == CLIENT_VERIFIED;
+    if (verifies && (next->tls.client_auth != CLIENT_VERIFIED ||
+                     pem_is_given(&now->tls.client_ca) > pem_is_given(&next->tls.client_ca)))
+        return "stop verifying clients against their CA";
+    if (now->tls.client_allowed_sans.given && !next->tls.client_allowed_sans.given)
+        return "remove 'client_allowed_sans'";
+    return NULL;
+}
+
 static int check_change(const Policy *policy, const Rules *next, Error *error) {
-    const Rules *now = policy->rules;
-    if (now && !now->tls.credentials != !next->tls.credentials)
-        return FAIL(error, -EINVAL, "%s: restart required to turn TLS on or off", policy->path);
-    if (now && now->config.users.count > 0 && next->config.users.count == 0)
-        return FAIL(error, -EINVAL, "%s: restart required to remove the last user", policy->path);
-    return 0;
+    const char *change =
+        policy->rules ? find_weakening(&policy->rules->config, &next->config) : NULL;
+    return change ? FAIL(error, -EINVAL, "%s: restart required to %s", policy->path, change) : 0;
 }
 
 static int load(Policy *policy, Error *error) {

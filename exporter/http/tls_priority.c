@@ -74,14 +74,20 @@ static int add_curves(const TlsConfig *config, Buffer *priority, Error *error) {
 }
 
 int tls_priority(const TlsConfig *config, bool has_rsa_key, Buffer *priority, Error *error) {
-    buffer_add_text(priority, "NORMAL:-VERS-ALL:-KX-ALL:-CIPHER-ALL:-GROUP-ALL");
+    // Like Go, it signs with a key whose certificate names only other uses.
+    buffer_add_text(
+        priority,
+        "NORMAL:%DEBUG_ALLOW_KEY_USAGE_VIOLATIONS:-VERS-ALL:-KX-ALL:-CIPHER-ALL:-GROUP-ALL");
     int suites = add_suites(config, has_rsa_key, priority, error);
     TRY(suites);
     TRY(add_curves(config, priority, error));
     if (suites == 0 && config->max_version < TLS_1_3)
         return FAIL(error, -EINVAL, "%s: none of the cipher suites fits the server's key; add one",
                     config->cipher_suites.items[0].origin);
-    for (int version = (int)config->max_version;
+    // TLS 1.3 has no CBC, and a handshake that has chosen it doesn't fall back.
+    bool fits_1_3 =
+        strstr(buffer_string(priority), "-GCM") || strstr(buffer_string(priority), "-POLY");
+    for (int version = (int)MIN(config->max_version, fits_1_3 ? TLS_1_3 : TLS_1_2);
          version >= (suites ? (int)config->min_version : TLS_1_3); version--)
         buffer_printf(priority, ":+VERS-TLS1.%d", version);
     buffer_add_text(priority, config->prefer_server_cipher_suites ? ":%SERVER_PRECEDENCE" : "");

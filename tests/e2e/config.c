@@ -35,6 +35,8 @@ TEST(yaml_as_people_type_it) {
         {"events: '{cycles,branches}:u'", "events: [['cycles:u', 'branches:u']]"},
         {"events: cycles,instructions", "events: [cycles, instructions]"},
         {"presets: ipc, tlb", "presets: [ipc, tlb]"},
+        {"samplers: [&a {name: a, event: cs, period: 5}, {<<: *a, name: b}]",
+         "samplers: [{name: a, event: cs, period: 5}, {name: b, event: cs, period: 5}]"},
         {"events: [cpu/event=0x3c,umask=0/]", "events: ['cpu/event=0x3c,umask=0/']"},
         {"collectors: {cpu: {cpus: 0}}", "collectors: {cpu: {cpus: '0-0'}}"},
         {"collectors: {cpu: {cpus: [0, 1, 5]}}", "collectors: {cpu: {cpus: '0-1,5'}}"},
@@ -140,6 +142,7 @@ TEST(files_past_the_limits_are_refused) {
     REFUSED(repeated("# a comment line\n", 70000), "limit of 1 MiB");
     REFUSED(TEXT("events: %s", repeated("[", 500000)), "c.yml:1:40: more than 32 levels");
     REFUSED(TEXT("presets: [%s]", repeated("&a ipc,", 1001)), "more than 1000 anchors");
+    REFUSED("&a {<<: *a}", "more than 32 mappings");
     REFUSED(TEXT("events: [&g [%s], %s]", repeated("cs,", 400), repeated("*g,", 400)),
             "once aliases are expanded");
     REFUSED(TEXT("presets: [&w %0100000d, %s]", 0, repeated("*w,", 50)),

@@ -93,7 +93,8 @@ static int try_under_filter(const char *file) {
         IS_REFUSED(fork()),
         IS_REFUSED(socket(AF_INET, SOCK_STREAM, 0)) && IS_REFUSED(socket(AF_UNIX, SOCK_STREAM, 0)),
         IS_REFUSED(mmap(NULL, 1, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)),
-        IS_REFUSED(kill(getpid(), 0)) && IS_REFUSED(ptrace(PTRACE_TRACEME, 0, 0, 0)),
+        IS_REFUSED(kill(getpid(), 0)) && IS_REFUSED(fcntl(0, F_SETOWN, getpid())) &&
+            IS_REFUSED(ptrace(PTRACE_TRACEME, 0, 0, 0)),
         IS_REFUSED(unshare(CLONE_NEWNS)) && IS_REFUSED(setuid(0)),
     };
     int wrong = 0;

@@ -104,11 +104,35 @@ TEST(more_privilege_takes_a_restart) {
     assert_exactly(metric(exporter->last, SUCCESS), 0);
 }
 
+TEST(under_a_lower_max_cgroups_a_lingering_one_gives_way) {
+    Exporter *exporter =
+        EXPORTER(.config = "collectors: {cgroup: {include: [/, /*]}}", .flags = RELOADABLE);
+    for (int i = 0; i < 3; i++) {
+        cgroup_create(TEXT("/c%d", i));
+        WORK(TEXT("/c%d", i), ANY_CPU, "faults", "10000");
+    }
+    cgroup_remove("/c0");
+    assert_int_equal(cgroup_count(reload_and_scrape(exporter, "")), 3);
+    assert_int_equal(
+        cgroup_count(reload_and_scrape(exporter, "collectors: {cgroup: {max_cgroups: 2}}")), 2);
+    assert_near(faults_of(exporter->last, "/c2"), 10000, 1);
+}
+
+TEST(a_missing_pid_file_is_no_reason_to_refuse) {
+    const char *path = scratch_file("pid", "1");
+    const char *config = TEXT("collectors: {process: {targets: [{name: a, pid_file: %s}]}}", path);
+    Exporter *exporter = EXPORTER(.config = config, .flags = RELOADABLE);
+    unlink(path);
+    assert_exactly(metric(reload_and_scrape(exporter, config), SUCCESS), 1);
+}
+
 int main(void) {
     require_root();
     return RUN_CASES(CASE(counters_that_stay_keep_their_totals),
                      CASE(a_bad_file_leaves_the_old_config_running),
                      CASE(removed_cgroups_linger_and_deselected_ones_go),
                      CASE(a_histogram_keeps_its_counts_through_new_buckets),
-                     CASE(more_privilege_takes_a_restart));
+                     CASE(more_privilege_takes_a_restart),
+                     CASE(under_a_lower_max_cgroups_a_lingering_one_gives_way),
+                     CASE(a_missing_pid_file_is_no_reason_to_refuse));
 }

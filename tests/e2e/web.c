@@ -108,8 +108,11 @@ TEST(only_a_certificate_of_the_ca_gets_in) {
     }
     assert_int_equal(http_get(exporter->url, NULL).status, 0);
     assert_int_equal(tls_status(exporter, "client"), 200);
-    scratch_file("web.yml",
-                 TLS("client_ca_file: ca.crt, client_auth_type: VerifyClientCertIfGiven"));
+    scratch_file("web.yml", TLS(""));
+    assert_int_equal(tls_status(exporter, NULL), 0);
+    assert_int_equal(tls_status(exporter, "client"), 500);
+    exporter =
+        EXPORTER(.web = TLS("client_ca_file: ca.crt, client_auth_type: VerifyClientCertIfGiven"));
     assert_int_equal(tls_status(exporter, NULL), 200);
     assert_int_equal(tls_status(exporter, "stranger"), 0);
 }
@@ -123,6 +126,8 @@ TEST(allowed_names_are_matched_exactly) {
         scratch_file("web.yml", TEXT(TLS(VERIFIED ", client_allowed_sans: [%s]"), names[i]));
         assert_int_equal(tls_status(exporter, "client"), i % 2 ? 0 : 200);
     }
+    scratch_file("web.yml", TLS(VERIFIED));
+    assert_int_equal(tls_status(exporter, "client"), 0);
 }
 
 TEST(prometheus_scrapes_with_a_certificate_and_a_password) {
@@ -193,6 +198,11 @@ TEST(versions_suites_and_curves_are_honoured) {
     assert_false(shakes_hands(exporter, ARGS("-tls1_3")));
     assert_false(shakes_hands(exporter, ARGS("-cipher", "ECDHE-RSA-AES128-GCM-SHA256")));
     assert_true(shakes_hands(exporter, ARGS("-cipher", "ECDHE-RSA-AES256-GCM-SHA384")));
+    // Go takes both: a list without any cipher for TLS 1.3, and a key that isn't marked for
+    // signing.
+    scratch_file("web.yml", TLS("cipher_suites: [TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA]"));
+    make_certificate("server", "ca", "rsa:2048", "keyUsage=keyEncipherment");
+    assert_true(shakes_hands(exporter, NULL));
 }
 
 TEST(inline_keys_headers_and_the_rate_limit) {

@@ -212,6 +212,12 @@ static void stop_self(UNUSED char **arguments) {
     raise(SIGSTOP);
 }
 
+// realtime
+static void become_realtime(UNUSED char **arguments) {
+    if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}) < 0)
+        err(EXIT_FAILURE, "sched_setscheduler");
+}
+
 // flood CALLS_PER_SECOND SECONDS, of getppid
 static void flood(char **arguments) {
     uint64_t rate = (uint64_t)number(arguments[0]);
@@ -250,16 +256,27 @@ static const struct {
     int argument_count;
     void (*run)(char **arguments);
 } actions[] = {
-    {"faults", 1, touch_pages},   {"pace", 1, pace_faults},
-    {"sleeps", 2, sleep_often},   {"burn", 1, burn},
-    {"name", 1, rename_self},     {"join", 1, join},
-    {"await", 1, await_file},     {"threads", 3, fault_in_threads},
-    {"fork", 0, hand_to_child},   {"detach", 0, detach},
-    {"visit", 3, visit_children}, {"wake", 2, wake_often},
-    {"flood", 2, flood},          {"getppid", 1, call_getppid},
-    {"writes", 2, write_often},   {"instructions", 1, retire_instructions},
-    {"pingpong", 2, ping_pong},   {"spawn", 1, spawn_threads},
-    {"twins", 1, burn_twice},     {"stop", 0, stop_self},
+    {"faults", 1, touch_pages},
+    {"pace", 1, pace_faults},
+    {"sleeps", 2, sleep_often},
+    {"burn", 1, burn},
+    {"name", 1, rename_self},
+    {"join", 1, join},
+    {"await", 1, await_file},
+    {"threads", 3, fault_in_threads},
+    {"fork", 0, hand_to_child},
+    {"detach", 0, detach},
+    {"visit", 3, visit_children},
+    {"wake", 2, wake_often},
+    {"flood", 2, flood},
+    {"getppid", 1, call_getppid},
+    {"writes", 2, write_often},
+    {"instructions", 1, retire_instructions},
+    {"pingpong", 2, ping_pong},
+    {"spawn", 1, spawn_threads},
+    {"twins", 1, burn_twice},
+    {"stop", 0, stop_self},
+    {"realtime", 0, become_realtime},
 };
 
 static char **run_action(char **arguments) {

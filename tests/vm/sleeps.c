@@ -31,13 +31,14 @@ static Exporter *start_with_schedstats(void) {
     return SAMPLING(SLEEP);
 }
 
-// The timer fires in the busy neighbour, whose cgroup is the one in the sample.
+// The timer fires in the busy neighbour, whose cgroup is the one in the sample. Since Linux 6.12 an
+// ordinary task that has had more than its share stays queued for a part of its sleep.
 TEST(sleeps_go_to_the_sleeper) {
     Exporter *exporter = start_with_schedstats();
     work_start("/b", 0, ARGS("instructions", "100000000000"));
     Process *sleeper = work_start("/a", 0,
-                                  ARGS("sleeps", "100", "1000", "sleeps", "100", "4000", "name",
-                                       "done", "sleeps", "1", "100000000"));
+                                  ARGS("realtime", "sleeps", "100", "1000", "sleeps", "100", "4000",
+                                       "name", "done", "sleeps", "1", "100000000"));
     WAIT_UNTIL(strstr(read_text(TEXT("/proc/%d/comm", sleeper->pid)), "done"));
     assert_sleeps(scrape(exporter));
     assert_false(metric(exporter->last, "perf_sampled_sleep_seconds_sum{cgroup='/b'}") > 0.001);
