@@ -20,8 +20,8 @@ typedef struct {
     sem_t answered;
     atomic_bool stopping;
     bool is_busy;
-    bool is_current; // asked in this round, not in an earlier one
-    bool succeeded;
+    bool is_current;       // asked in this round, not in an earlier one
+    atomic_bool succeeded; // also orders the rest for ThreadSanitizer, which lacks sem_clockwait
     ReadersReport report;
     MappedGroup *groups;
     Reading *readings;
@@ -135,13 +135,14 @@ static bool await_answer(Reader *reader, uint64_t deadline_ns) {
     struct timespec deadline = ns_to_timespec(deadline_ns);
     if (!reader->is_current || sem_clockwait(&reader->answered, CLOCK_MONOTONIC, &deadline) < 0)
         return false;
+    bool succeeded = reader->succeeded;
     reader->is_busy = false;
     reader->report = (ReadersReport){0};
     for (size_t i = 0; i < reader->counters->groups.count; i++) {
         reader->report.trusted += reader->groups[i].verdict == PAGES_TRUSTED;
         reader->report.wrong += reader->groups[i].verdict == PAGES_WRONG;
     }
-    return reader->succeeded;
+    return succeeded;
 }
 
 int readers_read(Readers *readers) {

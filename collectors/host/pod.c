@@ -23,7 +23,7 @@ int pod_locate(Pod *pod, const Hierarchy *hierarchy, Error *error) {
         return FAIL(error, result,
                     "'include: [pod]' can't find this process under %s: %s; check --path.cgroupfs",
                     hierarchy->root, strerror(-result));
-    if (text_equal(pod->own_path, "/") && hierarchy->is_partial) {
+    if (strcmp(pod->own_path, "/") == 0 && hierarchy->is_partial) {
         pod->view = POD_BY_PROCESSES;
         return 0;
     }

@@ -83,7 +83,7 @@ TEST(password_guessing_stalls_no_known_client) {
         tcp_send(guesses[i].fd, "GET / HTTP/1.1\r\nHost: x\r\nAuthorization: Basic YTpj\r\n\r\n");
     }
     assert_int_equal(log_in(exporter, "a:b", "/metrics").status, 200);
-    assert_between(poll(guesses, ARRAY_SIZE(guesses), 0), 1, ARRAY_SIZE(guesses) - 1);
+    assert_in_range(poll(guesses, ARRAY_SIZE(guesses), 0), 1, ARRAY_SIZE(guesses) - 1);
     assert_contains(tcp_receive(guesses[0].fd), "401");
 }
 

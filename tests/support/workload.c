@@ -140,7 +140,7 @@ static void *await_then_fault(void *data) {
 
 // threads COUNT FILE PAGES: each touches its pages once the file exists
 static void fault_in_threads(char **arguments) {
-    pthread_t threads[64];
+    pthread_t threads[64] = {0};
     for (long i = 0; i < number(arguments[0]); i++)
         pthread_create(&threads[i], NULL, await_then_fault, arguments);
     dprintf(STDOUT_FILENO, "threads\n");

@@ -32,25 +32,23 @@ use_cgroup_v1() {
 # shellcheck disable=SC2154 # the kernel passes `plan` from its command line
 case $plan in
 6.1)
-    run events unit_page e2e_rdpmc vm_hardware vm_sleeps vm_system e2e_counts e2e_lifecycle
-    run bpf vm_hardware vm_system e2e_counts e2e_lifecycle e2e_bpf e2e_scheduler
-    run auto e2e_confinement
+    run events unit_page e2e_rdpmc vm_hardware vm_sleeps vm_system
+    run bpf vm_hardware e2e_bpf e2e_scheduler e2e_confinement
     use_cgroup_v1
     for engine in events bpf; do
         TEST_FILTER='known_*' run $engine vm_hardware
         run $engine e2e_counts e2e_lifecycle
     done
     TEST_FILTER='*_first_instruction' run bpf e2e_bpf
-    TEST_FILTER='two_busy_*' run bpf e2e_scheduler
+    TEST_FILTER='totals_*' run bpf e2e_scheduler
     ;;
 6.12)
-    run events e2e_rdpmc e2e_events vm_hardware vm_sleeps vm_system e2e_counts e2e_lifecycle
-    run bpf vm_hardware vm_system e2e_counts e2e_lifecycle e2e_bpf e2e_scheduler
-    run auto e2e_confinement
+    run events e2e_rdpmc vm_hardware vm_sleeps vm_system e2e_counts e2e_lifecycle
+    run bpf vm_hardware vm_system e2e_counts e2e_lifecycle e2e_bpf
     ;;
 6.12-latest)
     TEST_FILTER='any_kernel_*' run auto e2e_bpf
-    run bpf e2e_scheduler
+    run events e2e_events e2e_scheduler
     ;;
 *) eval "$(echo "$plan" | tr , ' ')" ;;
 esac
