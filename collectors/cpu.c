@@ -99,7 +99,7 @@ static int cpu_collect(Instance *self, Snapshot *snapshot) {
     self->read = readers_report(state->readers).trusted > 0 ? "rdpmc" : "syscall";
     self->context->pmu_was_shared |= tally_took_turns(&state->tally);
     // A sum that lacks some CPUs would be a wrong number.
-    if (state->attach_error < 0 && !state->tally.per_cpu)
+    if (state->attach_error < 0 && !state->tally.per_cpu && !snapshot->is_final)
         return state->attach_error;
     Export export = export_begin(&state->counters, snapshot);
     export_tally(&export, &state->tally, NULL, true);

@@ -209,7 +209,7 @@ static int scheduler_collect(Instance *self, Snapshot *snapshot) {
         Waits *waits = workload->data[state->observer.slot];
         const Labels *labels = workload->naming.labels;
         if (!waits || !labels || waits->created_seconds == 0 ||
-            (!waits->id && workload->state == WORKLOAD_LIVE))
+            (!waits->id && workload->state == WORKLOAD_LIVE && !snapshot->is_final))
             continue;
         const SchedulerRow *total = &waits->total;
         double since = waits->created_seconds;

@@ -94,7 +94,8 @@ static void uncore_refresh(Instance *self) {
 
 static int uncore_collect(Instance *self, Snapshot *snapshot) {
     UncoreCollector *state = self->state;
-    TRY(state->attach_error);
+    if (!snapshot->is_final)
+        TRY(state->attach_error);
     int result = tally_read(&state->tally);
     Export export = export_begin(&state->counters, snapshot);
     for (size_t row = 0; row < state->sockets.count; row++)

@@ -3,7 +3,7 @@
 
 #include "model/metrics.h"
 
-typedef enum { USE_CPU_SECONDS, USE_INSTRUCTIONS, USE_CYCLES, USE_START_TIME, USE_KINDS } UseKind;
+enum { USE_CPU_SECONDS, USE_INSTRUCTIONS, USE_CYCLES, USE_START_TIME, USE_KINDS };
 
 typedef struct {
     const char *key;

@@ -15,6 +15,7 @@
 static const int allowed[] = {
     // Events. libbpf 1.4 and later hold the place of each map with a memfd.
     S(bpf),
+    S(dup3),
     S(memfd_create),
     S(perf_event_open),
     // Files, which open only for reading.

@@ -39,7 +39,7 @@ enum {
     WAIT_SLOTS = 1 << 16, // waiting tasks, by their pid modulo this
 };
 
-typedef enum { BY_SELF, BY_WORKLOAD, BY_SYSTEM, PREEMPTOR_KINDS } Preemptor;
+enum { BY_SELF, BY_WORKLOAD, BY_SYSTEM, PREEMPTOR_KINDS };
 
 typedef struct {
     __u64 cell_limits_ns[WAIT_CELLS - 1];

@@ -258,7 +258,7 @@ static int cgroup_collect(Instance *self, Snapshot *snapshot) {
                                     "The container that the cgroup belongs to."};
     CgroupCollector *state = self->state;
     // A sum that lacks some CPUs would be a wrong number.
-    if (!state->engine || state->cpus_error < 0)
+    if (!state->engine || (state->cpus_error < 0 && !snapshot->is_final))
         return state->cpus_error;
     int result = state->engine->read(self);
     Export export = export_begin(&state->counters, snapshot);
@@ -270,7 +270,8 @@ static int cgroup_collect(Instance *self, Snapshot *snapshot) {
         if (is_live && (!account || (!account->attached && account->retry_ns)))
             result = -EIO;
         const Naming *naming = &workload->naming;
-        if (!account || !account->was_counted || (is_live && !account->attached) || !naming->labels)
+        if (!account || !account->was_counted ||
+            (is_live && !account->attached && !snapshot->is_final) || !naming->labels)
             continue;
         account->was_served = true;
         export.created_seconds = account->start_time_seconds;

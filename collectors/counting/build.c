@@ -195,8 +195,11 @@ static int build_on_pmu(Builder *builder, const Pmu *pmu) {
             storage[candidates.count++] =
                 (Candidate){event, encoding, status_of(builder, event), encoding->spec};
     }
-    FOR_EACH (candidate, candidates)
+    FOR_EACH (candidate, candidates) {
+        if (!candidate->status)
+            return FAIL_NO_MEMORY(builder->error);
         candidate->spec.attr.inherit = builder->counters->follows_threads;
+    }
     hold_tracepoints(builder->counters, &candidates, probe);
     TRY(probe_group(builder->context, &candidates, probe, builder->error));
     if (candidates.count > 0 && passes_trial(builder, &candidates, probe.cpu))

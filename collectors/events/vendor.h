@@ -7,6 +7,6 @@
 
 struct perf_event_attr;
 
-// Takes EVENT:UMASK and event.umask, and sets the type and the three config words.
+// Takes EVENT:UMASK and event.umask, and sets the type, the config words and the modes.
 bool vendor_find(const char *name, struct perf_event_attr *attr);
 void vendor_each_name(NameVisitor *visit, void *data);

@@ -17,7 +17,7 @@ static bool is_real_pmu(pfm_pmu_t id, pfm_pmu_info_t *pmu) {
 }
 
 bool vendor_find(const char *name, struct perf_event_attr *attr) {
-    struct perf_event_attr encoded = {0};
+    struct perf_event_attr encoded = {.size = sizeof encoded}; // or it stops before config2
     pfm_perf_encode_arg_t request = {.attr = &encoded, .size = sizeof request};
     pfm_event_info_t event = {.size = sizeof event};
     pfm_pmu_info_t pmu;
@@ -31,6 +31,10 @@ bool vendor_find(const char *name, struct perf_event_attr *attr) {
     attr->config = encoded.config;
     attr->config1 = encoded.config1;
     attr->config2 = encoded.config2;
+    // Its own way to name a mode, as in EVENT:u=1.
+    attr->exclude_user = encoded.exclude_user;
+    attr->exclude_kernel = encoded.exclude_kernel;
+    attr->exclude_hv = encoded.exclude_user || encoded.exclude_kernel;
     return true;
 }
 

@@ -36,7 +36,7 @@ typedef struct {
     Arena arena;
     VECTOR(Family *) families;
     Table by_name;
-    bool is_final; // taken for a reload: it has the counts of starved groups too
+    bool is_final; // taken for a reload: it also has the totals that are withheld for now
 } Snapshot;
 
 // Finds or adds the family; NULL, which snapshot_add accepts, when memory runs out.

@@ -6,6 +6,7 @@
 
 // What a group's read() starts with; the counts follow.
 enum { WORD_MEMBERS, WORD_ENABLED, WORD_RUNNING, HEADER_WORDS };
+enum { MAX_REREADS = 200, REREAD_PAUSE_US = 50 };
 
 int perf_open_as_is(const PerfSpec *spec, PerfTarget target, int leader_fd) {
     struct perf_event_attr attr = spec->attr;
@@ -55,7 +56,13 @@ int perf_group_open(const PerfSpec *specs, size_t count, PerfTarget target, int 
 // Returns how many members came back.
 static ssize_t read_members(int fd, size_t count, Reading *readings) {
     uint64_t words[HEADER_WORDS + GROUP_MAX_EVENTS];
-    ssize_t length = perf_sys_read(fd, words, (HEADER_WORDS + count) * sizeof *words);
+    size_t size = (HEADER_WORDS + count) * sizeof *words;
+    ssize_t length = perf_sys_read(fd, words, size);
+    // While a child that has inherited the group starts or ends, its copy lacks members.
+    for (int tries = 0; length == -ECHILD && tries < MAX_REREADS; tries++) {
+        usleep(REREAD_PAUSE_US);
+        length = perf_sys_read(fd, words, size);
+    }
     if (length < 0)
         return length;
     // A pinned group that lost its place on the PMU reads as empty, until it is enabled again.

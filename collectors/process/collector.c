@@ -129,9 +129,9 @@ static int process_collect(Instance *self, Snapshot *snapshot) {
     Export export = export_begin(&state->counters, snapshot);
     FOR_EACH (target, state->targets) {
         failure = attachment_read(&target->attachment, &state->counters, target->totals) ?: failure;
-        if (target->problem < 0 && target->problem != -ESRCH)
-            failure = target->problem;
-        else
+        bool is_incomplete = target->problem < 0 && target->problem != -ESRCH;
+        failure = is_incomplete ? target->problem : failure;
+        if (!is_incomplete || snapshot->is_final)
             export_row(&export, target->totals, target->labels, NULL, target->problem == 0);
     }
     export_end(&export);

@@ -245,7 +245,7 @@ static int sampler_collect(Instance *self, Snapshot *snapshot) {
     FOR_EACH (station, state->stations.stations)
         read_taps(state, station, true);
     FOR_EACH (running, state->running) {
-        if (running->status->state != STATE_COUNTING)
+        if (running->status->state != STATE_COUNTING && !snapshot->is_final)
             continue;
         series_collect(&running->series, snapshot);
         for (size_t stat = 0; stat < STAT_KINDS; stat++)

@@ -101,6 +101,7 @@ static void want_tracepoint(Sideband *sideband, size_t source, const char *name,
     struct perf_event_attr *attr = &sideband->specs[source].attr;
     *attr = events.items[0].encodings.items[0].spec.attr;
     attr->sample_period = 1;
+    attr->sample_id_all = 1; // a loss is reported in the form of whichever event writes next
     attr->sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
                         PERF_SAMPLE_RAW | PERF_SAMPLE_CGROUP;
 }

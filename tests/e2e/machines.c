@@ -229,6 +229,8 @@ TEST(vendor_names_in_both_spellings) {
     assert_contains(process_out(run_on(machine, ARGS("explain", "cycle_activity.stalls_mem_any"))),
                     "config=0x140014a3 config1=0x0 config2=0x0 modifiers= unit= scale=1 "
                     "name=cycle_activity_stalls_mem_any");
+    assert_contains(process_out(run_on(machine, ARGS("explain", "MEM_LOAD_RETIRED:L3_MISS:k=1"))),
+                    "config=0x20d1 config1=0x0 config2=0x0 exclude_user=1");
     assert_contains(process_out(run_on(machine, ARGS("list", "l3_miss"))),
                     "MEM_LOAD_RETIRED.L3_MISS\n");
     assert_int_equal(run_on(machine, ARGS("explain", "mem_load_retired.l9_miss"))->status, 1);

@@ -135,6 +135,15 @@ TEST(a_bad_target_is_a_config_error) {
     }
 }
 
+TEST(a_target_that_keeps_starting_tasks_is_always_read) {
+    Process *work = start_until("started", ARGS("await", gate("go"), "spawn", "100000000"));
+    Exporter *exporter = EXPORTER(.config = config_for(TEXT("pid: %d", work->pid)));
+    scratch_file("go", "");
+    for (int i = 0; i < 300; i++)
+        assert_exactly(metric(scrape(exporter), "perf_event_exporter_read_errors_total"), 0);
+    assert_between(metric(exporter->last, "perf_process_context_switches_total"), 100, INFINITY);
+}
+
 int main(void) {
     require_root();
     return RUN_CASES(
@@ -142,5 +151,6 @@ int main(void) {
         CASE(restarts_are_followed_by_each_kind_of_target),
         CASE(children_that_match_too_count_once), CASE(it_notices_a_start_without_a_scrape),
         CASE(without_any_capability_it_counts_user_mode_and_says_so),
-        CASE(too_few_descriptors_withhold_the_target), CASE(a_bad_target_is_a_config_error));
+        CASE(too_few_descriptors_withhold_the_target), CASE(a_bad_target_is_a_config_error),
+        CASE(a_target_that_keeps_starting_tasks_is_always_read));
 }
