@@ -19,7 +19,7 @@ add_project_arguments(
 strict = ['-Wconversion', '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla']
 includes = include_directories('.', 'exporter', 'collectors')
 
-libm = cc.find_library('m')
+
 libbpf = dependency('libbpf', version: '>= 1.1', required: get_option('libbpf'))
 libcap = dependency('libcap')
 libcrypt = dependency('libxcrypt')

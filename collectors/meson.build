@@ -102,7 +102,7 @@ else
 endif
 
 threads = dependency('threads')
-needs = [config_layer, libbpf, libcap, libjansson, libm, libpfm, libtraceevent, threads]
+needs = [config_layer, libbpf, libcap, libjansson,  libpfm, libtraceevent, threads]
 collectors_layer = declare_dependency(
   link_with: static_library(
     'collectors',

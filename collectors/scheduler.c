@@ -1,5 +1,5 @@
 // The scheduler collector: how long each cgroup's tasks wait for a CPU, and who takes it from them.
-#include <math.h>
+
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -104,7 +104,7 @@ static void set_cell_limits(SchedulerCollector *state) {
     for (int i = 0; i < NATIVE_BUCKETS; i++) {
         double bound = histogram_native_bound(state->layout.first_index + i, NATIVE_SCHEMA);
         while (classic < ARRAY_SIZE(classic_bounds) && classic_bounds[classic] < bound)
-            *limits++ = (__u64)llround(classic_bounds[classic++] * 1e9);
+            *limits++ = (__u64)(classic_bounds[classic++] * 1e9 + 0.5);
         *limits++ = (__u64)(bound * 1e9);
     }
 }

@@ -28,7 +28,7 @@ support = declare_dependency(
   ),
   compile_args: test_arguments,
   include_directories: '.',
-  dependencies: [exporter_layer, cmocka, libcurl],
+  dependencies: [exporter_layer, cmocka, libcurl, cc.find_library('m')],
 )
 
 unsanitized = ['b_sanitize=none']

@@ -43,7 +43,7 @@ struct {
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 256 << 10);
+    __uint(max_entries, 128 << 10);
 } announcements SEC(".maps");
 
 static __always_inline CpuState *this_cpu(void) {

@@ -8,7 +8,10 @@ Family *snapshot_family(Snapshot *snapshot, const FamilySpec *spec) {
     if (family || !(family = arena_alloc(&snapshot->arena, sizeof *family)))
         return family;
     family->spec = *spec;
-    ARENA_APPEND(&snapshot->arena, snapshot->families, family);
+    Family **slot = ARENA_PUSH(&snapshot->arena, snapshot->families);
+    if (!slot)
+        return NULL;
+    *slot = family;
     snapshot->arena.failed |= table_put(&snapshot->by_name, spec->name, length, family) < 0;
     return family;
 }
@@ -18,6 +21,8 @@ void snapshot_put(Snapshot *snapshot, const FamilySpec *spec, const Labels *labe
 }
 
 void snapshot_free(Snapshot *snapshot) {
+    FOR_EACH (family, snapshot->families)
+        buffer_free(&(*family)->storage);
     arena_free(&snapshot->arena);
     table_free(&snapshot->by_name);
     *snapshot = (Snapshot){0};

@@ -1,6 +1,7 @@
 // The metric model: what collectors produce and every writer consumes.
 #pragma once
 
+#include "base/buffer.h"
 #include "base/table.h"
 #include "model/histogram.h"
 #include "model/labels.h"
@@ -25,7 +26,8 @@ typedef struct {
 
 typedef struct {
     FamilySpec spec;
-    VECTOR(Sample) samples;
+    VECTOR(Sample) samples;        // in `storage`
+    Buffer storage;                // grows in place, where an arena would keep each outgrown copy
     const HistogramLayout *layout; // of a histogram
     const char *sparse_labels;     // the names of its labels, if its series exist only once sampled
 } Family;
@@ -43,8 +45,12 @@ typedef struct {
 Family *snapshot_family(Snapshot *snapshot, const FamilySpec *spec);
 
 static inline void snapshot_add(Snapshot *snapshot, Family *family, Sample sample) {
-    if (family)
-        ARENA_APPEND(&snapshot->arena, family->samples, sample);
+    if (!family)
+        return;
+    buffer_add(&family->storage, &sample, sizeof sample);
+    family->samples.items = (Sample *)family->storage.data;
+    family->samples.count = family->storage.length / sizeof sample;
+    snapshot->arena.failed |= family->storage.failed;
 }
 
 // Both steps at once, for families with few samples.

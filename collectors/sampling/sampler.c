@@ -131,7 +131,7 @@ static double divisor_for_bounds(const Sampler *sampler) {
     const NumberList *written = &sampler->config->buckets;
     bool has_fraction = false;
     FOR_EACH (bound, *written)
-        has_fraction |= *bound != floor(*bound);
+        has_fraction |= modf(*bound, &(double){0}) != 0;
     bool is_below_microsecond =
         written->items[written->count - 1] / sampler->counts_per_unit < 1e-6;
     bool are_seconds =

@@ -31,7 +31,7 @@ void format_number(Buffer *out, double value) {
         double scaled = value * scales[i].factor;
         if (!(scaled >= 0 && scaled < 0x1p53))
             continue;
-        uint64_t digits = (uint64_t)llrint(scaled);
+        uint64_t digits = (uint64_t)(scaled + 0.5);
         if ((double)digits / scales[i].factor == value) {
             add_decimal(out, digits, scales[i].decimals);
             return;

@@ -93,7 +93,7 @@ static void add_labels(Buffer *out, unsigned field, const Labels *labels) {
 static void add_time(Buffer *out, unsigned field, double seconds) {
     if (seconds == 0)
         return;
-    uint64_t ms = (uint64_t)llround(seconds * 1e3);
+    uint64_t ms = (uint64_t)(seconds * 1e3 + 0.5);
     size_t start = begin(out, field);
     add_unsigned(out, TIME_SECONDS, ms / 1000);
     add_unsigned(out, TIME_NANOS, ms % 1000 * 1000000);
