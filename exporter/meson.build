@@ -31,7 +31,8 @@ sources = files(
 sources += files(libsystemd.found() ? 'systemd.c' : 'systemd_absent.c')
 main_source = files('main.c')
 
-needs = [collectors_layer, libcrypt, libgnutls, libisal, libmicrohttpd, libseccomp, libsystemd]
+needs = [collectors_layer, libcrypt, libgnutls, libisal, libmicrohttpd, libseccomp]
+needs += libsystemd.partial_dependency(compile_args: true) # loaded at run time
 exporter_layer = declare_dependency(
   link_with: static_library(
     'exporter',

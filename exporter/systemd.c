@@ -1,12 +1,26 @@
 #include "exporter/systemd.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
+static void *library;
+#define CALL(function, ...) ((__typeof__(&function))dlsym(library, #function))(__VA_ARGS__)
+
+int systemd_connect(Error *error) {
+    if (getenv("LISTEN_FDS") || getenv("NOTIFY_SOCKET"))
+        library = dlopen("libsystemd.so.0", RTLD_NOW);
+    if (!library && getenv("LISTEN_FDS"))
+        return FAIL(error, -ENOENT, "can't take sockets from systemd: %s; install libsystemd",
+                    dlerror());
+    return 0;
+}
+
 int systemd_take_sockets(int *sockets, size_t capacity, Error *error) {
-    int count = sd_listen_fds(1);
+    int count = library ? CALL(sd_listen_fds, 1) : 0;
     if (count < 0)
         return FAIL(error, count, "can't take the sockets from systemd: %s; check $LISTEN_FDS",
                     strerror(-count));
@@ -14,7 +28,7 @@ int systemd_take_sockets(int *sockets, size_t capacity, Error *error) {
         return FAIL(error, -EINVAL, "systemd passes %d sockets; give at most %zu", count, capacity);
     for (int i = 0; i < count; i++) {
         sockets[i] = SD_LISTEN_FDS_START + i;
-        if (sd_is_socket(sockets[i], AF_UNSPEC, SOCK_STREAM, 1) <= 0 ||
+        if (CALL(sd_is_socket, sockets[i], AF_UNSPEC, SOCK_STREAM, 1) <= 0 ||
             fcntl(sockets[i], F_SETFL, O_NONBLOCK) < 0)
             return FAIL(
                 error, -ENOTSOCK,
@@ -24,5 +38,6 @@ int systemd_take_sockets(int *sockets, size_t capacity, Error *error) {
 }
 
 void systemd_notify(const char *state) {
-    sd_notify(0, state);
+    if (library)
+        CALL(sd_notify, 0, state);
 }
