@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "commands/commands.h"
 #include "context/workloads.h"
+#include "exporter/syscall_filter.h"
 #include "host/self.h"
 
 typedef struct {
@@ -182,6 +183,7 @@ int command_doctor(App *app, UNUSED WordList operands, Error *error) {
     // The table says all that the log would.
     if (app->options->log_level != LEVEL_DEBUG)
         log_mute();
+    syscall_filter_load(); // so that it meets what the server would
     int result = app_start(app, error);
     CLEANUP(buffer_free) Buffer exposition = {0};
     if (result == 0)

@@ -121,15 +121,17 @@ TEST(a_hundred_scrapes_agree_with_one) {
     bool per_cpu = times_are_wrong();
     Exporter *exporter = per_cpu ? start_copies(2 * COUNTERS, 0) : start_copies(0, 2 * COUNTERS);
     const Exposition *before = scrape(exporter);
-    Process *work = work_start("/a", 0, ARGS("instructions", "2000000000"));
+    // A CPU's count takes in the scrapes too, so its load must be long beside them.
+    int billions = per_cpu ? 4 : 2;
+    Process *work = work_start("/a", 0, ARGS("instructions", TEXT("%d000000000", billions)));
     // Bodies are checked afterwards, so that checking adds no instructions to the CPU's count.
     const char *bodies[100];
     CURL *client = http_client();
-    for (size_t i = 0; i < ARRAY_SIZE(bodies); i++, usleep(17000))
+    for (size_t i = 0; i < ARRAY_SIZE(bodies); i++, usleep(8500 * billions))
         bodies[i] = http_request(client, TEXT("%s/metrics", exporter->url), NULL).body;
     assert_false(process_has_ended(work));
     work_finish(work);
-    assert_copies_near(before, scrape(exporter), per_cpu ? "cpu" : "cgroup", 2 * TRUTH, 4);
+    assert_copies_near(before, scrape(exporter), per_cpu ? "cpu" : "cgroup", billions * TRUTH, 4);
     for (size_t i = 1; i < ARRAY_SIZE(bodies); i++)
         assert_no_counter_fell(exposition_parse(bodies[i - 1]), exposition_parse(bodies[i]));
 }
