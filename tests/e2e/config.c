@@ -143,6 +143,8 @@ TEST(files_past_the_limits_are_refused) {
     REFUSED(TEXT("events: %s", repeated("[", 500000)), "c.yml:1:40: more than 32 levels");
     REFUSED(TEXT("presets: [%s]", repeated("&a ipc,", 1001)), "more than 1000 anchors");
     REFUSED("&a {<<: *a}", "more than 32 mappings");
+    REFUSED("events: [{event: cs, when: {model: '((a{999}){999}){999}'}}]", "simplify it");
+    canonical("events: [{event: cs, when: {model: '([0-9a-f]{4}-){3}[0-9a-f]{64}( .+)+'}}]");
     REFUSED(TEXT("events: [&g [%s], %s]", repeated("cs,", 400), repeated("*g,", 400)),
             "once aliases are expanded");
     REFUSED(TEXT("presets: [&w %0100000d, %s]", 0, repeated("*w,", 50)),
