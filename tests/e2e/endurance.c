@@ -91,7 +91,8 @@ static void scrape_all(Run *run) {
     }
 }
 
-// A third say nothing, a third trickle a request, and a third never read their answer.
+// A third say nothing, a third trickle a request, and a third never read their answer. These
+// trickle too, or they would not notice being closed.
 static void pester(Run *run) {
     static const char *const openings[] = {
         "", "GET /", "GET /metrics HTTP/1.1\r\nHost: x\r\nAuthorization: Basic YTpi\r\n\r\n"};
@@ -99,7 +100,7 @@ static void pester(Run *run) {
     for (size_t i = 0; i < SLOW_CLIENTS; i++) {
         struct pollfd *slow = &run->slow[i];
         if (slow->fd >= 0 && !slow->revents) {
-            send(slow->fd, "a", i % 3 == 1, MSG_NOSIGNAL);
+            send(slow->fd, "a", i % 3 != 0, MSG_NOSIGNAL);
             continue;
         }
         close_fd(&slow->fd);
