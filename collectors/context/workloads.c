@@ -32,6 +32,7 @@ struct Workloads {
     uint64_t pause_until_ns;
     uint64_t next_expiry_ns;
     bool stale;
+    bool was_full; // at the last scan
     int last_problem;
 };
 
@@ -182,7 +183,7 @@ static void admit(Workloads *workloads, Workload *workload, bool has_room) {
 
 static void admit_waiting(Workloads *workloads) {
     Limits *limits = &workloads->context->limits;
-    bool was_full = limits->kinds[LIMIT_CGROUPS].holding > 0;
+
     bool has_room = true;
     Workload *workload = NULL;
     TAILQ_FOREACH (workload, &workloads->list, link) {
@@ -191,10 +192,11 @@ static void admit_waiting(Workloads *workloads) {
         has_room = has_room && make_room(workloads);
         admit(workloads, workload, has_room);
     }
-    if (!has_room && !was_full)
+    if (!has_room && !workloads->was_full)
         log_warn("%zu cgroups are not measured: max_cgroups is %" PRIu64
                  "; raise it in collectors.cgroup, or narrow 'include'",
                  limits->kinds[LIMIT_CGROUPS].holding, config_of(workloads)->max_cgroups);
+    workloads->was_full = !has_room;
 }
 
 static int take_in(Workloads *workloads, const CgroupScan *scan) {
