@@ -1,5 +1,6 @@
 #include "exporter/app.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -94,6 +95,12 @@ int app_start(App *app, Error *error) {
     return 0;
 }
 
+// glibc would give a large scrape's memory back, and the next would fault it in again.
+static void keep_memory_between_scrapes(void) {
+    mallopt(M_MMAP_THRESHOLD, 16 << 20);
+    mallopt(M_TRIM_THRESHOLD, 32 << 20);
+}
+
 void app_scrape(App *app, CollectorMask wanted, const Format *format, Buffer *out) {
     static const FamilySpec reloaded = {
         "perf_event_exporter_config_last_reload_successful", METRIC_GAUGE, NULL,
@@ -109,6 +116,8 @@ void app_scrape(App *app, CollectorMask wanted, const Format *format, Buffer *ou
     else
         format->write(&snapshot, out);
     own_cost_stop(&app->own_cost);
+    if (out->length > 1 << 20)
+        keep_memory_between_scrapes();
 }
 
 static void stop_loop(void *loop) {

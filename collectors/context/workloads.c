@@ -26,6 +26,7 @@ struct Workloads {
     Table by_path;
     Observer *observers[MAX_OBSERVERS];
     size_t served; // live or lingering
+    size_t expired_since_trim;
     uint64_t scans;
     uint64_t version;
     uint64_t rescan_ns;
@@ -93,8 +94,12 @@ static void expire(Workloads *workloads, uint64_t now_ns) {
             next_expiry_ns = MIN(next_expiry_ns, expiry_ns);
     }
     // glibc keeps the pages of small blocks unless it is asked.
-    if (served_before - workloads->served >= TRIM_AFTER_CGROUPS)
+    workloads->expired_since_trim += served_before - workloads->served;
+    bool was_the_last = next_expiry_ns == UINT64_MAX;
+    if (workloads->expired_since_trim >= (was_the_last ? 1 : TRIM_AFTER_CGROUPS)) {
+        workloads->expired_since_trim = 0;
         malloc_trim(0);
+    }
     // Cgroups that went together expire together.
     workloads->next_expiry_ns = MAX(next_expiry_ns, now_ns + 100 * NS_PER_MS);
 }

@@ -1,5 +1,4 @@
 // The default command: serves metrics until it is told to stop.
-#include <malloc.h>
 
 #include "commands/commands.h"
 #include "exporter/routes.h"
@@ -35,19 +34,13 @@ static int confine(App *app, Error *error) {
     return 0;
 }
 
-// glibc would give a large scrape's memory back, and the next would fault it in again.
-static void keep_memory_between_scrapes(void) {
-    mallopt(M_MMAP_THRESHOLD, 16 << 20);
-    mallopt(M_TRIM_THRESHOLD, 32 << 20);
-}
-
 int command_serve(App *app, UNUSED WordList operands, Error *error) {
     TRY(systemd_connect(error));
     int sockets[MAX_LISTENERS];
     int count = open_sockets(app->options, sockets, error);
     TRY(count);
     log_info("starting perf_event_exporter " EXPORTER_VERSION);
-    keep_memory_between_scrapes();
+
     TRY(confine(app, error));
     app->is_serving = true;
     TRY(app_start(app, error));
