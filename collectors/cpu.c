@@ -1,8 +1,8 @@
 // The cpu collector: events on each CPU, whatever runs there.
 #include "base/log.h"
-#include "collectors/counting/publish.h"
-#include "collectors/counting/read_method.h"
-#include "collectors/probes/hits.h"
+#include "collectors/core/counting/publish.h"
+#include "collectors/core/counting/read_method.h"
+#include "collectors/core/probes/hits.h"
 #include "config/schema.h"
 
 typedef struct {

@@ -1,8 +1,8 @@
 // The uncore collector: memory controllers, shared caches, energy and any other PMU with a
 // cpumask, summed per socket.
 #include "base/log.h"
-#include "collectors/counting/publish.h"
-#include "collectors/host/cpus.h"
+#include "collectors/core/counting/publish.h"
+#include "collectors/linux/host/cpus.h"
 #include "config/schema.h"
 
 typedef struct {

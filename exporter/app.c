@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "collectors/stacks/settings.h"
+#include "collectors/profile/settings.h"
 #include "exporter/loading.h"
 #include "exporter/process_metrics.h"
 #include "exporter/sandbox/keeper.h"

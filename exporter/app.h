@@ -1,8 +1,8 @@
 // A running exporter: the configuration, the collectors and the loop that drives them.
 #pragma once
 
-#include "collectors/change.h"
-#include "collectors/counting/own_cost.h"
+#include "collectors/core/counting/own_cost.h"
+#include "collectors/core/reload.h"
 #include "exporter/formats/formats.h"
 #include "exporter/http/policy.h"
 #include "exporter/options.h"

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "collectors/host/cpus.h"
-#include "collectors/registry.h"
+#include "collectors/core/registry.h"
+#include "collectors/linux/host/cpus.h"
 
 // Only reading the file may hang; checking thousands of events may just take long.
 #define READ_DEADLINE_NS (5 * NS_PER_SECOND)

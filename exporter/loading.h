@@ -1,7 +1,7 @@
 // Loads the config that the options name, and what it needs to know of the host.
 #pragma once
 
-#include "collectors/collector.h"
+#include "collectors/core/collector.h"
 #include "exporter/options.h"
 #include "exporter/sandbox/privileges.h"
 

@@ -7,7 +7,7 @@
 
 #include "base/nearest.h"
 #include "base/text.h"
-#include "collectors/host/self.h"
+#include "collectors/linux/host/self.h"
 #include "exporter/commands/commands.h"
 
 enum { EXIT_USAGE = 2 };

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/nearest.h"
 #include "base/text.h"
-#include "collectors/registry.h"
+#include "collectors/core/registry.h"
 #include "exporter/foreign_flags.h"
 #include "exporter/http/listen.h"
 #include "exporter/http/server.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/log.h"
-#include "collectors/host/paths.h"
+#include "collectors/linux/host/paths.h"
 #include "config/config.h"
 
 #define DEFAULT_LISTEN_ADDRESS ":9465"

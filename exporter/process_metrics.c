@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "collectors/host/self.h"
+#include "collectors/linux/host/self.h"
 
 static double start_time_seconds;
 

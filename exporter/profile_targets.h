@@ -3,7 +3,7 @@
 // workload's name there.
 #pragma once
 
-#include "collectors/collector.h"
+#include "collectors/core/collector.h"
 #include "exporter/http/answer.h"
 
 void profile_targets_serve(const Context *context, HttpRequest *request);

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "collectors/stacks/profiler.h"
+#include "collectors/profile/profiler.h"
 #include "exporter/formats/profile.h"
 #include "exporter/http/gzip.h"
 

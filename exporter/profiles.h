@@ -2,7 +2,7 @@
 // nothing meanwhile.
 #pragma once
 
-#include "collectors/collector.h"
+#include "collectors/core/collector.h"
 #include "exporter/http/answer.h"
 
 #define PROFILES_PATH "/debug/pprof/"

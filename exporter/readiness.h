@@ -3,7 +3,7 @@
 // an abstract Unix socket, so it needs no writable file, and only the pod can reach it.
 #pragma once
 
-#include "collectors/runner.h"
+#include "collectors/core/runner.h"
 
 #define READY_ANSWER "ready"
 

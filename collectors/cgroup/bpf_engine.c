@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "collectors/bpf/counters.h"
+#include "collectors/linux/bpf/counters.h"
 
 typedef struct BpfEngine {
     BpfFeed feed;

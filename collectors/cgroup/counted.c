@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "collectors/cgroup/bpf_engine.h"
-#include "collectors/workloads/naming.h"
+#include "collectors/core/workloads/naming.h"
 
 #define MAX_RETRY_DELAY_NS (30 * NS_PER_SECOND)
 

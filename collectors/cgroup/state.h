@@ -2,10 +2,10 @@
 // counted.c what it keeps for one cgroup, and bpf_engine.c the BPF engine.
 #pragma once
 
-#include "collectors/cgroup/bpf_feed.h"
-#include "collectors/counting/interrupts.h"
-#include "collectors/counting/publish.h"
-#include "collectors/probes/hits.h"
+#include "collectors/core/bpf_feed.h"
+#include "collectors/core/counting/interrupts.h"
+#include "collectors/core/counting/publish.h"
+#include "collectors/core/probes/hits.h"
 
 // One life of a workload. The groups that BPF doesn't read are open in its target, as cgroup
 // events.

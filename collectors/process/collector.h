@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "collectors/collector.h"
+#include "collectors/core/collector.h"
 
 extern const Collector process_collector;
 

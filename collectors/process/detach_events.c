@@ -4,7 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 
-#include "collectors/perf/syscall.h"
+#include "collectors/linux/perf/syscall.h"
 
 void detach_events_add(DetachEvents *events, PmuOwner *pmu, pid_t pid) {
     static const PerfSpec dummy = {.attr = {.type = PERF_TYPE_SOFTWARE,

@@ -5,7 +5,7 @@
 // nothing and is not inherited. It hangs up when the kernel detaches all of them.
 #pragma once
 
-#include "collectors/counting/owner.h"
+#include "collectors/core/counting/owner.h"
 
 enum { MAX_DETACH_EVENTS = 8 }; // for each target
 

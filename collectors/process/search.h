@@ -2,8 +2,8 @@
 // a process that is stuck can keep a reader waiting, so it is for a worker.
 #pragma once
 
-#include "collectors/counting/target.h"
-#include "collectors/host/process_scan.h"
+#include "collectors/core/counting/target.h"
+#include "collectors/linux/host/process_scan.h"
 #include "collectors/process/detach_events.h"
 
 typedef struct {

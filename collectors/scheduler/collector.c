@@ -2,9 +2,9 @@
 // from them. This file runs the programs, and keeps a record for each workload.
 #include "base/clock.h"
 #include "base/log.h"
-#include "collectors/bpf/scheduler.h"
-#include "collectors/counting/refusal.h"
-#include "collectors/host/self.h"
+#include "collectors/core/counting/refusal.h"
+#include "collectors/linux/bpf/scheduler.h"
+#include "collectors/linux/host/self.h"
 #include "collectors/scheduler/waits.h"
 #include "config/schema.h"
 

@@ -1,7 +1,7 @@
 #include "collectors/scheduler/culprits.h"
 
 #include "base/text.h"
-#include "collectors/workloads/naming.h"
+#include "collectors/core/workloads/naming.h"
 
 static bool lies_within(const char *path, const char *ancestor) {
     const char *rest = text_after(path, ancestor);

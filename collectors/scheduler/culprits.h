@@ -1,7 +1,7 @@
 // Names whoever held the CPU that a workload waited for.
 #pragma once
 
-#include "collectors/workloads/workloads.h"
+#include "collectors/core/workloads/workloads.h"
 
 typedef struct {
     bool is_self;     // a part of the workload that waited

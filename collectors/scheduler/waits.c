@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "collectors/cgroup/cgroup.h"
+#include "collectors/cgroup/collector.h"
 #include "collectors/scheduler/culprits.h"
 
 static const double classic_bounds[] = {1e-5, 1e-4, 1e-3, 0.01, 0.1, 1};

@@ -1,8 +1,8 @@
 // The scheduler collector's series: which there are, and how BPF's rows are added to them.
 #pragma once
 
-#include "collectors/cgroup/bpf_feed.h"
-#include "collectors/model/top_series.h"
+#include "collectors/core/bpf_feed.h"
+#include "collectors/core/store/top_series.h"
 
 typedef struct {
     bool enabled;

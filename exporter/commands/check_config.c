@@ -1,7 +1,7 @@
 // `check-config`: by the time it runs, the file has been loaded and checked.
 #include "base/log.h"
-#include "collectors/probes/listed.h"
-#include "collectors/registry.h"
+#include "collectors/core/probes/listed.h"
+#include "collectors/core/registry.h"
 #include "exporter/commands/commands.h"
 
 // Only a warning, since the config may be for another host.

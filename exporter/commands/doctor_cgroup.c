@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "collectors/host/mounts.h"
+#include "collectors/linux/host/mounts.h"
 
 enum { INSTRUCTIONS = 100000000, FAULTS = 10000, PAGES_AT_ONCE = 100 };
 

@@ -3,8 +3,8 @@
 #include <sched.h>
 
 #include "base/clock.h"
-#include "collectors/events/parse.h"
-#include "collectors/events/presets.h"
+#include "collectors/linux/events/parse.h"
+#include "collectors/linux/events/presets.h"
 #include "exporter/commands/doctor_cgroup.h"
 
 enum {

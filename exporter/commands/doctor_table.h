@@ -1,7 +1,7 @@
 // The table that `doctor` prints: a row for each check, with its verdict and the details.
 #pragma once
 
-#include "collectors/model/status.h"
+#include "collectors/core/store/status.h"
 
 typedef struct {
     Buffer out;

@@ -1,8 +1,8 @@
 // `explain`: how each event is encoded, one logfmt line for each PMU; and a preset's formulas.
 #include "base/text.h"
-#include "collectors/events/entry.h"
-#include "collectors/events/presets.h"
-#include "collectors/probes/listed.h"
+#include "collectors/core/probes/listed.h"
+#include "collectors/linux/events/entry.h"
+#include "collectors/linux/events/presets.h"
 #include "config/event_list.h"
 #include "exporter/commands/commands.h"
 

@@ -2,11 +2,11 @@
 #include <fnmatch.h>
 
 #include "base/text.h"
-#include "collectors/events/generic.h"
-#include "collectors/events/listing.h"
-#include "collectors/events/parse.h"
-#include "collectors/events/presets.h"
-#include "collectors/events/vendor.h"
+#include "collectors/linux/events/generic.h"
+#include "collectors/linux/events/listing.h"
+#include "collectors/linux/events/parse.h"
+#include "collectors/linux/events/presets.h"
+#include "collectors/linux/events/vendor.h"
 #include "exporter/commands/commands.h"
 
 typedef struct {

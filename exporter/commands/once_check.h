@@ -1,7 +1,7 @@
 // Whether `once` has measured anything at all.
 #pragma once
 
-#include "collectors/runner.h"
+#include "collectors/core/runner.h"
 
 // Fails, with the first cause, if something was asked for and nothing counts. Hardware that only
 // the defaults want is no failure. With `by_name`, as under -e, the defaults are no success either.

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 
 #include "base/passing.h"
-#include "collectors/host/self.h"
+#include "collectors/linux/host/self.h"
 
 // As in a shell.
 enum { EXIT_NOT_EXECUTABLE = 126, EXIT_NOT_FOUND = 127 };

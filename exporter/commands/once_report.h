@@ -4,7 +4,7 @@
 // over CPUs, sockets and kinds of core. A run in which any of them was withheld adds nothing to it.
 #pragma once
 
-#include "collectors/runner.h"
+#include "collectors/core/runner.h"
 
 // Welford's running mean and variance.
 typedef struct {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "collectors/model/store.h"
+#include "collectors/core/store/store.h"
 
 typedef struct {
     const char *content_type;

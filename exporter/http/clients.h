@@ -5,7 +5,7 @@
 #include <sys/queue.h>
 
 #include "base/loop.h"
-#include "collectors/model/limits.h"
+#include "collectors/core/store/limits.h"
 #include "exporter/http/message.h"
 #include "exporter/http/policy.h"
 

@@ -1,7 +1,7 @@
 // What a handler is given, and what it answers with; see answer.h.
 #pragma once
 
-#include "collectors/model/labels.h"
+#include "collectors/core/store/labels.h"
 #include "exporter/http/body.h"
 
 // It lasts until it has been answered or cancelled.

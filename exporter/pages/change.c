@@ -1,7 +1,7 @@
 #include "exporter/pages/change.h"
 
 #include "base/text.h"
-#include "collectors/unwinding/frame.h"
+#include "collectors/helper/frame.h"
 
 #define SHORTEST_WINDOW_NS (5 * NS_PER_SECOND)
 // Less than this, in seconds a second, isn't worth a sentence.

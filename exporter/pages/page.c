@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "collectors/workloads/naming.h"
+#include "collectors/core/workloads/naming.h"
 #include "exporter/pages/assets.h"
 
 #define PART_MARK "<!-- part "

@@ -5,7 +5,7 @@
 // Every value is escaped, so no name from the host can become markup.
 #pragma once
 
-#include "collectors/runner.h"
+#include "collectors/core/runner.h"
 #include "exporter/http/message.h"
 #include "exporter/pages/usage.h"
 

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "base/clock.h"
-#include "collectors/host/cpus.h"
-#include "collectors/workloads/workloads.h"
+#include "collectors/core/workloads/workloads.h"
+#include "collectors/linux/host/cpus.h"
 
 #define TIMELINE_LENGTH_NS (900 * NS_PER_SECOND)
 

@@ -10,9 +10,9 @@
 
 #include "base/file.h"
 #include "base/passing.h"
-#include "collectors/unwinding/file_bans.h"
-#include "collectors/unwinding/opener.h"
-#include "collectors/unwinding/unwinder.h"
+#include "collectors/helper/file_bans.h"
+#include "collectors/helper/opener.h"
+#include "collectors/helper/unwinder.h"
 #include "exporter/sandbox/syscall_filter.h"
 
 #define OPENER_CAPABILITIES                                                                        \

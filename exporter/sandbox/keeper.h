@@ -4,8 +4,8 @@
 // the unwinder, which has none. All three end with the exporter.
 #pragma once
 
-#include "collectors/collector.h"
-#include "collectors/host/self.h"
+#include "collectors/core/collector.h"
+#include "collectors/linux/host/self.h"
 
 // Before any thread starts, and before capabilities are given up.
 int keeper_start(Keeper *keeper, const HostPaths *paths, Error *error);

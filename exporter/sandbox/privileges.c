@@ -4,11 +4,11 @@
 #include <sys/capability.h>
 
 #include "base/log.h"
-#include "collectors/bpf/object.h"
-#include "collectors/host/cpus.h"
-#include "collectors/host/mounts.h"
-#include "collectors/perf/group.h"
-#include "collectors/registry.h"
+#include "collectors/core/registry.h"
+#include "collectors/linux/bpf/object.h"
+#include "collectors/linux/host/cpus.h"
+#include "collectors/linux/host/mounts.h"
+#include "collectors/linux/perf/group.h"
 
 #define BASICS (CAPABILITY(CAP_PERFMON) | CAPABILITY(CAP_BPF))
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/file.h"
-#include "collectors/events/catalog.h"
-#include "collectors/host/self.h"
+#include "collectors/linux/events/catalog.h"
+#include "collectors/linux/host/self.h"
 #include "config/config.h"
 
 typedef struct {

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 
 #include "base/file.h"
-#include "collectors/host/self.h"
+#include "collectors/linux/host/self.h"
 #include "exporter/sandbox/syscall_filter.h"
 #include "support/cgroup_exporter.h"
 

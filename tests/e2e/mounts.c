@@ -3,7 +3,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "collectors/host/mounts.h"
+#include "collectors/linux/host/mounts.h"
 #include "support/exporter.h"
 
 static void unmount(void *directory) {

@@ -1,9 +1,9 @@
 // User-space reads: the pinned readers on any machine, and the instruction where there is a PMU.
 #include <glob.h>
 
-#include "collectors/perf/mapped_group.h"
-#include "collectors/perf/self_check.h"
-#include "collectors/perf/syscall.h"
+#include "collectors/linux/perf/mapped_group.h"
+#include "collectors/linux/perf/self_check.h"
+#include "collectors/linux/perf/syscall.h"
 #include "support/calls.h"
 
 #define CPU_ONLY(read) "collectors: {cgroup: {enabled: false}, cpu: {read: " read "}}\n"

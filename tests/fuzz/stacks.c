@@ -2,11 +2,11 @@
 
 #include <sys/mman.h>
 
-#include "collectors/stacks/history.h"
-#include "collectors/unwinding/address_spaces.h"
-#include "collectors/unwinding/budget.h"
-#include "collectors/unwinding/frame.h"
-#include "collectors/unwinding/kernel_symbols.h"
+#include "collectors/helper/address_spaces.h"
+#include "collectors/helper/budget.h"
+#include "collectors/helper/frame.h"
+#include "collectors/helper/kernel_symbols.h"
+#include "collectors/profile/history.h"
 #include "exporter/formats/profile.h"
 #include "support/test.h"
 

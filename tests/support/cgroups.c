@@ -5,7 +5,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include "collectors/host/mounts.h"
+#include "collectors/linux/host/mounts.h"
 
 enum { EXIT_SKIP = 77 };
 

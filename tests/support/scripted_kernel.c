@@ -22,7 +22,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/file.h"
-#include "collectors/perf/syscall.h"
+#include "collectors/linux/perf/syscall.h"
 
 enum { MAX_FDS = 4096 };
 

@@ -18,7 +18,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "collectors/perf/self_check.h"
+#include "collectors/linux/perf/self_check.h"
 
 static long number(const char *text) {
     return strtol(text, NULL, 10);

@@ -1,6 +1,6 @@
 // Event names resolve to the right numbers in long lists.
-#include "collectors/events/plan.h"
-#include "collectors/registry.h"
+#include "collectors/core/registry.h"
+#include "collectors/linux/events/plan.h"
 #include "support/machine.h"
 
 enum { COUNT = 300 };

@@ -1,5 +1,5 @@
 // Print formats of the kinds that the kernel's tracepoints have, on a made-up tracepoint.
-#include "collectors/events/field_printer.h"
+#include "collectors/linux/events/field_printer.h"
 #include "support/test.h"
 
 // In the record, `a` is 16 and `ab` is 2. `buf` has the two bytes 0xab and 0xcd, and `len` claims

@@ -1,5 +1,5 @@
 // What cgroup paths tell, as runtimes and distributions lay them out.
-#include "collectors/workloads/identity.h"
+#include "collectors/core/workloads/identity.h"
 #include "support/containers.h"
 
 #define SLICES(prefix, qos)                                                                        \

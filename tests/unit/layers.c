@@ -1,50 +1,26 @@
 // Includes point one way, and each wrapped library has one user.
-#include <fnmatch.h>
 #include <glob.h>
 
 #include "support/process.h"
 
-// From the top down: folders, and the two modules that lie apart from the rest of theirs.
-static const char *const layers[] = {"exporter/main.c",
-                                     "exporter/commands/",
-                                     "exporter/",
-                                     "exporter/pages/",
-                                     "exporter/sandbox/",
-                                     "exporter/http/",
-                                     "exporter/formats/",
-                                     "collectors/",
-                                     "collectors/scheduler/",
-                                     "collectors/cgroup/",
-                                     "collectors/sampling/",
-                                     "collectors/stacks/",
-                                     "collectors/unwinding/",
-                                     "collectors/process/",
-                                     "collectors/bpf/",
-                                     "collectors/probes/",
-                                     "collectors/records/",
-                                     "collectors/counting/",
-                                     "collectors/collector.[ch]",
-                                     "collectors/workloads/",
-                                     "collectors/model/",
-                                     "collectors/events/",
-                                     "collectors/perf/",
-                                     "collectors/host/",
-                                     "config/",
-                                     "base/"};
+// From the top down. A file belongs to the longest of these that its path starts with.
+static const char *const layers[] = {
+    "exporter/", "collectors/", "collectors/core/", "collectors/helper/", "collectors/linux/",
+    "config/",   "base/"};
 
 static const char *const only_users[][3] = {
     {"<microhttpd.h>", "exporter/http/"},
     {"<gnutls/", "exporter/http/"},
-    {"<bpf/", "collectors/bpf/"},
-    {"<elfutils/", "collectors/unwinding/"},
-    {"<libiberty/", "collectors/unwinding/"},
-    {"<lzma.h>", "collectors/unwinding/"},
-    {"<gelf.h>", "collectors/probes/", "collectors/unwinding/"},
+    {"<bpf/", "collectors/linux/bpf/"},
+    {"<elfutils/", "collectors/helper/"},
+    {"<libiberty/", "collectors/helper/"},
+    {"<lzma.h>", "collectors/helper/"},
+    {"<gelf.h>", "collectors/core/probes/", "collectors/helper/"},
     {"<yaml.h>", "config/"},
-    {"<perfmon/", "collectors/events/"},
+    {"<perfmon/", "collectors/linux/events/"},
     {"<pcre2.h>", "base/regex.c"},
     {"<yajl/", "base/json.c"},
-    {"SYS_perf_event_open", "collectors/perf/"}};
+    {"SYS_perf_event_open", "collectors/linux/perf/"}};
 
 enum { MAX_MODULES = 400 };
 
@@ -67,15 +43,13 @@ static size_t module_of(const char *path) {
 }
 
 static int layer_of(const char *path) {
-    const char *folder = TEXT("%.*s", (int)(strrchr(path, '/') + 1 - path), path);
+    int found = -1;
     for (int i = 0; i < (int)ARRAY_SIZE(layers); i++)
-        if (fnmatch(layers[i], path, 0) == 0)
-            return i;
-    for (int i = 0; i < (int)ARRAY_SIZE(layers); i++)
-        if (text_equal(layers[i], folder))
-            return i;
-    FAIL_TEST("%s is in no layer; give its folder a place here and in the manual", path);
-    return -1;
+        if (text_after(path, layers[i]) && (found < 0 || strlen(layers[i]) > strlen(layers[found])))
+            found = i;
+    if (found < 0)
+        FAIL_TEST("%s is in no layer; give its folder a place here and in the manual", path);
+    return found;
 }
 
 static void read_file(const char *path) {
@@ -133,7 +107,7 @@ TEST(each_module_opens_with_its_purpose) {
 
 TEST(the_manual_lists_the_layers_in_this_order) {
     const char *page = read_text(source_file("docs/architecture.md"));
-    for (size_t i = 1; i < ARRAY_SIZE(layers); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(layers); i++)
         if (!(page = strstr(page, TEXT("| `%s` |", layers[i]))))
             FAIL_TEST("%s is missing or out of order", layers[i]);
 }

@@ -1,6 +1,6 @@
 // Many rings drained as one, on rings that the test writes as the kernel would.
-#include "collectors/records/merge.h"
-#include "collectors/records/record.h"
+#include "collectors/linux/perf/merge.h"
+#include "collectors/linux/perf/record.h"
 #include "support/test.h"
 
 enum { RINGS = 37, RING_SIZE = 1024 };

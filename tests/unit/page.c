@@ -1,5 +1,5 @@
 // The arithmetic and the locking of user-space reads, against a model of the kernel.
-#include "collectors/perf/page.h"
+#include "collectors/linux/perf/page.h"
 #include "support/test.h"
 
 static struct perf_event_mmap_page page;

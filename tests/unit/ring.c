@@ -1,7 +1,7 @@
 // The ring and record decoders, on rings that the test writes as the kernel would.
-#include "collectors/records/ring.h"
-#include "collectors/events/fields.h"
-#include "collectors/records/record.h"
+#include "collectors/linux/perf/ring.h"
+#include "collectors/linux/events/fields.h"
+#include "collectors/linux/perf/record.h"
 #include "support/test.h"
 
 enum { RING_SIZE = 512, MAX_WORDS = 24 };

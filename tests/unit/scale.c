@@ -1,5 +1,5 @@
 // Scaling for multiplexing.
-#include "collectors/perf/scale.h"
+#include "collectors/linux/perf/scale.h"
 #include "support/test.h"
 
 static Total feed(const Reading *readings, size_t count) {

@@ -1,5 +1,5 @@
 // Which cgroups are measured.
-#include "collectors/workloads/selection.h"
+#include "collectors/core/workloads/selection.h"
 #include "support/test.h"
 
 static Verdict judge(const char *include, const char *path) {

@@ -1,5 +1,5 @@
 // The pages' history and its rates, over more time and more cgroups than a test can wait for.
-#include "collectors/model/top_series.h"
+#include "collectors/core/store/top_series.h"
 #include "exporter/pages/usage.h"
 #include "support/test.h"
 

@@ -1,5 +1,5 @@
 // Hardware counters against a known truth, on the emulated PMU: 6 counters and one for cycles.
-#include "collectors/perf/group.h"
+#include "collectors/linux/perf/group.h"
 #include "support/cgroup_exporter.h"
 
 enum { COUNTERS = 6 };

@@ -1,0 +1,237 @@
+#include "collectors/core/counting/publish.h"
+
+#include "collectors/core/counting/derive.h"
+#include "collectors/core/counting/plausibility.h"
+#include "collectors/core/counting/probe.h"
+
+typedef enum { PART_SCALED, PART_RAW, PART_ENABLED, PART_RUNNING, PART_KINDS } Part;
+
+static Context *context_of(const Target *target) {
+    return target->counters->owner->context;
+}
+
+// NULL where the column has no such series.
+static Series **place_of(const Target *target, size_t row, const Column *column, Part part) {
+    Series **first = target->series + row * target->counters->series_per_row + column->first_series;
+    if (part == PART_SCALED)
+        return first;
+    if (part == PART_RAW)
+        return column->raw ? first + 1 : NULL;
+    if (!column->event_group)
+        return NULL;
+    Series **enabled = first + (column->raw ? 2 : 1);
+    return part == PART_RUNNING ? enabled + 1 : enabled;
+}
+
+static Series *hold(const Target *target, size_t row, const Column *column, Part part,
+                    bool may_create) {
+    const Counters *counters = target->counters;
+    const Declared *families[PART_KINDS] = {column->scaled, column->raw, counters->time_enabled,
+                                            counters->time_running};
+    char number[24];
+    Label label = target->label;
+    if (label.name && !label.value) {
+        snprintf(number, sizeof number, "%ld",
+                 target->row_numbers ? target->row_numbers[row] : (long)row);
+        label.value = number;
+    }
+    LabelList labels = LABELS(label, {"pmu", column->pmu},
+                              {"event_group", part >= PART_ENABLED ? column->event_group : NULL});
+    Store *store = &context_of(target)->store;
+    Family *family = families[part]->family;
+    if (!may_create)
+        return store_hold_existing(store, family, target->subject, labels);
+    return store_hold(store, family, target->subject, labels, target->start_seconds);
+}
+
+void publish_resume_row(Target *target, size_t row) {
+    if (target->subject && LIST_EMPTY(&target->subject->series))
+        return;
+    if (target_is_per_cpu(target) && cpuset_has(&context_of(target)->cpus.excluded, (int)row))
+        return;
+    Total *total = target_totals(target, row);
+    FOR_EACH (column, target->counters->columns) {
+        for (Part part = 0; part < PART_KINDS; part++) {
+            Series **place = place_of(target, row, column, part);
+            if (!place || *place || (column->event->is_hidden && part <= PART_RAW))
+                continue;
+            *place = hold(target, row, column, part, false);
+            total->opened |= *place && part == PART_SCALED;
+            column->has_counted |= *place && part == PART_SCALED && (*place)->count > 0;
+        }
+        total++;
+    }
+}
+
+static int publish_part(Target *target, size_t row, const Column *column, Part part, double count,
+                        bool is_withheld) {
+    Series **place = place_of(target, row, column, part);
+    if (!place)
+        return 0;
+    if (!*place && !(*place = hold(target, row, column, part, true)))
+        return -ENOMEM;
+    series_add(*place, count, part >= PART_ENABLED ? 1e9 : column->counts_per_unit);
+    (*place)->is_withheld = is_withheld;
+    return 0;
+}
+
+static bool is_counting_probe(const Column *column) {
+    return column->event->probe && column->status->state == STATE_COUNTING;
+}
+
+static int publish_column(Target *target, size_t row, const Column *column, Total *total,
+                          RowState state) {
+    bool is_incomplete = state == ROW_INCOMPLETE || total->is_incomplete;
+    // So is a socket's sum that lacks one of the PMU's instances.
+    bool is_withheld = is_incomplete || total->starved || total->mistimed ||
+                       total_never_ran(total) ||
+                       (column->event->probe && !is_counting_probe(column)) ||
+                       (target->counters->is_uncore && column->status->was_refused);
+    if (!column->event->is_hidden) {
+        // What was scaled by wrong times never reaches the store.
+        TRY(publish_part(target, row, column, PART_SCALED, total->mistimed ? 0 : total->scaled,
+                         is_withheld));
+        total->scaled = 0;
+        TRY(publish_part(target, row, column, PART_RAW, total->raw, is_withheld));
+        total->raw = 0;
+    }
+    TRY(publish_part(target, row, column, PART_ENABLED, (double)total->enabled_ns, is_incomplete));
+    total->enabled_ns = 0;
+    TRY(publish_part(target, row, column, PART_RUNNING, (double)total->running_ns, is_incomplete));
+    total->running_ns = 0;
+    return 0;
+}
+
+static bool is_cgroup_hardware(const Column *column) {
+    return column->on_core_pmu && !column->is_attributed;
+}
+
+// A mis-timed group can look as if it always ran, so any group that took turns condemns the row.
+// One that never got on the PMU took no turns.
+static bool is_row_mistimed(const Target *target, const Total *row) {
+    const Counters *counters = target->counters;
+    for (size_t i = 0; counters->distrusts_shared_times && i < counters->columns.count; i++) {
+        const Column *column = &counters->columns.items[i];
+        bool is_stuck = column->status->state == STATE_STARVED && !row[i].has_run;
+        if (is_cgroup_hardware(column) && !is_stuck && row[i].enabled_ns > 0 &&
+            (row[i].shared || context_of(target)->pmu->took_turns))
+            return true;
+    }
+    return false;
+}
+
+int publish_row(Target *target, size_t row, RowState state) {
+    Total *totals = target_totals(target, row);
+    bool is_mistimed = is_row_mistimed(target, totals);
+    int failure = 0;
+    for (size_t i = 0; i < target->counters->columns.count; i++) {
+        Column *column = &target->counters->columns.items[i];
+        Total *total = &totals[i];
+        // Results come after their inputs, whose state is settled by now.
+        if (column->derivation && column->derivation->results.items[0] == i)
+            derive_row(column->derivation, totals);
+        total->opened |= state == ROW_LIVE && is_counting_probe(column);
+        if (!total->opened)
+            continue;
+        total_settle(total);
+        plausibility_note(column, total);
+        total->mistimed |= is_mistimed && is_cgroup_hardware(column);
+        column->evidence.any_mistimed |= total->mistimed;
+        column->evidence.any_starved |= state == ROW_LIVE && total->starved;
+        column->evidence.any_never_ran |= state == ROW_LIVE && total_never_ran(total);
+        column->evidence.any_ran |= total->has_run;
+        failure = publish_column(target, row, column, total, state) ?: failure;
+    }
+    return failure;
+}
+
+int publish_target(Target *target, RowState state) {
+    const CpuSlot *slots = context_of(target)->cpus.slots;
+    int failure = 0;
+    for (size_t row = 0; row < target->row_count; row++) {
+        bool is_offline = target_is_per_cpu(target) && !slots[row].generation;
+        failure = publish_row(target, row, is_offline ? ROW_ENDED : state) ?: failure;
+    }
+    return failure;
+}
+
+void publish_end(Target *target) {
+    if (!target->counters)
+        return;
+    target_close_groups(target);
+    if (!target->totals)
+        return;
+    publish_target(target, ROW_ENDED);
+    for (size_t i = 0; i < target->row_count * target->counters->series_per_row; i++)
+        store_leave(&context_of(target)->store, &target->series[i]);
+    free(target->totals);
+    target->totals = NULL;
+}
+
+// Without evidence either way, the state stays what it was.
+static EventState state_of(const Evidence *evidence, EventState before) {
+    if (evidence->any_mistimed)
+        return STATE_UNRELIABLE;
+    if (evidence->any_starved || (evidence->any_never_ran && !evidence->any_ran))
+        return STATE_STARVED;
+    bool has_recovered = before == STATE_UNRELIABLE || before == STATE_IMPLAUSIBLE ||
+                         (before == STATE_STARVED && evidence->any_ran);
+    return has_recovered ? STATE_COUNTING : before;
+}
+
+// An event has a column for each kind of core, and one state.
+static Evidence evidence_for(const Counters *counters, const Column *column) {
+    Evidence all = column->evidence;
+    for (size_t i = 0; column->pmu && i < counters->columns.count; i++) {
+        const Column *other = &counters->columns.items[i];
+        if (other->status != column->status)
+            continue;
+        all.any_mistimed |= other->evidence.any_mistimed;
+        all.any_starved |= state_of(&other->evidence, STATE_COUNTING) == STATE_STARVED;
+        all.any_ran |= other->evidence.any_ran;
+    }
+    return all;
+}
+
+static const char *doubt_about(const Counters *counters, const Column *column) {
+    const char *doubt = plausibility_doubt(counters, column);
+    for (size_t i = 0; !doubt && column->pmu && i < counters->columns.count; i++)
+        if (counters->columns.items[i].status == column->status)
+            doubt = plausibility_doubt(counters, &counters->columns.items[i]);
+    return doubt;
+}
+
+static const char *reason_for(const Counters *counters, const Column *column, EventState state) {
+    if (column->derivation)
+        column = &counters->columns.items[column->derivation->inputs.items[0]];
+    if (state == STATE_UNRELIABLE && column->is_attributed)
+        return "this kernel doesn't give BPF the times that scale events which take turns on the "
+               "PMU, so the counts of such cgroups are withheld; count no more events than there "
+               "are counters, and reload";
+    if (state == STATE_UNRELIABLE)
+        return "kernels since 6.2 mis-time cgroup events that take turns on the PMU, so the counts "
+               "of such cgroups are withheld; use 'engine: bpf', or count no more events than "
+               "there are counters and reload";
+    return state == STATE_STARVED ? STARVED_REASON : "";
+}
+
+void publish_states(Counters *counters) {
+    FOR_EACH (column, counters->columns) {
+        EventStatus *status = column->status;
+        Evidence evidence = evidence_for(counters, column);
+        EventState state = state_of(&evidence, status->state);
+        const char *doubt = doubt_about(counters, column);
+        if (doubt && state != STATE_UNRELIABLE && state != STATE_STARVED)
+            state = STATE_IMPLAUSIBLE;
+        if (state != status->state && !status->was_refused && !column->event->probe)
+            status_set(&counters->owner->statuses, status, state,
+                       state == STATE_IMPLAUSIBLE ? doubt : reason_for(counters, column, state));
+        // All of the family, since rows that stood still are not looked at.
+        if (!column->event->is_hidden)
+            column->scaled->family->is_withheld = doubt;
+        if (!column->event->is_hidden && column->raw)
+            column->raw->family->is_withheld = doubt;
+    }
+    FOR_EACH (column, counters->columns)
+        column->evidence = (Evidence){0};
+}

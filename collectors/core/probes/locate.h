@@ -1,0 +1,27 @@
+// Finds the files that a probe's path stands for: the host's, or one in the root of each of a
+// target's processes. It opens them, so that later steps can't be led to another. For a worker.
+#pragma once
+
+#include "collectors/linux/events/probe_point.h"
+#include "collectors/linux/host/process_scan.h"
+
+enum { MAX_FILES = 16 };
+
+typedef struct {
+    ProcessScan scan;
+    ProcessList processes; // of the target, with their descendants
+    int fds[MAX_FILES];    // of different files; one that is taken becomes -1
+    size_t count;
+} Located;
+
+// `target` may be NULL; one without processes has no files. Call located_free either way.
+int locate_files(const HostPaths *paths, const ProbePoint *point, const ProcessTarget *target,
+                 Located *located, Error *error);
+void located_free(Located *located);
+
+// Whether a probe in one of them is also hit through the other.
+bool files_are_same(int a_fd, int b_fd);
+
+// A process that maps the file, or whose maps we lack the capability to read; 0 if there is none.
+// It looks among the target's processes, or without a target among all, and at `likely` first.
+pid_t locate_user(Located *located, const ProcessTarget *target, int fd, pid_t likely);

@@ -1,0 +1,75 @@
+// Whose each block request is, as of the stream's position.
+//
+// A request is often issued by a kernel worker, or by another task that happens to run the queue.
+// But it is made in the task that asks for the I/O, so that is remembered, by device and sector.
+// Dirty pages are written back by a worker too, which first announces the cgroup that they are of.
+#pragma once
+
+#include "collectors/core/records/bounded_table.h"
+#include "collectors/core/records/stream.h"
+#include "collectors/core/records/tasks.h"
+#include "collectors/linux/events/fields.h"
+
+typedef enum {
+    REQUEST_MADE,
+    REQUEST_GROWN, // at its front, so it has a new sector
+    WRITEBACK_STARTED,
+    WRITEBACK_ENDED,
+    REQUEST_STEPS,
+} RequestStep;
+
+// It is made on a worker.
+typedef struct {
+    bool is_wanted;
+    PerfSpec spec;
+    TraceField device;
+    TraceField sector;
+    TraceField kind; // as letters: W for a write, F for a flush before or after it, and so on
+    TraceField cgroup;
+} RequestStepPlan;
+
+typedef struct {
+    RequestStepPlan steps[REQUEST_STEPS];
+} RequestsPlan;
+
+// The cgroups that write-back names are those of v2.
+int requests_plan(RequestsPlan *plan, const Catalog *catalog, bool follows_writeback, Error *error);
+
+typedef struct Requests {
+    Stream *stream;
+    struct RequestSource {
+        struct Requests *requests;
+        RequestStep step;
+        RequestStepPlan plan;
+        Source *source;
+    } sources[REQUEST_STEPS];
+    BoundedTable queued;
+    BoundedTable issued;  // the latest, for further samplers and for a second try of the driver
+    BoundedTable writers; // the cgroup that each worker writes back for
+} Requests;
+
+void requests_init(Requests *requests, Stream *stream);
+void requests_close(Requests *requests);
+
+// Keeps the sources that both plans have.
+void requests_apply(Requests *requests, const RequestsPlan *plan);
+
+// Adds the sources that are missing; before stream_sync.
+void requests_add_sources(Requests *requests);
+
+// Why some source is missing on some CPU, or 0.
+int requests_error(const Requests *requests);
+
+typedef struct {
+    uint64_t device;
+    uint64_t sector;
+} RequestId;
+
+typedef struct {
+    TaskId task;
+    uint64_t cgroup_id;
+    uint64_t gaps; // of the stream, when it was made
+} RequestOwner;
+
+// False if it is unknown.
+bool requests_find_owner(Requests *requests, RequestId id, RequestOwner *owner);

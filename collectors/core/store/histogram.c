@@ -1,0 +1,114 @@
+#include "collectors/core/store/histogram.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/macros.h"
+
+// 2^(i/8 - 1), to the digit as Prometheus has them.
+static const double fractions[] = {0.5,
+                                   0.5452538663326288,
+                                   0.5946035575013605,
+                                   0.6484197773255048,
+                                   0.7071067811865475,
+                                   0.7711054127039704,
+                                   0.8408964152537144,
+                                   0.9170040432046711};
+
+int histogram_native_index(double value, int schema) {
+    int exponent = 0;
+    double fraction = frexp(value, &exponent);
+    int steps = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(fractions); i += ARRAY_SIZE(fractions) >> schema)
+        steps += fraction > fractions[i];
+    return (exponent - 1) * (1 << schema) + steps;
+}
+
+double histogram_native_bound(int index, int schema) {
+    int eighths = index * (8 >> schema);
+    return ldexp(fractions[eighths & 7], (eighths >> 3) + 1);
+}
+
+HistogramLayout histogram_layout(const double *bounds, size_t bound_count, int schema,
+                                 double smallest, double largest) {
+    int first = histogram_native_index(smallest, schema);
+    int count = histogram_native_index(largest, schema) - first + 1;
+    return (HistogramLayout){bounds, bound_count, schema, first, (size_t)count, false, NULL};
+}
+
+static uint64_t *native_bucket(const Histogram *histogram, int index) {
+    const HistogramLayout *layout = histogram->layout;
+    return &histogram->native[MIN((size_t)MAX(index - layout->first_index, 0),
+                                  layout->native_count - 1)];
+}
+
+static size_t classic_bucket(const HistogramLayout *layout, double value) {
+    size_t bucket = 0;
+    while (bucket < layout->bound_count && value > layout->bounds[bucket])
+        bucket++;
+    return bucket;
+}
+
+size_t histogram_observe(Histogram *histogram, double value, uint64_t times) {
+    if (value > 0)
+        *native_bucket(histogram, histogram_native_index(value, histogram->layout->schema)) +=
+            times;
+    else
+        histogram->zeros += times;
+    size_t bucket = classic_bucket(histogram->layout, value);
+    histogram->classic[bucket] += times;
+    while (!histogram_shows(histogram->layout, bucket))
+        bucket++;
+    return bucket;
+}
+
+Histogram *histogram_new(const HistogramLayout *layout) {
+    size_t classic_count = layout->bound_count + 1;
+    size_t size = sizeof(Histogram) + (classic_count + layout->native_count) * sizeof(uint64_t) +
+                  (layout->has_exemplars ? classic_count * sizeof(Exemplar) : 0);
+    Histogram *histogram = calloc(1, size);
+    if (!histogram)
+        return NULL;
+    histogram->layout = layout;
+    histogram->classic = (uint64_t *)(histogram + 1);
+    histogram->native = histogram->classic + classic_count;
+    if (layout->has_exemplars)
+        histogram->exemplars = (Exemplar *)(histogram->native + layout->native_count);
+    return histogram;
+}
+
+void histogram_clear(Histogram *histogram) {
+    size_t classic_count = histogram->layout->bound_count + 1;
+    histogram->zeros = 0;
+    memset(histogram->classic, 0, classic_count * sizeof(uint64_t));
+    memset(histogram->native, 0, histogram->layout->native_count * sizeof(uint64_t));
+    if (histogram->exemplars)
+        memset(histogram->exemplars, 0, classic_count * sizeof(Exemplar));
+}
+
+Labels *exemplar_labels(const Histogram *histogram, size_t bucket) {
+    const Exemplar *exemplar = histogram->exemplars ? &histogram->exemplars[bucket] : NULL;
+    if (!exemplar || exemplar->time_seconds == 0)
+        return NULL;
+    char pid[16];
+    snprintf(pid, sizeof pid, "%u", exemplar->pid);
+    return labels_new(LABELS({"pid", pid}, {"comm", exemplar->comm}));
+}
+
+void histogram_add(Histogram *sum, const Histogram *part) {
+    const HistogramLayout *layout = part->layout;
+    sum->zeros += part->zeros;
+    for (size_t i = 0; i <= layout->bound_count; i++)
+        sum->classic[classic_bucket(sum->layout,
+                                    i < layout->bound_count ? layout->bounds[i] : INFINITY)] +=
+            part->classic[i];
+    for (size_t i = 0; i < layout->native_count; i++)
+        *native_bucket(sum, layout->first_index + (int)i) += part->native[i];
+}
+
+uint64_t histogram_count(const Histogram *histogram) {
+    uint64_t count = 0;
+    for (size_t i = 0; i <= histogram->layout->bound_count; i++)
+        count += histogram->classic[i];
+    return count;
+}

@@ -1,0 +1,28 @@
+// Cgroups as the file system shows them.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/file.h"
+#include "collectors/linux/host/mounts.h"
+
+typedef struct {
+    const char *path; // from the hierarchy's root, which is "/"
+    uint64_t id;      // the inode number, which is how the kernel names a cgroup
+    pid_t via;        // a process in it, if it can be reached only through that one's mounts
+} FoundCgroup;
+
+int cgroup_directory_of(const Hierarchy *hierarchy, FoundCgroup cgroup, char directory[PATH_MAX]);
+
+// A descriptor for the cgroup; -ESTALE if it is gone, or another one has taken its path.
+int cgroup_open_directory(const Hierarchy *hierarchy, FoundCgroup cgroup);
+
+typedef struct {
+    bool (*visit)(void *data, FoundCgroup cgroup);   // returns whether to look inside
+    void (*on_closed)(void *data, const char *path); // may be NULL
+    void *data;
+} CgroupWalk;
+
+// Visits what lies below `path`, parents first. A directory that we may not list, or that has just
+// been removed, fails nothing.
+int cgroup_walk(const Hierarchy *hierarchy, const char *path, CgroupWalk walk);

@@ -1,0 +1,54 @@
+// The code that each process has mapped, as of the sample in hand.
+//
+// The kernel's records keep it up to date: a fork copies the mappings, an exec clears them, and a
+// later mapping overrides those under it. Other processes are looked up in /proc. That shows them
+// as they are now, so it holds only for samples from then on.
+#pragma once
+
+#include <linux/perf_event.h>
+#include <sys/queue.h>
+
+#include "collectors/helper/files.h"
+#include "collectors/helper/perf_map.h"
+
+typedef struct AddressSpace {
+    TAILQ_ENTRY(AddressSpace) link;
+    uint32_t pid;
+    uint32_t parent_pid;     // 0 if unknown
+    uint64_t known_since_ns; // 0 until its mappings are known
+    uint64_t exited_ns;
+    Mapping *mappings; // by their start
+    size_t count;
+    PerfMap perf_map;
+    uint64_t perf_map_ns; // when that was last looked at
+} AddressSpace;
+
+// Takes a record of a mapping, a fork, an exec or an exit.
+void spaces_follow(const struct perf_event_header *record);
+
+void spaces_forget(void);
+
+// Looks up all processes, or as many as it can until then.
+void spaces_scan(uint64_t deadline_ns);
+
+// Forgets those that exited well before that moment of the kernel's clock.
+void spaces_sweep(uint64_t time_ns);
+
+// Forgets the one that has gone without a sample for longest.
+bool spaces_evict(void);
+
+// NULL if it is unknown what the sample's process had mapped at that time.
+AddressSpace *spaces_find(const SampleMessage *sample);
+
+// For a thread that runs where no code is known to be: a record is missing, as after an exec on an
+// excluded CPU. It looks the process up again, at most once a second.
+void space_doubt(AddressSpace *space, const SampleMessage *sample);
+
+// Reads the mapping's file if need be. NULL if no code is mapped there.
+const Mapping *space_mapping_at(AddressSpace *space, uint64_t address, uint64_t now_ns);
+
+// What the process's perf map calls the code, or NULL.
+const char *space_jit_name(AddressSpace *space, uint64_t address, uint64_t time_ns);
+
+// Takes in a line of /proc/PID/maps; false unless it is one of code.
+bool space_parse_mapping(char *line, uint64_t time_ns, Mapping *mapping);

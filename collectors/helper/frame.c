@@ -1,0 +1,42 @@
+#include "collectors/helper/frame.h"
+
+#include "base/text.h"
+
+void frame_write(Buffer *out, const Frame *place, const char *name, const char *file,
+                 const char *build_id) {
+    const char *texts[] = {name, file, build_id};
+    Frame head = *place;
+    size_t size = sizeof head;
+    for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
+        size += strnlen(texts[i], MAX_NAME_BYTES) + 1;
+    head.size = (uint32_t)roundup(size, sizeof(uint64_t));
+    buffer_add(out, &head, sizeof head);
+    for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
+        buffer_add(out, texts[i], strnlen(texts[i], MAX_NAME_BYTES));
+        buffer_add_char(out, '\0');
+    }
+    buffer_add(out, &(uint64_t){0}, head.size - size);
+}
+
+bool frame_is_valid(const Frame *frame, size_t size) {
+    enum { TEXTS = 3, LARGEST = sizeof(Frame) + TEXTS * (MAX_NAME_BYTES + 8) };
+    if (size < sizeof *frame || frame->size < sizeof *frame || frame->size > MIN(size, LARGEST) ||
+        frame->size % 8 != 0)
+        return false;
+    const char *text = frame->texts;
+    const char *end = (const char *)frame + frame->size;
+    for (int i = 0; i < TEXTS; i++, text++)
+        if (!(text = memchr(text, '\0', (size_t)(end - text))))
+            return false;
+    return true;
+}
+
+bool frame_is_in_c_library(const Frame *frame) {
+    const char *name = strrchr(frame_file(frame), '/') ?: "";
+    return text_after(name, "/libc.so") || text_after(name, "/libc-") ||
+           text_after(name, "/libpthread") || text_after(name, "/ld-musl");
+}
+
+bool frame_has_name(const Frame *frame) {
+    return frame_name(frame)[0] != '[' && !strstr(frame_name(frame), "+0x");
+}

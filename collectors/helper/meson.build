@@ -1,0 +1,18 @@
+sources += files(
+  'address_spaces.c',
+  'binary.c',
+  'budget.c',
+  'cfi.c',
+  'debug_files.c',
+  'elf_file.c',
+  'file_bans.c',
+  'files.c',
+  'frame.c',
+  'go_symbols.c',
+  'kernel_symbols.c',
+  'opener.c',
+  'perf_map.c',
+  'symbols.c',
+  'unwinder.c',
+  'walk.c',
+)

@@ -1,0 +1,94 @@
+// What the exporter and the unwinder say to each other.
+//
+// The exporter writes a batch of messages into shared memory, and sends its place. The unwinder
+// answers on the socket with a stack for each sample, in order, and then with a Progress. The
+// exporter trusts nothing in those answers, since the unwinder reads the workloads' files.
+#pragma once
+
+#include <string.h>
+
+#include "base/cpuset.h"
+#include "collectors/linux/perf/record.h"
+
+enum { MAX_FRAMES = 384, MAX_NAME_BYTES = 512, MAX_MESSAGE_BYTES = 1 << 20 };
+
+typedef struct {
+    uint64_t memory_bytes;
+    uint64_t queue_bytes;
+    CpuSet excluded_cpus;
+    char debug_dirs[4096]; // each with its NUL, and then an empty one
+} UnwinderSettings;
+
+// Sent to the keeper, which ends the unwinder, and answers with a socket to a new one and with the
+// shared memory.
+typedef struct {
+    UnwinderSettings settings;
+    uint64_t is_after_failure;
+} StartRequest;
+
+typedef struct {
+    uint64_t offset;
+    uint64_t size;
+} Batch;
+
+typedef enum {
+    MESSAGE_SAMPLE,
+    MESSAGE_RECORD, // the kernel's record of a mapping, a fork, an exec or an exit follows
+    MESSAGE_RESCAN, // such records are missing, so what is known of processes may be wrong
+    // The answers.
+    MESSAGE_COMPLETE_STACK, // frames follow, the innermost first
+    MESSAGE_TRUNCATED_STACK,
+    MESSAGE_PROGRESS,
+} MessageKind;
+
+typedef struct {
+    uint32_t kind;
+    uint32_t size; // with this header; a multiple of 8
+} Message;
+
+typedef struct {
+    Message header;
+    uint64_t time_ns;
+    uint32_t pid;
+    uint32_t tid;
+    uint32_t chain_length;
+    uint32_t stack_size;
+    bool has_registers;
+    bool is_kernel_only; // the running task is not the one that is charged
+    bool is_from_bpf;    // so the innermost frames are our own
+    uint64_t registers[REGISTER_COUNT];
+    uint64_t words[]; // the kernel's call chain, then the top of the user stack
+} SampleMessage;
+
+typedef enum { FILE_UNREACHABLE, FILE_DAMAGED, FILE_TOO_LARGE, FILE_PROBLEMS } FileProblem;
+
+typedef struct {
+    Message header;
+    uint64_t has_finished_batch;
+    uint64_t memory_bytes;
+    uint64_t file_problems[FILE_PROBLEMS]; // since the last Progress
+} Progress;
+
+// One function. Addresses are those that the file was linked for, so they tell nothing of where
+// anything lies in memory. They are 0 for code without a file.
+typedef struct {
+    uint32_t size; // with the texts; a multiple of 8
+    uint32_t is_kernel;
+    uint64_t address;
+    uint64_t segment_start;
+    uint64_t segment_end;
+    uint64_t segment_offset;
+    char texts[]; // the name, the file and the build id, each with its NUL
+} Frame;
+
+static inline const char *frame_name(const Frame *frame) {
+    return frame->texts;
+}
+
+static inline const char *frame_file(const Frame *frame) {
+    return strchr(frame_name(frame), '\0') + 1;
+}
+
+static inline const char *frame_build_id(const Frame *frame) {
+    return strchr(frame_file(frame), '\0') + 1;
+}

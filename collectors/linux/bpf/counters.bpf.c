@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Charges what the per-CPU counters counted to the cgroups that held the CPU meanwhile.
+//
+// During a reload two generations of these programs are attached. They share each CPU's state, and
+// only the one that the state names acts on it, so every count is charged by exactly one of them.
+#include "collectors/linux/bpf/cgroup_map.bpf.h"
+#include "collectors/linux/bpf/cgroup_set.bpf.h"
+
+enum { ERROR_NO_ENTRY = 2 };
+#define UNKNOWN (~0ULL)
+
+// By CPU, then by counter.
+struct {
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(int));
+} counters SEC(".maps");
+
+// By the same key: where a plain counter has its count, or 0. The exporter clears an address
+// before it takes the counter out.
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __type(key, __u32);
+    __type(value, __u64);
+} count_addresses SEC(".maps");
+
+PER_CPU(CounterState, counter_states);
+
+// A counter that is new, or failed last time, only gets its baseline.
+static __always_inline void advance(CounterState *state, __u64 word, __u64 now) {
+    __u64 last = state->last[word];
+    state->deltas[word] = last == UNKNOWN || now == UNKNOWN ? 0 : now - last;
+    state->last[word] = now;
+}
+
+// A counter is missing on the CPUs that its PMU doesn't cover.
+static __always_inline __u64 note_failure(long error) {
+    if (error != -ERROR_NO_ENTRY)
+        INCREMENT(globals.read_errors);
+    return UNKNOWN;
+}
+
+// For a plain counter the helper would fetch the same word, at twice the cost.
+static __always_inline __u64 read_count(__u32 key) {
+    const __u64 *address = bpf_map_lookup_elem(&count_addresses, &key);
+    long count = 0;
+    if (!address || !*address || bpf_probe_read_kernel(&count, sizeof count, (void *)*address))
+        count = (long)bpf_perf_event_read(&counters, key);
+    return count < 0 ? note_failure(count) : (__u64)count;
+}
+
+// Some kernels lack this helper, and refuse a program in which it can be reached.
+__noinline int read_count_and_times(__u64 key, __u64 word) {
+    CounterState *state = on_this_cpu(&counter_states);
+    if (!settings.timed_counters || !state || word >= MAX_ROW_WORDS - 2)
+        return 0;
+    struct bpf_perf_event_value now;
+    long error = bpf_perf_event_read_value(&counters, key, &now, sizeof now);
+    if (error)
+        now.counter = now.enabled = now.running = note_failure(error);
+    advance(state, word, now.counter);
+    advance(state, word + 1, now.enabled);
+    advance(state, word + 2, now.running);
+    return 0;
+}
+
+__noinline int charge(__u64 cgroup_id) {
+    const CounterState *state = on_this_cpu(&counter_states);
+    RowWriter *writer = row_writer();
+    if (!state || !writer)
+        return 0;
+    __u64 *row = row_open(writer, cgroup_id);
+    for (__u32 word = 0; word < MAX_ROW_WORDS && word < settings.row_words; word++)
+        row[word] += state->deltas[word];
+    row_close(writer);
+    return 0;
+}
+
+// Reads the counters, and charges their growth to the holder.
+__noinline int settle(void) {
+    CounterState *state = on_this_cpu(&counter_states);
+    if (!state)
+        return 0;
+    if (settings.time_word == 0)
+        advance(state, 0, bpf_ktime_get_ns());
+    __u64 first_key = bpf_get_smp_processor_id() * settings.counter_count;
+    __u64 word = 1;
+    for (__u32 i = 0; i < MAX_BPF_COUNTERS && i < settings.counter_count; i++) {
+        if (settings.timed_counters >> i & 1) {
+            read_count_and_times(first_key + i, word);
+            word += 3;
+        } else {
+            advance(state, word, read_count((__u32)(first_key + i)));
+            word += 1;
+        }
+    }
+    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < state->holder.count; level++)
+        if (state->holder.ids[level])
+            charge(state->holder.ids[level]);
+    return 0;
+}
+
+// NULL unless this generation counts on this CPU.
+static __always_inline CounterState *own_state(void) {
+    CounterState *state = on_this_cpu(&counter_states);
+    return state && state->generation == settings.generation ? state : NULL;
+}
+
+// The holder is remembered, since a task that has been moved no longer tells where it ran.
+//
+// A switch within a cgroup needs no reading, except in the root. That is where the tasks run whose
+// leaving goes unreported, and correct_holder gives away all that has not been read by then.
+static __always_inline void hand_over(CounterState *state, Task to) {
+    state->holder_pid = to.pid;
+    bool is_in_root = state->holder.count == 1;
+    if (to.cgroup_id == state->holder.leaf && !is_in_root)
+        return;
+    settle();
+    lineage_follow(&state->holder, to);
+}
+
+// Some kernels leave a few switches unreported. The task that is here has had the CPU since.
+static __always_inline void correct_holder(CounterState *state, Task here) {
+    if (here.pid != state->holder_pid)
+        lineage_follow(&state->holder, here);
+}
+
+SEC("tp_btf/sched_switch")
+int BPF_PROG(on_switch, bool preempt, const struct task_struct *prev,
+             const struct task_struct *next) {
+    CounterState *state = own_state();
+    if (!state)
+        return 0;
+    correct_holder(state, task_from(prev));
+    hand_over(state, task_from(next));
+    return 0;
+}
+
+// Moving a task makes no switch. No program can reach another CPU, so there the exporter helps.
+SEC("tp_btf/cgroup_attach_task")
+int BPF_PROG(on_move, const struct cgroup *cgroup, const char *path,
+             const struct task_struct *task) {
+    if (!is_our_hierarchy(cgroup))
+        return 0;
+    Task mover = current_task();
+    CounterState *state = own_state();
+    bool moved_itself = (__u32)task->pid == mover.pid;
+    if (state) {
+        // What is unread by now must not go to a cgroup that the task has only just entered.
+        if (!moved_itself)
+            correct_holder(state, mover);
+        hand_over(state, mover);
+    }
+    if (!moved_itself || task->signal->nr_threads > 1)
+        ask_exporter(&globals.wants_catch_up);
+    return 0;
+}
+
+static __always_inline void settle_running_task(CounterState *state) {
+    Task task = current_task();
+    correct_holder(state, task);
+    forget_lineages();
+    state->holder.leaf = 0; // which no cgroup has
+    hand_over(state, task);
+}
+
+// The exporter runs this on each CPU, since a task may never leave it. Takes the next epoch.
+SEC("raw_tp")
+int BPF_PROG(catch_up, __u64 epoch) {
+    CounterState *state = own_state();
+    if (state) {
+        settle_running_task(state);
+        if (epoch == 0)
+            state->generation = 0;
+    }
+    enter_epoch(epoch);
+    return 0;
+}
+
+__noinline int inherit_baseline(__u64 word, bool is_heir) {
+    CounterState *state = on_this_cpu(&counter_states);
+    if (!state || word >= MAX_ROW_WORDS)
+        return 0;
+    __u64 from = globals.inherited_words[word];
+    state->last[word] = is_heir && from < MAX_ROW_WORDS ? state->deltas[from] : UNKNOWN;
+    return 0;
+}
+
+// Follows the map to the kernel's event, and keeps the address if the helper reads the same there.
+__noinline int find_count(__u64 key) {
+    __u64 *address = bpf_map_lookup_elem(&count_addresses, &(__u32){(__u32)key});
+    const void *map = &counters;
+    const struct bpf_array *array = NULL;
+    const struct bpf_event_entry *entry = NULL;
+    // Through a copy, since the verifier allows no arithmetic on a map's address.
+    if (!address || bpf_probe_read_kernel(&array, sizeof map, &map) ||
+        bpf_probe_read_kernel(&entry, sizeof map, (void *const *)&array->ptrs + key))
+        return 0;
+    const struct perf_event *event = BPF_CORE_READ(entry, event);
+    const void *count = &event->count;
+    __u64 value = 0;
+    if (!bpf_probe_read_kernel(&value, sizeof value, count) &&
+        value == bpf_perf_event_read(&counters, key))
+        *address = (__u64)count;
+    return 0;
+}
+
+// Makes this generation the one that counts here. Counters that the replaced one read too go on
+// from its last readings.
+SEC("raw_tp")
+int BPF_PROG(take_over, __u64 epoch, __u64 replaced_generation) {
+    CounterState *state = on_this_cpu(&counter_states);
+    if (!state)
+        return 0;
+    bool is_heir = replaced_generation && state->generation == replaced_generation;
+    // The deltas are spent, so they can hold the readings while these change places.
+    for (__u32 word = 0; word < MAX_ROW_WORDS; word++)
+        state->deltas[word] = state->last[word];
+    for (__u32 word = 0; word < MAX_ROW_WORDS && word < settings.row_words; word++)
+        inherit_baseline(word, is_heir);
+    for (__u32 i = 0; i < MAX_BPF_COUNTERS && i < settings.counter_count; i++)
+        if (settings.plain_counters >> i & 1)
+            find_count(bpf_get_smp_processor_id() * settings.counter_count + i);
+    state->generation = settings.generation;
+    enter_epoch(epoch);
+    settle_running_task(state);
+    return 0;
+}

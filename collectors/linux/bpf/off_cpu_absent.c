@@ -1,0 +1,20 @@
+// Stands in for off-CPU sampling in a build without BPF.
+#include "collectors/linux/bpf/off_cpu.h"
+
+int off_cpu_open(UNUSED OffCpu **off_cpu, UNUSED uint64_t rate, UNUSED uint32_t max_sleepers,
+                 UNUSED size_t cpu_slots, Error *error) {
+    return FAIL(error, -ENOTSUP,
+                "this build has no BPF; install libbpf and clang, and build again");
+}
+
+void off_cpu_close(UNUSED OffCpu **off_cpu) {
+}
+
+int off_cpu_route(UNUSED OffCpu *off_cpu, UNUSED int cpu, UNUSED int event_fd,
+                  UNUSED uint64_t event_id) {
+    return -ENOTSUP;
+}
+
+uint64_t off_cpu_take_lost(UNUSED OffCpu *off_cpu) {
+    return 0;
+}

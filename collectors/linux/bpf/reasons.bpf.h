@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Why a task sleeps, from its flags and from the system call that it is in.
+#pragma once
+
+#include "collectors/linux/bpf/kernel.bpf.h"
+
+enum { X86_TS_COMPAT = 0x2, ARM64_TIF_32BIT = 1 << 22 };
+enum { FILE_TYPE = 0170000, FILE_IS_PIPE = 0010000, FILE_IS_SOCKET = 0140000 };
+
+#define IS_X86 bpf_core_field_exists(struct pt_regs___x86, orig_ax)
+// NOLINTBEGIN(clang-analyzer-core.uninitialized.Assign): libbpf's switch has all sizes
+#define HAS_FLAG(task, flag)                                                                       \
+    (bpf_core_field_exists((task)->flag) && BPF_CORE_READ_BITFIELD(task, flag))
+// NOLINTEND(clang-analyzer-core.uninitialized.Assign)
+
+typedef struct {
+    __u64 number;
+    __u32 first_argument;
+} Syscall;
+
+// Before Linux 5.15 no helper finds the registers. They lie at the top of the task's kernel stack.
+static __always_inline Syscall syscall_on_stack(const struct task_struct *task) {
+    const char *top = (const char *)BPF_CORE_READ(task, stack) + settings.kernel_stack_bytes;
+    if (IS_X86) {
+        const struct pt_regs___x86 *x86 = (void *)(top - bpf_core_type_size(struct pt_regs___x86));
+        return (Syscall){BPF_CORE_READ(x86, orig_ax), (__u32)BPF_CORE_READ(x86, di)};
+    }
+    const struct pt_regs___arm64 *arm = (void *)(top - bpf_core_type_size(struct pt_regs___arm64));
+    return (Syscall){(__u32)BPF_CORE_READ(arm, syscallno), (__u32)BPF_CORE_READ(arm, orig_x0)};
+}
+
+// Outside a system call its number is -1.
+static __always_inline Syscall syscall_of(const struct task_struct *task) {
+    if (!bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_task_pt_regs))
+        return syscall_on_stack(task);
+    const struct pt_regs___x86 *x86 = (void *)bpf_task_pt_regs((struct task_struct *)task);
+    const struct pt_regs___arm64 *arm = (const void *)x86;
+    if (IS_X86)
+        return (Syscall){x86->orig_ax, (__u32)x86->di};
+    return (Syscall){(__u32)arm->syscallno, (__u32)arm->orig_x0};
+}
+
+// The calls of a 32-bit program have other numbers, and the kernel's own threads make none.
+static __always_inline bool makes_native_calls(const struct task_struct *task) {
+    if (task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING))
+        return false;
+    if (IS_X86)
+        return !(task->thread_info.status & X86_TS_COMPAT);
+    return !(task->thread_info.flags & ARM64_TIF_32BIT);
+}
+
+static __always_inline __u32 reason_of_file(const struct task_struct *task, __u32 fd) {
+    const struct fdtable *table = task->files->fdt;
+    struct file *const *files = NULL;
+    const struct file *file = NULL;
+    if (fd >= table->max_fds || bpf_core_read(&files, sizeof(void *), &table->fd) ||
+        bpf_probe_read_kernel(&file, sizeof(void *), files + fd))
+        return BLOCKED_OTHER;
+    __u32 type = BPF_CORE_READ(file, f_inode, i_mode) & FILE_TYPE;
+    if (type == FILE_IS_SOCKET)
+        return BLOCKED_NETWORK;
+    return type == FILE_IS_PIPE ? BLOCKED_PIPE : BLOCKED_OTHER;
+}
+
+// May return BLOCKED_AS_BEFORE. `wants_lock` says that it contends for a lock of the kernel.
+static __always_inline __u32 reason_of(const struct task_struct *task, bool wants_lock) {
+    __u32 state = state_of(task);
+    bool is_uninterruptible = state & TASK_UNINTERRUPTIBLE;
+    if (HAS_FLAG(task, in_memstall) || task->flags & PF_MEMALLOC)
+        return BLOCKED_MEMORY;
+    // Not when interruptible: an idle io_uring claims to wait for I/O too.
+    if (is_uninterruptible && HAS_FLAG(task, in_iowait))
+        return BLOCKED_DISK;
+    if (wants_lock)
+        return BLOCKED_LOCK;
+    bool is_stopped = !(state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE));
+    if (is_stopped || HAS_FLAG(task, frozen) || !makes_native_calls(task))
+        return BLOCKED_OTHER;
+
+    Syscall call = syscall_of(task);
+    barrier_var(call.number); // or clang bounds a copy of it, which old verifiers can't follow
+    __u32 reason =
+        call.number < MAX_SYSCALLS ? settings.syscall_reasons[call.number] : BLOCKED_OTHER;
+    // What a call is there to wait for can be broken off by a signal, except in fsync and vfork.
+    if (is_uninterruptible)
+        return reason == BLOCKED_DISK || reason == BLOCKED_CHILD ? reason : BLOCKED_OTHER;
+    return reason == BLOCKED_AS_ITS_FILE ? reason_of_file(task, call.first_argument) : reason;
+}

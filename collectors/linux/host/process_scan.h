@@ -1,0 +1,35 @@
+// Finds the processes that a target stands for.
+#pragma once
+
+#include "collectors/linux/host/cmdlines.h"
+
+// One look at the host, shared by all targets. It lists every process only if it has to.
+typedef struct {
+    const char *procfs;
+    Arena arena;
+    ProcessList all;
+    int error;        // if not 0, what it found is incomplete
+    int target_error; // likewise, for the last match alone
+} ProcessScan;
+
+bool is_same_target(const ProcessTarget *a, const ProcessTarget *b);
+
+// The target is one of those in `cmdlines`, which are read unless they are fresh.
+ProcessList process_scan_match(ProcessScan *scan, const ProcessTarget *target, Cmdlines *cmdlines);
+
+// Why the last match may be incomplete, or 0.
+int process_scan_error(const ProcessScan *scan);
+
+// Sets `is_set_id` for those that look as if their program came with other ids or capabilities. One
+// that has changed its user by itself looks the same.
+void process_scan_note_set_id(const ProcessScan *scan, ProcessList processes);
+
+// NULL if it isn't there.
+const ProcessFacts *process_find(ProcessList list, pid_t pid);
+
+// Whether the process is one of `known`, or descends from one.
+bool process_scan_descends_from(const ProcessScan *scan, ProcessFacts process, ProcessList known);
+
+// The processes and all their descendants.
+ProcessList process_scan_families(ProcessScan *scan, ProcessList heads);
+void process_scan_free(ProcessScan *scan);

@@ -1,0 +1,84 @@
+sources += files(
+  'events/catalog.c',
+  'events/entry.c',
+  'events/event.c',
+  'events/field_printer.c',
+  'events/fields.c',
+  'events/filter.c',
+  'events/formula.c',
+  'events/generic.c',
+  'events/listing.c',
+  'events/modifiers.c',
+  'events/names.c',
+  'events/parse.c',
+  'events/plan.c',
+  'events/pmu.c',
+  'events/preset_table.c',
+  'events/presets.c',
+  'events/probe_point.c',
+  'events/table_json.c',
+  'events/tables.c',
+  'events/terms.c',
+  'events/tracepoint.c',
+  'host/cmdlines.c',
+  'host/cpu_model.c',
+  'host/cpus.c',
+  'host/kernel.c',
+  'host/mounts.c',
+  'host/process_scan.c',
+  'host/processes.c',
+  'host/roots.c',
+  'host/self.c',
+  'host/uevents.c',
+  'perf/cpu_watch.c',
+  'perf/fault_guard.c',
+  'perf/group.c',
+  'perf/mapped_group.c',
+  'perf/merge.c',
+  'perf/page.c',
+  'perf/record.c',
+  'perf/ring.c',
+  'perf/scale.c',
+  'perf/self_check.c',
+)
+
+# The compiler doesn't report what the assembler embeds, so tables.c includes their checksums.
+sources += custom_target(
+  input: ['events/tables/amd.txt', 'events/tables/arm.txt', 'events/tables/intel.txt'],
+  output: 'table_checksums.h',
+  command: ['sh', '-c', 'echo "// $(cat "$@" | cksum)"', 'sh', '@INPUT@'],
+  capture: true,
+)
+
+# Linked last, so that the tests can put a scripted kernel in its place.
+perf_syscalls = files('perf/registers.c', 'perf/syscall.c')
+
+sources += files(libpfm.found() ? 'events/vendor_libpfm.c' : 'events/vendor_absent.c')
+
+if has_bpf
+  sources += files(
+    'bpf/cgroup_map.c',
+    'bpf/cgroup_set.c',
+    'bpf/counters.c',
+    'bpf/object.c',
+    'bpf/off_cpu.c',
+    'bpf/scheduler.c',
+  )
+  foreach name : ['counters', 'off_cpu', 'scheduler', 'times_probe']
+    object = custom_target(
+      input: 'bpf' / name + '.bpf.c',
+      output: '@BASENAME@.o',
+      depfile: '@BASENAME@.d',
+      command: [clang, bpf_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+    )
+    # The bytes as an initializer, to embed them in the program.
+    sources += custom_target(
+      input: object,
+      output: name + '.bpf.inc',
+      command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed -E "s/[0-9]+/&,/g"', '@INPUT@'],
+      capture: true,
+    )
+  endforeach
+else
+  sources += files('bpf/off_cpu_absent.c')
+endif

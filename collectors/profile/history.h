@@ -1,0 +1,66 @@
+// The samples of the last minutes, each with its stack, for profiles of any window and workload.
+// Equal frames, stacks and owners are kept once. When memory is short, the oldest samples go first.
+#pragma once
+
+#include "collectors/profile/unwinding.h"
+
+#define TRUNCATED_NAME "[truncated]"
+
+typedef struct {
+    size_t count;
+    const Frame *frames[]; // the innermost first; an incomplete stack ends with [truncated]
+} Stack;
+
+typedef struct {
+    TAILQ_HEAD(SampleChunks, SampleChunk) chunks;
+    Table frames;
+    Table stacks;
+    Table owners;
+    size_t bytes;
+    size_t max_bytes;
+    uint64_t whole_since_ns; // no sample since then has been dropped; on the kernel's clock
+} StackHistory;
+
+void history_open(StackHistory *history);
+void history_close(StackHistory *history);
+
+typedef struct {
+    uint64_t profile_id;
+    uint64_t time_ns;
+    uint64_t weight;
+    uint32_t pid;
+    char comm[COMM_SIZE];
+    const Workload *workload; // or NULL
+} SampleFacts;
+
+void history_add_sample(StackHistory *history, const SampleFacts *facts, const Unwound *unwound);
+void history_drop_before(StackHistory *history, uint64_t time_ns);
+
+typedef struct {
+    uint64_t profile_id;
+    uint64_t from_ns;
+    uint64_t until_ns;
+    LabelList filters;          // all must hold; `cgroup` also takes the workloads below it
+    const Workloads *workloads; // for names that came after the sample; may be NULL
+} StackQuery;
+
+// The samples that have the same stack and owner.
+typedef struct {
+    const Stack *stack;
+    const struct SampleOwner *owner;
+    uint64_t count;
+    uint64_t weight;
+} StackRow;
+
+typedef struct SampleOwner {
+    VECTOR(Label) labels; // of the workload
+    uint32_t pid;
+    const char *comm;
+    bool is_wanted;
+} SampleOwner;
+
+typedef VECTOR(StackRow *) StackRows;
+
+// The rows point into the history, and are valid until that changes.
+int history_select(const StackHistory *history, const StackQuery *query, Arena *arena,
+                   StackRows *rows);

@@ -1,0 +1,399 @@
+// The sampler collector: turns the stream's samples into weighted totals and histograms.
+#include "collectors/process/collector.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "collectors/core/counting/counters.h"
+#include "collectors/core/counting/refusal.h"
+#include "collectors/profile/health.h"
+#include "collectors/sampler/checks.h"
+#include "collectors/sampler/resolve.h"
+#include "collectors/sampler/running.h"
+#include "collectors/sampler/stacks.h"
+#include "config/schema.h"
+
+// A short-lived process's files are best found soon, so stacks don't wait for the next refresh.
+#define STACKS_DRAIN_NS (250 * NS_PER_MS)
+
+typedef struct {
+    bool enabled;
+} SamplerSettings;
+
+static const Field fields[] = {FIELD("enabled", type_bool, SamplerSettings, enabled), {0}};
+
+static void set_defaults(void *settings, UNUSED Arena *arena, UNUSED bool is_sidecar) {
+    ((SamplerSettings *)settings)->enabled = true;
+}
+
+typedef struct {
+    VECTOR(Running) running;
+    SidebandPlan plan;
+    RequestsPlan requests_plan;
+    Records *records;
+    MemberSearch search;
+    Observer observer;
+    Watch watch;
+    const Declared *stats[STAT_KINDS];
+    const Declared *malformed;
+    Series *malformed_series;
+    const Declared *stacks; // NULL unless a sampler has them
+    ProfilerHealth health;
+    uint64_t stacks_ticket; // that a scrape waits for
+    int sync_error;
+} SamplerCollector;
+
+static bool sampler_has_work(const Config *config) {
+    return config_sampler_at(config, 0);
+}
+
+static bool sampler_uses_workloads(const Config *config) {
+    FOR_EACH_SAMPLER (sampler, config)
+        if (sampler_is_by(sampler, "cgroup") || sampler_has_stacks(sampler))
+            return true;
+    return config_includes(&config->workloads, "pod");
+}
+
+static int sampler_check(const Config *config, const Catalog *catalog, Error *error) {
+    CLEANUP(arena_free) Arena arena = {0};
+    Samplers samplers = {0};
+    TRY(samplers_resolve(&arena, config, catalog, &samplers, error));
+    FOR_EACH (sampler, samplers)
+        FOR_EACH (warning, sampler->warnings)
+            log_warn("%s", *warning);
+    return 0;
+}
+
+static Capabilities sampler_needs(const Config *config, const Catalog *catalog, bool at_start) {
+    Capabilities needs = CAPABILITY(CAP_IPC_LOCK) | processes_needs(catalog->paths->procfs);
+    FOR_EACH_SAMPLER (sampler, config) {
+        EventEntry entries[] = {{.event = sampler->event}, {.event = sampler->since}};
+        if (sampler_is_off_cpu(sampler))
+            needs |= CAPABILITY(CAP_BPF);
+        needs |= counters_needs(catalog, (EntryList){entries, ARRAY_SIZE(entries), true});
+        if (sampler->process.text)
+            needs |= process_targets_needs(config, at_start);
+    }
+    return needs;
+}
+
+static EntryList sampler_entries(const Config *config, Arena *arena) {
+    EntryList entries = {0};
+    FOR_EACH_SAMPLER (sampler, config) {
+        ARENA_APPEND(arena, entries, sampler_entry(sampler, true));
+        ARENA_APPEND(arena, entries, sampler_entry(sampler, false));
+    }
+    return entries;
+}
+
+static int plan_sideband(Instance *self, const Preparation *preparation, Error *error) {
+    SamplerCollector *state = self->state;
+    bool follows_cgroups = false;
+    bool follows_tasks = false;
+    bool places_tasks = false;
+    FOR_EACH (running, state->running) {
+        const Sampler *sampler = running->sampler;
+        if (running_is_refused(running))
+            continue;
+        follows_cgroups |= sampler->needs_cgroup || sampler->stack_size;
+        follows_tasks |= running_needs_tasks(running);
+        places_tasks |= sampler->needs_cgroup && sampler->task.kind;
+    }
+    int result = sideband_plan(&state->plan, &self->setup->catalog,
+                               follows_cgroups ? preparation->tree : NULL, follows_tasks,
+                               places_tasks, error);
+    FOR_EACH (running, state->running)
+        if (result < 0 && !running_is_refused(running) && running->sampler->needs_cgroup &&
+            running->sampler->task.kind)
+            checks_refuse(running, status_of_problem(result), error->message);
+    for (SideKind kind = SIDE_MOVES; kind < SIDE_KINDS; kind++)
+        if (state->plan.wants[kind])
+            instance_hold_tracepoint(self, preparation, state->plan.specs[kind].attr.config);
+    return refusal_is_transient(result) ? result : 0;
+}
+
+static bool needs_requests(const Running *running) {
+    return !running_is_refused(running) && running->sampler->request_device.kind;
+}
+
+static int plan_requests(Instance *self, const Preparation *preparation, Error *error) {
+    SamplerCollector *state = self->state;
+    bool is_needed = false;
+    bool follows_writeback = false;
+    FOR_EACH (running, state->running) {
+        is_needed |= needs_requests(running);
+        follows_writeback |= needs_requests(running) && running->sampler->needs_cgroup &&
+                             !preparation->tree->hierarchy.is_v1;
+    }
+    if (!is_needed)
+        return 0;
+    RequestsPlan *plan = &state->requests_plan;
+    int result = requests_plan(plan, &self->setup->catalog, follows_writeback, error);
+    FOR_EACH (running, state->running)
+        if (result < 0 && needs_requests(running))
+            checks_refuse(running, status_of_problem(result), error->message);
+    for (RequestStep step = 0; step < REQUEST_STEPS; step++)
+        if (plan->steps[step].is_wanted)
+            instance_hold_tracepoint(self, preparation, plan->steps[step].spec.attr.config);
+    return refusal_is_transient(result) ? result : 0;
+}
+
+static void declare_stats(Instance *self) {
+    static const FamilySpec stats[STAT_KINDS] = {
+        {"perf_sampler_samples", METRIC_COUNTER,
+         .help = "Samples read, also those outside the selected cgroups."},
+        {"perf_sampler_lost", METRIC_COUNTER,
+         .help = "Samples that the kernel dropped because a ring was full."},
+        {"perf_sampler_throttles", METRIC_COUNTER,
+         .help = "Times that the kernel paused the event for sampling too fast."},
+        {"perf_sampler_unresolved", METRIC_COUNTER,
+         .help = "Samples whose cgroup could not be found out."},
+        {"perf_sampler_unpaired", METRIC_COUNTER,
+         .help = "Starts without an end and ends without a start, which were not timed."},
+    };
+    SamplerCollector *state = self->state;
+    for (size_t stat = 0; stat < STAT_KINDS; stat++)
+        state->stats[stat] = instance_declare(self, stats[stat]);
+    state->malformed = instance_declare(
+        self, (FamilySpec){"perf_sampler_malformed", METRIC_COUNTER,
+                           .help = "Records that could not be decoded and were skipped."});
+}
+
+static int declare_stacks(Instance *self, Error *error) {
+    SamplerCollector *state = self->state;
+    if (!config_has_stacks(config_of(self)))
+        return 0;
+    if (!self->context->keeper)
+        return FAIL(
+            error, -EPERM,
+            "restart required: stacks take helper processes, which start with the exporter");
+    state->stacks = instance_declare(
+        self, (FamilySpec){"perf_sampler_stacks", METRIC_COUNTER,
+                           .help = "Stacks taken, by whether they reach the outermost frame."});
+    health_declare(&state->health, self);
+    return 0;
+}
+
+static int sampler_prepare(Instance *self, const Preparation *preparation, Error *error) {
+    SamplerCollector *state = self->state;
+    self->read = "ring";
+    declare_stats(self);
+    TRY(declare_stacks(self, error));
+    Samplers samplers = {0};
+    TRY(samplers_resolve(&self->arena, config_of(self), &self->setup->catalog, &samplers, error));
+    if (!(state->running.items = arena_alloc(&self->arena, samplers.count * sizeof(Running))))
+        return FAIL_NO_MEMORY(error);
+    FOR_EACH (sampler, samplers) {
+        Running *running = &state->running.items[state->running.count++];
+        TRY(running_prepare(running, self, sampler, error));
+        TRY(checks_try(running, preparation, error));
+        if (sampler->process && !running_is_refused(running))
+            ARENA_APPEND(&self->arena, state->search.sets, &running->members);
+    }
+    TRY(plan_requests(self, preparation, error));
+    TRY(plan_sideband(self, preparation, error));
+    if (preparation->old)
+        return 0;
+
+    if (!(state->records = calloc(1, sizeof(Records))))
+        return FAIL_NO_MEMORY(error);
+    sideband_init(&state->records->sideband, &state->records->stream);
+    requests_init(&state->records->requests, &state->records->stream);
+    return stream_open(&state->records->stream, self->context, preparation->cpu_slots, error);
+}
+
+static void drain(void *data) {
+    Instance *self = data;
+    SamplerCollector *state = self->state;
+    // Where the kernel's announcements are of no use, only inotify knows the new cgroups.
+    if (state->observer.data && !self->context->workloads->tree.hierarchy.knows_prefix)
+        workloads_update(self->context->workloads, false);
+    stream_drain(&state->records->stream);
+    if (state->stacks)
+        state->watch.due_ns = monotonic_ns() + STACKS_DRAIN_NS;
+}
+
+static void open_missing(void *data) {
+    Instance *self = data;
+    SamplerCollector *state = self->state;
+    Records *records = state->records;
+    sideband_add_sources(&records->sideband);
+    if (records->profiler)
+        profiler_add_sources(records->profiler);
+    FOR_EACH (running, state->running)
+        running_add_sources(running);
+    requests_add_sources(&records->requests);
+
+    Error error;
+    int result = stream_sync(&records->stream, &error);
+    if (result == 0 && (result = sideband_error(&records->sideband)) < 0)
+        error_format(&error, "can't follow tasks and cgroups: %s; trying again", strerror(-result));
+    if (result < 0 && result != state->sync_error)
+        log_warn("sampler collector: %s", error.message);
+    state->sync_error = result;
+    FOR_EACH (running, state->running)
+        running_follow_probes(running, false);
+}
+
+static void follow_task(void *self, TaskChange change) {
+    FOR_EACH (running, ((SamplerCollector *)((Instance *)self)->state)->running)
+        running_follow_task(running, change);
+}
+
+static void publish(Instance *self) {
+    SamplerCollector *state = self->state;
+    FOR_EACH (running, state->running) {
+        checks_refresh_probes(running);
+        running_publish(running, state->stats);
+        if (running->profile)
+            profile_publish(running->profile, state->stacks->family);
+    }
+    if (state->records->profiler)
+        health_publish(&state->health, state->records->profiler);
+    Series **malformed = &state->malformed_series;
+    if (!*malformed && !(*malformed = store_hold(&self->context->store, state->malformed->family,
+                                                 NULL, NO_LABELS, unix_time_seconds())))
+        return;
+    series_add(*malformed, (double)state->records->stream.malformed, 1);
+    state->records->stream.malformed = 0;
+}
+
+static void take_over(SamplerCollector *state, SamplerCollector *before) {
+    FOR_EACH (running, state->running)
+        FOR_EACH (earlier, before->running)
+            if (!running_is_refused(running))
+                running_take_over(running, earlier);
+    FOR_EACH (earlier, before->running)
+        running_remove_sources(earlier);
+}
+
+static Running *find_by_name(SamplerCollector *before, const Running *running) {
+    FOR_EACH (earlier, before->running)
+        if (text_equal(earlier->sampler->config->name.text, running->sampler->config->name.text))
+            return earlier;
+    return NULL;
+}
+
+// Without `before`, it opens what is missing.
+static void start_profiles(Instance *self, SamplerCollector *before) {
+    SamplerCollector *state = self->state;
+    Profiler **profiler = &state->records->profiler;
+    if (state->stacks && !*profiler)
+        *profiler = profiler_open(&state->records->stream, open_missing);
+    if (state->stacks && *profiler) {
+        (*profiler)->unwinding.data = self;
+        profiler_configure(*profiler, config_of(self));
+    }
+    FOR_EACH (running, state->running)
+        running_open_profile(running, before ? find_by_name(before, running) : NULL);
+    if (!before)
+        return;
+    FOR_EACH (earlier, before->running)
+        profile_close(&earlier->profile);
+    if (!state->stacks)
+        profiler_close(profiler);
+}
+
+static void sampler_start(Instance *self, Instance *old) {
+    SamplerCollector *state = self->state;
+    SamplerCollector *before = old ? old->state : NULL;
+    if (before)
+        SWAP(state->records, before->records);
+    Records *records = state->records;
+    FOR_EACH (running, state->running)
+        running_start(running, records);
+    if (before)
+        take_over(state, before);
+    start_profiles(self, before);
+
+    if (state->plan.wants[SIDE_CGROUPS]) {
+        state->observer = (Observer){.data = self, .needs_all_cgroups = true};
+        workloads_observe(self->context->workloads, &state->observer);
+    }
+
+    state->watch = (Watch){records->stream.epoll_fd, 0, drain, self};
+    loop_add(self->context->loop, &state->watch);
+    records->sideband.on_tasks_known = open_missing;
+    records->sideband.on_task = follow_task;
+    records->sideband.data = self;
+    sideband_apply(&records->sideband, &state->plan);
+    requests_apply(&records->requests, &state->requests_plan);
+    state->search.owner = self;
+    state->search.stream = &records->stream;
+    state->search.on_searched = open_missing;
+    open_missing(self);
+    sideband_refresh(&records->sideband);
+    member_search_refresh(&state->search, false);
+    publish(self);
+}
+
+static void sampler_refresh(Instance *self, bool for_scrape) {
+    SamplerCollector *state = self->state;
+    start_profiles(self, NULL);
+    open_missing(self);
+    drain(self);
+    uint64_t ticket = state->records->profiler ? profiler_refresh(state->records->profiler) : 0;
+    if (for_scrape)
+        state->stacks_ticket = ticket;
+    sideband_refresh(&state->records->sideband);
+    member_search_refresh(&state->search, for_scrape);
+    FOR_EACH (running, state->running) {
+        if (for_scrape)
+            running_follow_probes(running, true);
+        checks_refresh(running);
+        running_refresh(running);
+    }
+}
+
+static bool sampler_is_busy(const Instance *self) {
+    const SamplerCollector *state = self->state;
+    FOR_EACH (running, state->running)
+        if (running_is_busy(running))
+            return true;
+    const Profiler *profiler = state->records->profiler;
+    if (profiler && !(profiler->unwinding.is_settled &&
+                      unwinding_has_served(&profiler->unwinding, state->stacks_ticket)))
+        return true;
+    return sideband_is_busy(&state->records->sideband) || job_is_awaited(state->search.job);
+}
+
+static int sampler_read(Instance *self) {
+    SamplerCollector *state = self->state;
+    drain(self);
+    stream_count_losses(&state->records->stream);
+    publish(self);
+    return state->sync_error;
+}
+
+static void sampler_close(Instance *self) {
+    SamplerCollector *state = self->state;
+    FOR_EACH (running, state->running)
+        running_close(running);
+    store_release(&self->context->store, &state->malformed_series);
+    health_close(&state->health, &self->context->store);
+    workloads_leave(&state->observer);
+    if (state->watch.fire)
+        loop_remove(self->context->loop, &state->watch);
+    if (state->records) {
+        profiler_close(&state->records->profiler);
+        requests_close(&state->records->requests);
+        sideband_close(&state->records->sideband);
+        stream_close(&state->records->stream);
+    }
+    free(state->records);
+}
+
+const Collector sampler_collector = {
+    .section = {"sampler", fields, sizeof(SamplerSettings), set_defaults},
+    .state_size = sizeof(SamplerCollector),
+    .has_work = sampler_has_work,
+    .uses_workloads = sampler_uses_workloads,
+    .check = sampler_check,
+    .needs = sampler_needs,
+    .entries = sampler_entries,
+    .prepare = sampler_prepare,
+    .start = sampler_start,
+    .refresh = sampler_refresh,
+    .is_busy = sampler_is_busy,
+    .read = sampler_read,
+    .close = sampler_close,
+};

@@ -1,0 +1,208 @@
+#include "collectors/sampler/profile.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "collectors/helper/frame.h"
+#include "collectors/linux/events/probe_point.h"
+#include "collectors/sampler/functions.h"
+
+struct Profile {
+    ProfileInfo info;
+    size_t users;           // its sampler, and each sample that waits for a stack
+    const Sampler *sampler; // NULL once it is closed
+    Profiler *profiler;
+    FunctionSeries functions;
+    uint64_t stacks[2]; // truncated and complete, that have yet to go to the store
+    Series *stack_series[2];
+};
+
+typedef struct {
+    Awaited awaited;
+    Profile *profile;
+    SampleFacts facts;
+    size_t key_size;
+    char bytes[]; // the start of a SampleKey, then the workload's path
+} PendingSample;
+
+static void release(Profile *profile) {
+    if (--profile->users == 0)
+        free(profile);
+}
+
+static const struct perf_event_attr *attr_of(const Sampler *sampler) {
+    static const struct perf_event_attr none = {.type = PERF_TYPE_MAX};
+    const Encoding *encoding = sampler->main.event.encodings.items;
+    return encoding ? &encoding->spec.attr : &none;
+}
+
+// Such an event always fires in the same function of the kernel.
+static bool has_fixed_place(const Sampler *sampler) {
+    const Event *event = &sampler->main.event;
+    const struct perf_event_attr *attr = attr_of(sampler);
+    return sampler->off_cpu_rate || event->tracepoint || (event->probe && !event->probe->path) ||
+           (attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
+                                                 attr->config == PERF_COUNT_SW_CPU_MIGRATIONS));
+}
+
+// The innermost function. For an event that always fires in the same place, it is the one that has
+// called into the C library or the kernel.
+static const char *function_of(const Sampler *sampler, const Unwound *stack) {
+    if (stack->count == 0)
+        return TRUNCATED_NAME;
+    if (!has_fixed_place(sampler))
+        return frame_name(stack->frames[0]);
+    const Frame *innermost = NULL;
+    for (size_t i = 0; i < stack->count; i++) {
+        if (stack->frames[i]->is_kernel)
+            continue;
+        if (!frame_is_in_c_library(stack->frames[i]))
+            return frame_name(stack->frames[i]);
+        innermost = innermost ?: stack->frames[i];
+    }
+    if (!innermost && !stack->is_complete)
+        return TRUNCATED_NAME;
+    return frame_name(innermost ?: stack->frames[0]);
+}
+
+static void add_to_series(Profile *profile, const PendingSample *pending, Workload *workload,
+                          const Unwound *stack) {
+    const char *function = function_of(profile->sampler, stack);
+    SampleKey key;
+    memcpy(&key, pending->bytes, pending->key_size);
+    key.workload = NULL;
+    if (!profile->sampler->by_cgroup || key.in_interrupt) {
+        functions_add(&profile->functions, &key, function, pending->facts.weight);
+        return;
+    }
+    for (key.workload = workload; key.workload; key.workload = workloads_parent(key.workload))
+        functions_add(&profile->functions, &key, function, pending->facts.weight);
+}
+
+static double pprof_units_per_count(const Sampler *sampler) {
+    return (text_equal(sampler->family.unit, "seconds") ? 1e9 : 1) / sampler->counts_per_unit;
+}
+
+static void take_stack(Awaited *awaited, const Unwound *stack) {
+    PendingSample *pending = (PendingSample *)awaited;
+    Profile *profile = pending->profile;
+    if (profile->sampler) {
+        Profiler *profiler = profile->profiler;
+        const char *path = pending->bytes + pending->key_size;
+        Workload *workload =
+            workloads_find(profiler->stream->context->workloads, path, strlen(path));
+        if (profile->sampler->by_function)
+            add_to_series(profile, pending, workload, stack);
+        SampleFacts facts = pending->facts;
+        facts.workload = workload;
+        facts.weight = (uint64_t)((double)facts.weight * pprof_units_per_count(profile->sampler));
+        history_add_sample(&profiler->history, &facts, stack);
+        profile->stacks[stack->is_complete]++;
+    }
+    release(profile);
+    free(pending);
+}
+
+void profile_add(Profile *profile, const RawSample *sample, const SampleFacts *facts,
+                 const SampleKey *key, bool is_of_task) {
+    const Workload *workload = facts->workload;
+    const char *path = workload ? workload->path : "";
+    size_t key_size = sample_key_size(key);
+    PendingSample *pending = malloc(sizeof *pending + key_size + strlen(path) + 1);
+    if (!pending)
+        return;
+    *pending = (PendingSample){{.take = take_stack}, profile, *facts, key_size};
+    pending->facts.profile_id = profile->info.id;
+    pending->facts.time_ns = sample->time_ns;
+    memcpy(pending->bytes, key, key_size);
+    memcpy(pending->bytes + key_size, path, strlen(path) + 1);
+    profile->users++;
+    SampleMessage head = {.is_kernel_only = !is_of_task,
+                          .is_from_bpf = profile->sampler->off_cpu_rate > 0};
+    profiler_unwind(profile->profiler, sample, head, &pending->awaited);
+}
+
+static void describe(ProfileInfo *info, const Sampler *sampler) {
+    const struct perf_event_attr *attr = attr_of(sampler);
+    bool is_clock = perf_is_clock(attr);
+    bool is_cycles =
+        attr->type == PERF_TYPE_HARDWARE && (uint32_t)attr->config == PERF_COUNT_HW_CPU_CYCLES;
+    info->name = sampler->config->name.text;
+    info->is_on_cpu = is_clock || is_cycles;
+    info->is_off_cpu = sampler->off_cpu_rate > 0;
+    info->type = is_clock ? "cpu" : info->name;
+    info->unit = sampler->family.unit ?: "count";
+    if (text_equal(info->unit, "seconds"))
+        info->unit = "nanoseconds";
+    info->period = MAX(sampler->period, 1);
+    if (is_clock && sampler->frequency)
+        info->period = NS_PER_SECOND / sampler->frequency;
+}
+
+static bool measures_alike(const Profile *earlier, const Sampler *sampler, const Family *family) {
+    return earlier && earlier->functions.family == family &&
+           text_equal(earlier->sampler->main.event.text, sampler->main.event.text) &&
+           earlier->sampler->by_cgroup == sampler->by_cgroup &&
+           dimensions_equal(earlier->sampler->dimensions, sampler->dimensions);
+}
+
+// For a sampler that measures alike.
+static bool has_alike_series(const FunctionSeries *set, const Sampler *sampler, Instance *owner) {
+    const Sampler *before = set->sampler;
+    return before->by_function == sampler->by_function &&
+           before->config->max_series <= sampler->config->max_series &&
+           set->slots == profile_settings(config_of(owner))->max_functions;
+}
+
+Profile *profile_open(Profiler *profiler, const Sampler *sampler, Instance *owner, Family *family,
+                      const EventStatus *status, Profile **earlier) {
+    static uint64_t ids;
+    Profile *profile = NULL;
+    if (measures_alike(*earlier, sampler, family)) {
+        SWAP(profile, *earlier);
+        TAILQ_REMOVE(&profiler->profiles, &profile->info, link);
+        if (!has_alike_series(&profile->functions, sampler, owner))
+            functions_close(&profile->functions);
+    } else if ((profile = calloc(1, sizeof *profile))) {
+        *profile = (Profile){{.id = ++ids, .since_ns = kernel_monotonic_ns()}, .users = 1};
+    } else {
+        return NULL;
+    }
+    profile->sampler = sampler;
+    profile->profiler = profiler;
+    profile->info.status = status;
+    describe(&profile->info, sampler);
+    functions_configure(&profile->functions, sampler, owner, family);
+    TAILQ_INSERT_TAIL(&profiler->profiles, &profile->info, link);
+    return profile;
+}
+
+void profile_close(Profile **profile) {
+    Profile *self = *profile;
+    if (!self)
+        return;
+    functions_close(&self->functions);
+    for (size_t i = 0; i < ARRAY_SIZE(self->stack_series); i++)
+        store_release(&self->functions.context->store, &self->stack_series[i]);
+    TAILQ_REMOVE(&self->profiler->profiles, &self->info, link);
+    self->sampler = NULL;
+    release(self);
+    *profile = NULL;
+}
+
+void profile_refresh(Profile *profile) {
+    functions_expire(&profile->functions);
+}
+
+void profile_publish(Profile *profile, Family *stacks) {
+    static const char *const results[] = {"truncated", "complete"};
+    functions_settle(&profile->functions);
+    for (size_t i = 0; i < ARRAY_SIZE(results); i++) {
+        Series **series = &profile->stack_series[i];
+        LabelList labels = LABELS({"sampler", profile->info.name}, {"result", results[i]});
+        if (!*series && !(*series = store_hold(&profile->functions.context->store, stacks, NULL,
+                                               labels, unix_time_seconds())))
+            continue;
+        series_add(*series, (double)profile->stacks[i], 1);
+        profile->stacks[i] = 0;
+    }
+}

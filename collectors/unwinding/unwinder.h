@@ -1,9 +1,0 @@
-// The process that turns samples into named stacks. It parses the workloads' files, so it holds no
-// capability, can open nothing, and is replaced if it crashes or hangs. All in this folder but
-// opener_serve and the frames runs only there, on one thread.
-#pragma once
-
-#include "collectors/unwinding/protocol.h"
-
-// Answers batches until the exporter closes the socket. The opener must be connected.
-void unwinder_serve(int socket, const char *queue, const UnwinderSettings *settings);
