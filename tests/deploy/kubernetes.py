@@ -118,6 +118,17 @@ def test_the_chart_with_everything_turned_on(cleanup):
     assert "SUCCESS" in run("promtool", "check", "rules", "/dev/stdin", input=rules)
 
 
+def test_released_chart_values_keep_their_effect(cleanup):
+    template = ["helm", "template", CHART, "--set-json=podMonitor.enabled=true,prometheusRule.enabled=true"]
+    before = run(*template)
+    lines = (ROOT / "tests/release/chart-values.txt").read_text().splitlines()
+    assert lines
+    for line in lines:
+        setting, effect, text = line.split(" ", 2)
+        after = run(*template, f"--set-json={setting}")
+        assert (text in before, text in after) == (effect == "removes", effect == "adds"), line
+
+
 def test_one_value_turns_profiles_on(cleanup):
     objects = apply(cluster()("helm", "template", "profiles", CHART, "--set=profiles=true"))
     pod = objects["DaemonSet"]["spec"]["template"]["spec"]

@@ -1,4 +1,4 @@
-// What the first release offered keeps working: its commands, flags, routes, configs and families.
+// What the releases offered keeps working: its commands, flags, routes, configs and families.
 // Anything may be added. See tests/release/README.md before changing what is expected here.
 #include <glob.h>
 
@@ -6,6 +6,7 @@
 #include "support/credentials.h"
 #include "support/exporter.h"
 #include "support/machine.h"
+#include "support/probing.h"
 
 #define PROGRAM built_file("perf_event_exporter")
 
@@ -32,6 +33,34 @@ TEST(the_commands_work) {
     assert_int_equal(process_run(ARGS(PROGRAM, "--no-such-flag"))->status, 2);
 }
 
+TEST(once_measures_a_command) {
+    assert_contains(output_of(ARGS("once", "--format=prometheus", "--", "true")),
+                    "\nperf_process_page_faults_total{process=\"true\"}");
+    assert_contains(output_of(ARGS("once", "--format=table", "--", "true")), "seconds elapsed");
+    assert_contains(output_of(ARGS("once", "--repeat=2", "--", "true")), "mean of 2 runs");
+    assert_int_equal(process_run(ARGS(PROGRAM, "once", "--", "sh", "-c", "exit 7"))->status, 7);
+    assert_int_equal(process_run(ARGS(PROGRAM, "once", "--", "/no/such/command"))->status, 127);
+}
+
+TEST(ready_asks_a_running_exporter) {
+    const char *flag = TEXT("--ready.socket=release-%d", getpid());
+    assert_int_equal(process_run(ARGS(PROGRAM, "ready", flag))->status, 1);
+    EXPORTER(.flags = ARGS(flag));
+    assert_int_equal(process_run(ARGS(PROGRAM, "ready", flag))->status, 0);
+}
+
+TEST(a_flag_turns_each_collector_on_or_off) {
+    static const char *const names[] = {"cgroup",  "cpu",       "process", "profile",
+                                        "sampler", "scheduler", "uncore"};
+    const char *empty = scratch_file("a.yml", "");
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        assert_contains(output_of(ARGS("check-config", empty, TEXT("--collector.%s", names[i]))),
+                        TEXT("  %s:\n    enabled: true\n", names[i]));
+        assert_contains(output_of(ARGS("check-config", empty, TEXT("--no-collector.%s", names[i]))),
+                        TEXT("  %s:\n    enabled: false\n", names[i]));
+    }
+}
+
 TEST(the_flags_for_events_and_logs_work) {
     const char *text = output_of(ARGS("once", "--duration", "0", "-e", "cs", "--event=faults",
                                       "--config.file", scratch_file("a.yml", "raw: true")));
@@ -51,6 +80,14 @@ TEST(the_flag_for_tracefs_works) {
     scratch_file("events/made/up/id", "77\n");
     assert_contains(output_of(ARGS("explain", "made:up", "--path.tracefs", scratch_directory())),
                     " type=2 config=0x4d ");
+}
+
+TEST(the_flag_for_event_tables_works) {
+    scratch_file("tables/own.json", "[{\"EventName\": \"MADE.UP\", \"EventCode\": \"0x4d\"}]");
+    Arguments flags =
+        ARGS("explain", "made.up", "--path.event-tables", TEXT("%s/tables", scratch_directory()));
+    assert_contains(output_of(join_arguments(flags, machine_load("intel-server").flags)),
+                    " config=0x4d ");
 }
 
 TEST(the_flags_for_the_web_work) {
@@ -94,6 +131,28 @@ TEST(the_routes_answer) {
     assert_contains(http_get(url, ARGS("Accept-Encoding: gzip")).headers, "Content-Encoding: gzip");
 }
 
+TEST(the_routes_of_pages_and_profiles_answer) {
+    const char *address = TEXT("127.0.0.1:%d", free_port());
+    cgroup_create("/system.slice/a.service");
+    Exporter *exporter =
+        EXPORTER(.config = "samplers: [{name: f, event: faults, stacks: true, process: t}]\n"
+                           "collectors: {process: {targets: [{name: t, comm: no-such-one}]}}",
+                 .flags = ARGS("--collector.profile", "--web.pprof-address", address));
+    scrape(exporter);
+    static const char *const paths[] = {
+        "/?sort=waiting&q=a",
+        "/workload?cgroup=/system.slice/a.service",
+        "/debug/pprof/profile?seconds=1",
+        "/debug/pprof/cpu?last=5m&cgroup=/system.slice",
+        "/debug/pprof/f?last=5m&format=folded&unit=a.service",
+        "/debug/pprof/f?last=5m&namespace=a&pod=b&container=c&slurm_job=1"};
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
+        if (http_get(TEXT("http://%s%s", address, paths[i]), NULL).status != 200)
+            FAIL_TEST("%s doesn't answer 200", paths[i]);
+    assert_contains(http_get(TEXT("http://%s/-/targets", address), NULL).body, "\"service_name\"");
+    assert_int_equal(request(exporter, "GET", "/debug/pprof/profile?last=5m").status, 404);
+}
+
 TEST(a_scrape_picks_collectors_by_name) {
     static const char *const names[] = {"cgroup",  "cpu",       "process",
                                         "sampler", "scheduler", "uncore"};
@@ -111,17 +170,20 @@ TEST(a_scrape_picks_collectors_by_name) {
 TEST(the_configs_load) {
     glob_t examples;
     REQUIRE(glob(released("examples/*.yml"), 0, NULL, &examples) == 0);
-    assert_int_equal(examples.gl_pathc, 11);
+    assert_int_equal(examples.gl_pathc, 16);
     for (size_t i = 0; i < examples.gl_pathc; i++)
         output_of(ARGS("check-config", examples.gl_pathv[i]));
     globfree(&examples);
 
     // The choices that every-key.yml leaves out.
-    static const char *const choices[] = {"cpu: {read: auto, cpus: all}", "cpu: {read: rdpmc}",
-                                          "cgroup: {engine: auto}", "cgroup: {engine: bpf}"};
+    static const char *const choices[] = {"collectors: {cpu: {read: auto, cpus: all}}",
+                                          "collectors: {cpu: {read: rdpmc, cpus: '0-6:2'}}",
+                                          "collectors: {cgroup: {engine: auto}}",
+                                          "collectors: {cgroup: {engine: bpf}}",
+                                          "exclude_cpus: 4-7",
+                                          "events: ['kprobe:vfs_read', 'kretprobe:vfs_read']"};
     for (size_t i = 0; i < ARRAY_SIZE(choices); i++)
-        output_of(
-            ARGS("check-config", scratch_file("a.yml", TEXT("collectors: {%s}", choices[i]))));
+        output_of(ARGS("check-config", scratch_file("a.yml", choices[i])));
 }
 
 // In YAML's single quotes it takes two line breaks to make one.
@@ -191,6 +253,7 @@ TEST(the_families_of_every_key) {
     cgroup_create("/a");
     Exporter *exporter = EXPORTER(.config = read_text(released("every-key.yml")));
     WORK("/a", 0, "writes", "10", "100", "burn", "50");
+    WORK("/a", 0, "sleeps", "2", "5000");
     assert_families(exporter, "every-key");
 }
 
@@ -213,6 +276,39 @@ TEST(the_families_of_named_workloads) {
     WORK(container, ANY_CPU, "faults", "10");
     WAIT_UNTIL(series_count(scrape(exporter), "perf_cgroup_info") == 2);
     assert_families(exporter, "workloads");
+}
+
+// The two samplers of --collector.profile take few samples, and a series begins with its first.
+static bool work_is_sampled(Exporter *exporter) {
+    WORK("/a", ANY_CPU, "burn", "50", "sleeps", "2", "20000");
+    const Exposition *exposition = scrape(exporter);
+    return metric(exposition, "perf_sampled_cpu_seconds_total") > 0 &&
+           metric(exposition, "perf_sampled_off_cpu_seconds_total") > 0;
+}
+
+TEST(the_families_of_profiles) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(.flags = ARGS("--collector.profile"));
+    if (text_equal(event_state(scrape(exporter), "sampler", "off_cpu_seconds"), "unsupported"))
+        skip_because("off-cpu needs BPF, and before Linux 6.16 kprobes");
+    WAIT_UNTIL(work_is_sampled(exporter));
+    assert_families(exporter, "profiles");
+}
+
+TEST(the_families_of_probes) {
+    const char *path = install_probed("probed", probed_name());
+    cgroup_create("/a");
+    Exporter *exporter =
+        EXPORTER(.config = TEXT(
+                     "{presets: [], events: [{event: 'uprobe:%1$s:probed_call', name: calls}, "
+                     "{event: 'usdt:%1$s:test:mark', name: marks}], samplers: [{name: call, since: "
+                     "'uprobe:%1$s:probed_call', event: 'uretprobe:%1$s:probed_call', unsafe: "
+                     "true, histogram: true}], "
+                     "collectors: {%2$s}}",
+                     path, probed_target()));
+    probed_step(probed_start("/a", ARGS(path, "wait", "call", "1", "wait")));
+    WAIT_UNTIL(series_count(scrape(exporter), "perf_process_calls_total") == 1);
+    assert_families(exporter, "probes");
 }
 
 static Exporter *start_on(const char *name, const char *config) {
@@ -238,11 +334,14 @@ TEST(the_families_of_a_hybrid_cpu) {
 
 int main(void) {
     require_tracefs();
-    return RUN_CASES(CASE(the_commands_work), CASE(the_flags_for_events_and_logs_work),
-                     CASE(the_flag_for_tracefs_works), CASE(the_flags_for_the_web_work),
-                     CASE(the_routes_answer), CASE(a_scrape_picks_collectors_by_name),
-                     CASE(the_configs_load), CASE(the_web_configs_load),
-                     CASE(the_families_without_a_config), CASE(the_families_of_every_key),
-                     CASE(the_families_of_named_workloads),
-                     CASE(the_families_of_a_server_with_a_pmu), CASE(the_families_of_a_hybrid_cpu));
+    return RUN_CASES(
+        CASE(the_commands_work), CASE(once_measures_a_command), CASE(ready_asks_a_running_exporter),
+        CASE(a_flag_turns_each_collector_on_or_off), CASE(the_flags_for_events_and_logs_work),
+        CASE(the_flag_for_tracefs_works), CASE(the_flag_for_event_tables_works),
+        CASE(the_flags_for_the_web_work), CASE(the_routes_answer),
+        CASE(the_routes_of_pages_and_profiles_answer), CASE(a_scrape_picks_collectors_by_name),
+        CASE(the_configs_load), CASE(the_web_configs_load), CASE(the_families_without_a_config),
+        CASE(the_families_of_every_key), CASE(the_families_of_named_workloads),
+        CASE(the_families_of_profiles), CASE(the_families_of_probes),
+        CASE(the_families_of_a_server_with_a_pmu), CASE(the_families_of_a_hybrid_cpu));
 }

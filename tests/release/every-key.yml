@@ -8,12 +8,15 @@ events:
   - {event: "instructions:k", name: kernel_work, when: {vendor: intel, model: Xeon}}
   - {event: "instructions:u", name: user_work, when: {vendor: amd}}
   - {event: "cycles:u", name: user_cycles, when: {vendor: arm}}
+  - {event: "net:netif_rx", interrupts: true}
+  - {event: "uretprobe:/no/such/app:f", name: returns, process: by_file, unsafe: true}
 raw: true
+exclude_cpus: none
 collectors:
   cpu:
     enabled: true
     presets: [software]
-    events: [minor-faults]
+    events: [minor-faults, "no:such_tracepoint"]
     cpus: 0-3,8
     per_cpu: true
     read: syscall
@@ -22,8 +25,8 @@ collectors:
     presets: [software]
     events: [minor-faults]
     engine: events
-    include: [workloads, "/batch/*"]
-    exclude: ["/user.slice/**"]
+    include: [workloads, "/batch/*", namespace=shop-*, pod=web-*, unit=postgresql*, slurm_job=42]
+    exclude: ["/user.slice/**", container=POD]
     per_cpu: true
     linger: 1h
     max_cgroups: 100
@@ -41,8 +44,20 @@ collectors:
       - {name: by_file, pid_file: /run/no-such-server.pid}
       - {name: by_comm, comm: e2e_release}
       - {name: by_cmdline, cmdline: 'no-such-java .*api\.jar'}
+  sampler:
+    enabled: true
   scheduler:
     enabled: true
+    histogram: true
+    blocked: true
+    max_culprits: 5
+  profile:
+    enabled: true
+    retention: 15m
+    max_functions: 10
+    max_memory: 64MiB
+    stack_size: 32KiB
+    debug_dirs: [/usr/lib/debug]
 samplers:
   - name: on_cpu
     event: cpu-clock
@@ -62,3 +77,25 @@ samplers:
   - {name: runtime, event: "sched:sched_stat_runtime", task: pid, weight: runtime, unit: ns}
   - {name: micros, event: "syscalls:sys_enter_write", weight: count, unit: us}
   - {name: items, event: "syscalls:sys_enter_write", weight: count, unit: count}
+  - name: calls
+    since: syscalls:sys_enter_write
+    since_filter: count == 100
+    event: syscalls:sys_exit_write
+    by: [cgroup, process, syscall, errno, text_count]
+    histogram: true
+    buckets: [500ns, 100us, 1ms, 1s, 1m, 1h]
+  - name: disk
+    since: block:block_rq_issue
+    event: block:block_rq_complete
+    key: [dev, sector]
+    histogram: true
+    buckets: [0.0001, 0.001, 0.01, 0.1]
+  - name: packets
+    event: net:netif_rx
+    interrupts: true
+    weight: len
+    unit: bytes
+    histogram: true
+    buckets: [64B, 1kB, 4KiB, 1MB, 4MiB, 1GB, 4GiB]
+  - {name: faults, event: page-faults, frequency: 49, stacks: true}
+  - {name: returned, event: "uretprobe:/no/such/app:g", process: by_file, unsafe: true}

@@ -8,4 +8,4 @@ samplers:
     event: sched:sched_stat_wait
     filter: delay > 10000
     histogram: true
-    buckets: [0.0001, 0.001, 0.01, 0.1]
+    buckets: [100us, 1ms, 10ms, 100ms]
