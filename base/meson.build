@@ -4,6 +4,7 @@ sources = files(
   'clock.c',
   'closing.c',
   'cpuset.c',
+  'dict.c',
   'error.c',
   'file.c',
   'job.c',

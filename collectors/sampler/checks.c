@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "collectors/core/counting/interrupts.h"
-#include "collectors/core/counting/probe.h"
 #include "collectors/core/counting/refusal.h"
+#include "collectors/core/counting/trial.h"
 
 // A throttle stops the event for the rest of a timer tick, so a few of them make no difference.
 enum { MAX_THROTTLES_PER_SECOND = 10 };

@@ -20,15 +20,15 @@ typedef struct {
 } Start;
 
 void pairs_init(Pairs *pairs) {
-    bounded_init(&pairs->starts, MAX_STARTS);
+    dict_init(&pairs->starts, MAX_STARTS);
 }
 
 void pairs_take_over(Pairs *pairs, Pairs *old) {
-    bounded_move(&pairs->starts, &old->starts);
+    dict_move(&pairs->starts, &old->starts);
 }
 
 void pairs_free(Pairs *pairs) {
-    bounded_clear(&pairs->starts);
+    dict_clear(&pairs->starts);
 }
 
 static uint64_t thread_key(ThreadKind kind, uint64_t id) {
@@ -103,7 +103,7 @@ SampleFate pairs_start(Pairs *pairs, const SampleOrigin *origin, const Sampler *
         pairs->starts.dropped++;
         return SAMPLE_TAKEN;
     }
-    Start *start = bounded_put(&pairs->starts, key.bytes, key.size, sizeof *start + values->size);
+    Start *start = dict_put(&pairs->starts, key.bytes, key.size, sizeof *start + values->size);
     if (start) {
         *start = (Start){sample->time_ns, gaps_of(origin), number_in(sample, sampler->since->call),
                          *charge, values->size};
@@ -136,22 +136,22 @@ SampleFate pairs_end(Pairs *pairs, const SampleOrigin *origin, const RawSample *
     PairKey key;
     Start *start = NULL;
     if (find_key(&set->sampler->main, sample, origin->cpu, &key))
-        start = bounded_get(&pairs->starts, key.bytes, key.size);
+        start = dict_get(&pairs->starts, key.bytes, key.size);
     SampleFate fate = SAMPLE_TAKEN;
     if (start && start->gaps == gaps_of(origin) && is_same_call(set->sampler, start, sample))
         fate = add_pair(start, origin, sample, set);
     else
         pairs->starts.dropped += start ? 2 : 1;
-    bounded_remove(&pairs->starts, start);
+    dict_remove(&pairs->starts, start);
     return fate;
 }
 
 void pairs_forget_thread(Pairs *pairs, uint32_t tid) {
     uint64_t thread = thread_key(THREAD_OWN, tid);
-    Start *start = bounded_get(&pairs->starts, &thread, sizeof thread);
+    Start *start = dict_get(&pairs->starts, &thread, sizeof thread);
     if (start)
         pairs->starts.dropped++;
-    bounded_remove(&pairs->starts, start);
+    dict_remove(&pairs->starts, start);
 }
 
 uint64_t pairs_take_unpaired(Pairs *pairs) {

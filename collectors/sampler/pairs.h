@@ -8,7 +8,7 @@
 #include "collectors/sampler/attribute.h"
 
 typedef struct {
-    BoundedTable starts;
+    Dict starts;
 } Pairs;
 
 void pairs_init(Pairs *pairs);

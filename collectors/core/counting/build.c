@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "collectors/core/counting/counters.h"
 #include "collectors/core/counting/interrupts.h"
-#include "collectors/core/counting/probe.h"
+#include "collectors/core/counting/trial.h"
 
 // A software event or tracepoint that stands by itself in the config.
 typedef struct {
@@ -290,7 +290,7 @@ static int choose_probe_cpu(const Builder *builder, const Share *share) {
     CpuSet usable = cpuset_both(&share->pmu->cpus, &builder->order->preparation->online);
     if (share->pmu->kind == PMU_UNCORE)
         FOR_EACH_CPU (other, &usable)
-            if (probe_fits(&(Candidates){share->opened.items, 1},
+            if (trial_fits(&(Candidates){share->opened.items, 1},
                            (PerfTarget){TARGET_CPU, other, -1}))
                 return other;
     return cpuset_has(&usable, cpu) ? cpu : cpuset_next(&usable, 0);
@@ -346,8 +346,8 @@ static Candidates inputs_among(Builder *builder, const Candidates *candidates) {
 
 static int build_share(Builder *builder, Share share, PerfTarget probe) {
     Candidates inputs = inputs_among(builder, &share.opened);
-    TRY(probe_group(builder->owner, &builder->order->preparation->pmu->self_check, &share.opened,
-                    probe, builder->error));
+    TRY(trial_open(builder->owner, &builder->order->preparation->pmu->self_check, &share.opened,
+                   probe, builder->error));
     size_t accepted_inputs = inputs_among(builder, &share.opened).count;
     if (builder->scratch.failed)
         return FAIL_NO_MEMORY(builder->error);
@@ -367,7 +367,7 @@ static int build_share(Builder *builder, Share share, PerfTarget probe) {
 static bool falls_apart(const Share *share, PerfTarget probe) {
     const Candidate *leader = share->opened.items;
     return leader->event->modifiers && strchr(leader->event->modifiers, 'W') &&
-           !probe_fits(&share->opened, probe);
+           !trial_fits(&share->opened, probe);
 }
 
 // The terms of a sum go into separate groups, which can take turns on the counters.

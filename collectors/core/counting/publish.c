@@ -2,7 +2,7 @@
 
 #include "collectors/core/counting/derive.h"
 #include "collectors/core/counting/plausibility.h"
-#include "collectors/core/counting/probe.h"
+#include "collectors/core/counting/trial.h"
 
 typedef enum { PART_SCALED, PART_RAW, PART_ENABLED, PART_RUNNING, PART_KINDS } Part;
 

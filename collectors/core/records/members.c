@@ -32,23 +32,23 @@ typedef struct {
 
 void members_init(Members *members, const ProcessTarget *target) {
     *members = (Members){.target = target};
-    bounded_init(&members->by_pid, MAX_MEMBERS);
+    dict_init(&members->by_pid, MAX_MEMBERS);
 }
 
 void members_take_over(Members *members, Members *old) {
     if (!members->target || !old->target || !is_same_target(members->target, old->target))
         return;
-    bounded_move(&members->by_pid, &old->by_pid);
+    dict_move(&members->by_pid, &old->by_pid);
     members->was_searched = old->was_searched;
     members->problem = old->problem;
 }
 
 void members_free(Members *members) {
-    bounded_clear(&members->by_pid);
+    dict_clear(&members->by_pid);
 }
 
 static void add(Members *members, uint32_t pid) {
-    Member *member = bounded_put(&members->by_pid, &pid, sizeof pid, sizeof *member);
+    Member *member = dict_put(&members->by_pid, &pid, sizeof pid, sizeof *member);
     if (member)
         *member = (Member){pid, monotonic_ns()};
 }
@@ -65,7 +65,7 @@ void members_follow(Members *members, Tasks *tasks, TaskChange change) {
     } else if (members_have(members, change.parent_pid)) {
         add(members, pid);
     } else {
-        bounded_remove(&members->by_pid, bounded_get(&members->by_pid, &pid, sizeof pid));
+        dict_remove(&members->by_pid, dict_get(&members->by_pid, &pid, sizeof pid));
     }
 }
 
@@ -95,11 +95,11 @@ static void take_found(Members *members, const SearchJob *work, const Found *fou
     FOR_EACH (match, found->matches)
         has_new_matches |= !members_have(members, (uint32_t)match->pid);
     ProcessList staying = has_new_matches ? found->families : work->scan.all;
-    BoundedTable *table = &members->by_pid;
-    for (Member *member = bounded_next(table, NULL), *next; member; member = next) {
-        next = bounded_next(table, member);
+    Dict *table = &members->by_pid;
+    for (Member *member = dict_next(table, NULL), *next; member; member = next) {
+        next = dict_next(table, member);
         if (member->added_ns < work->started_ns && !process_find(staying, (pid_t)member->pid))
-            bounded_remove(table, member);
+            dict_remove(table, member);
     }
     FOR_EACH (process, found->families)
         if (!members_have(members, (uint32_t)process->pid))

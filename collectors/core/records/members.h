@@ -5,13 +5,13 @@
 // names keep the set right, so a child counts from its first instruction.
 #pragma once
 
-#include "collectors/core/records/bounded_table.h"
+#include "base/dict.h"
 #include "collectors/core/records/sideband.h"
 #include "collectors/linux/host/process_scan.h"
 
 typedef struct {
     const ProcessTarget *target;
-    BoundedTable by_pid;
+    Dict by_pid;
     bool was_searched;
     int problem; // of the last search
 } Members;
@@ -21,7 +21,7 @@ void members_take_over(Members *members, Members *old); // if the target is the 
 void members_free(Members *members);
 
 static inline bool members_have(const Members *members, uint32_t pid) {
-    return bounded_get(&members->by_pid, &pid, sizeof pid);
+    return dict_get(&members->by_pid, &pid, sizeof pid);
 }
 
 void members_follow(Members *members, Tasks *tasks, TaskChange change);

@@ -58,8 +58,8 @@ static uint64_t gaps_of(const Requests *requests) {
     return requests->stream->sets[RING_LARGE].gaps;
 }
 
-static void remember(BoundedTable *table, const void *key, size_t key_size, RequestOwner owner) {
-    RequestOwner *place = bounded_put(table, key, key_size, sizeof owner);
+static void remember(Dict *table, const void *key, size_t key_size, RequestOwner owner) {
+    RequestOwner *place = dict_put(table, key, key_size, sizeof owner);
     if (place)
         *place = owner;
 }
@@ -80,10 +80,10 @@ static void take_record(void *data, const struct perf_event_header *record, UNUS
         return;
     RequestOwner owner = {{sample.pid, sample.tid}, sample.cgroup_id, gaps_of(requests)};
     uint64_t thread = number_in(&sample, COMMON_PID);
-    RequestOwner *writer = bounded_get(&requests->writers, &thread, sizeof thread);
+    RequestOwner *writer = dict_get(&requests->writers, &thread, sizeof thread);
 
     if (side->step == WRITEBACK_ENDED) {
-        bounded_remove(&requests->writers, writer);
+        dict_remove(&requests->writers, writer);
     } else if (side->step == WRITEBACK_STARTED) {
         // A task that writes back for itself keeps its own cgroup, since that of the pages may be
         // a parent of it.
@@ -106,14 +106,14 @@ static void take_record(void *data, const struct perf_event_header *record, UNUS
 }
 
 bool requests_find_owner(Requests *requests, RequestId id, RequestOwner *owner) {
-    RequestOwner *queued = bounded_get(&requests->queued, &id, sizeof id);
-    const RequestOwner *found = queued ?: bounded_get(&requests->issued, &id, sizeof id);
+    RequestOwner *queued = dict_get(&requests->queued, &id, sizeof id);
+    const RequestOwner *found = queued ?: dict_get(&requests->issued, &id, sizeof id);
     if (!found)
         return false;
     *owner = *found;
     if (queued) {
         remember(&requests->issued, &id, sizeof id, *owner);
-        bounded_remove(&requests->queued, queued);
+        dict_remove(&requests->queued, queued);
     }
     return owner->gaps == gaps_of(requests);
 }
@@ -137,10 +137,10 @@ void requests_apply(Requests *requests, const RequestsPlan *plan) {
             stream_remove(requests->stream, &side->source);
     }
     if (!plan->steps[WRITEBACK_STARTED].is_wanted)
-        bounded_clear(&requests->writers);
+        dict_clear(&requests->writers);
     if (!plan->steps[REQUEST_MADE].is_wanted) {
-        bounded_clear(&requests->queued);
-        bounded_clear(&requests->issued);
+        dict_clear(&requests->queued);
+        dict_clear(&requests->issued);
     }
 }
 
@@ -155,9 +155,9 @@ void requests_init(Requests *requests, Stream *stream) {
     requests->stream = stream;
     for (RequestStep step = 0; step < REQUEST_STEPS; step++)
         requests->sources[step] = (struct RequestSource){.requests = requests, .step = step};
-    bounded_init(&requests->queued, MAX_QUEUED);
-    bounded_init(&requests->issued, MAX_ISSUED);
-    bounded_init(&requests->writers, MAX_WRITERS);
+    dict_init(&requests->queued, MAX_QUEUED);
+    dict_init(&requests->issued, MAX_ISSUED);
+    dict_init(&requests->writers, MAX_WRITERS);
 }
 
 void requests_close(Requests *requests) {

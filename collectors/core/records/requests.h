@@ -5,7 +5,7 @@
 // Dirty pages are written back by a worker too, which first announces the cgroup that they are of.
 #pragma once
 
-#include "collectors/core/records/bounded_table.h"
+#include "base/dict.h"
 #include "collectors/core/records/stream.h"
 #include "collectors/core/records/tasks.h"
 #include "collectors/linux/events/fields.h"
@@ -43,9 +43,9 @@ typedef struct Requests {
         RequestStepPlan plan;
         Source *source;
     } sources[REQUEST_STEPS];
-    BoundedTable queued;
-    BoundedTable issued;  // the latest, for further samplers and for a second try of the driver
-    BoundedTable writers; // the cgroup that each worker writes back for
+    Dict queued;
+    Dict issued;  // the latest, for further samplers and for a second try of the driver
+    Dict writers; // the cgroup that each worker writes back for
 } Requests;
 
 void requests_init(Requests *requests, Stream *stream);

@@ -1,32 +1,32 @@
-#include "collectors/core/records/bounded_table.h"
+#include "base/dict.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
 
-typedef struct BoundedEntry {
-    TAILQ_ENTRY(BoundedEntry) link;
+typedef struct DictEntry {
+    TAILQ_ENTRY(DictEntry) link;
     uint32_t key_size;
     uint32_t value_size;
     uint64_t value[]; // and then the key
-} BoundedEntry;
+} DictEntry;
 
-static BoundedEntry *entry_of(void *value) {
-    return (BoundedEntry *)((char *)value - offsetof(BoundedEntry, value));
+static DictEntry *entry_of(void *value) {
+    return (DictEntry *)((char *)value - offsetof(DictEntry, value));
 }
 
-static char *key_of(BoundedEntry *entry) {
+static char *key_of(DictEntry *entry) {
     return (char *)entry->value + entry->value_size;
 }
 
-void bounded_init(BoundedTable *table, size_t limit) {
-    *table = (BoundedTable){.limit = limit};
+void dict_init(Dict *table, size_t limit) {
+    *table = (Dict){.limit = limit};
     TAILQ_INIT(&table->entries);
 }
 
-void bounded_clear(BoundedTable *table) {
-    for (BoundedEntry *entry = TAILQ_FIRST(&table->entries), *next; entry; entry = next) {
+void dict_clear(Dict *table) {
+    for (DictEntry *entry = TAILQ_FIRST(&table->entries), *next; entry; entry = next) {
         next = TAILQ_NEXT(entry, link);
         free(entry);
     }
@@ -34,20 +34,20 @@ void bounded_clear(BoundedTable *table) {
     table_free(&table->by_key);
 }
 
-void bounded_move(BoundedTable *table, BoundedTable *from) {
+void dict_move(Dict *table, Dict *from) {
     SWAP(table->by_key, from->by_key);
     TAILQ_CONCAT(&table->entries, &from->entries, link);
 }
 
-void *bounded_put(BoundedTable *table, const void *key, size_t key_size, size_t value_size) {
-    void *old = bounded_get(table, key, key_size);
+void *dict_put(Dict *table, const void *key, size_t key_size, size_t value_size) {
+    void *old = dict_get(table, key, key_size);
     if (!old && table->by_key.count >= table->limit)
-        old = bounded_next(table, NULL);
+        old = dict_next(table, NULL);
     if (old)
         table->dropped++;
-    bounded_remove(table, old);
+    dict_remove(table, old);
 
-    BoundedEntry *entry = NULL;
+    DictEntry *entry = NULL;
     if (table_reserve(&table->by_key, 1) < 0 ||
         !(entry = malloc(sizeof *entry + value_size + key_size))) {
         table->dropped++;
@@ -61,16 +61,16 @@ void *bounded_put(BoundedTable *table, const void *key, size_t key_size, size_t 
     return entry->value;
 }
 
-void bounded_remove(BoundedTable *table, void *value) {
+void dict_remove(Dict *table, void *value) {
     if (!value)
         return;
-    BoundedEntry *entry = entry_of(value);
+    DictEntry *entry = entry_of(value);
     table_remove(&table->by_key, key_of(entry), entry->key_size);
     TAILQ_REMOVE(&table->entries, entry, link);
     free(entry);
 }
 
-void *bounded_next(const BoundedTable *table, void *value) {
-    BoundedEntry *next = value ? TAILQ_NEXT(entry_of(value), link) : TAILQ_FIRST(&table->entries);
+void *dict_next(const Dict *table, void *value) {
+    DictEntry *next = value ? TAILQ_NEXT(entry_of(value), link) : TAILQ_FIRST(&table->entries);
     return next ? next->value : NULL;
 }

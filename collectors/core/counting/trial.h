@@ -14,11 +14,11 @@ typedef struct {
 typedef VECTOR(Candidate) Candidates;
 
 // Removes the refused candidates and sets every status. Fails only when the cause may pass.
-int probe_group(Instance *owner, const SelfCheck *check, Candidates *candidates, PerfTarget target,
-                Error *error);
+int trial_open(Instance *owner, const SelfCheck *check, Candidates *candidates, PerfTarget target,
+               Error *error);
 
 // Whether they all open as one group. It sets no status.
-bool probe_fits(const Candidates *candidates, PerfTarget target);
+bool trial_fits(const Candidates *candidates, PerfTarget target);
 
 typedef enum { PLACED_UNKNOWN, PLACED_AT_ONCE, PLACED_IN_TURNS, PLACED_NEVER } Placement;
 

@@ -1,4 +1,4 @@
-#include "collectors/core/counting/probe.h"
+#include "collectors/core/counting/trial.h"
 
 #include "base/clock.h"
 #include "collectors/core/counting/refusal.h"
@@ -73,8 +73,8 @@ static int try_candidate(Instance *owner, const SelfCheck *check, Candidate *can
     return fd;
 }
 
-int probe_group(Instance *owner, const SelfCheck *check, Candidates *candidates, PerfTarget target,
-                Error *error) {
+int trial_open(Instance *owner, const SelfCheck *check, Candidates *candidates, PerfTarget target,
+               Error *error) {
     int fds[GROUP_MAX_EVENTS] = {-1};
     size_t accepted = 0;
     int result = 0;
@@ -93,7 +93,7 @@ int probe_group(Instance *owner, const SelfCheck *check, Candidates *candidates,
     return result;
 }
 
-bool probe_fits(const Candidates *candidates, PerfTarget target) {
+bool trial_fits(const Candidates *candidates, PerfTarget target) {
     int fds[GROUP_MAX_EVENTS] = {-1};
     size_t opened = 0;
     while (opened < candidates->count &&
