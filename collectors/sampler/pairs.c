@@ -20,11 +20,11 @@ typedef struct {
 } Start;
 
 void pairs_init(Pairs *pairs) {
-    dict_init(&pairs->starts, MAX_STARTS);
+    pairs->starts = (Dict){.limit = MAX_STARTS};
 }
 
 void pairs_take_over(Pairs *pairs, Pairs *old) {
-    dict_move(&pairs->starts, &old->starts);
+    SWAP(pairs->starts, old->starts);
 }
 
 void pairs_free(Pairs *pairs) {

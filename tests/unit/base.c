@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "base/cpuset.h"
+#include "base/dict.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/table.h"
@@ -22,6 +23,22 @@ TEST(the_table_agrees_with_an_array) {
             assert_int_equal(table_put(&table, &keys[i], sizeof *keys, &keys[i]), 0);
         present[i] = !present[i];
     }
+}
+
+TEST(a_full_dict_drops_what_was_used_longest_ago) {
+    CLEANUP(dict_clear) Dict dict = {.limit = 3};
+    for (const char *key = "abc"; *key; key++)
+        *(int *)dict_put(&dict, key, 1, sizeof(int)) = *key;
+    dict_touch(&dict, dict_get(&dict, "a", 1));
+    assert_int_equal(*(int *)dict_put(&dict, "d", 1, sizeof(int)), 0);
+    assert_int_equal(*(int *)dict_put(&dict, "c", 1, sizeof(int)), 0);
+    assert_int_equal(*(int *)dict_get(&dict, "a", 1), 'a');
+    assert_int_equal(dict.dropped, 2);
+
+    CLEANUP(buffer_free) Buffer order = {0};
+    for (const int *value = dict_oldest(&dict); value; value = dict_next(value))
+        buffer_add(&order, dict_key(value), 1);
+    assert_string_equal(buffer_string(&order), "adc");
 }
 
 TEST(cpu_lists) {
@@ -75,6 +92,8 @@ TEST(only_regular_files_are_read) {
 }
 
 int main(void) {
-    return RUN_CASES(CASE(the_table_agrees_with_an_array), CASE(cpu_lists), CASE(durations),
-                     CASE(ill_formed_utf8_is_spelled_out), CASE(only_regular_files_are_read));
+    return RUN_CASES(CASE(the_table_agrees_with_an_array),
+                     CASE(a_full_dict_drops_what_was_used_longest_ago), CASE(cpu_lists),
+                     CASE(durations), CASE(ill_formed_utf8_is_spelled_out),
+                     CASE(only_regular_files_are_read));
 }

@@ -32,13 +32,13 @@ typedef struct {
 
 void members_init(Members *members, const ProcessTarget *target) {
     *members = (Members){.target = target};
-    dict_init(&members->by_pid, MAX_MEMBERS);
+    members->by_pid = (Dict){.limit = MAX_MEMBERS};
 }
 
 void members_take_over(Members *members, Members *old) {
     if (!members->target || !old->target || !is_same_target(members->target, old->target))
         return;
-    dict_move(&members->by_pid, &old->by_pid);
+    SWAP(members->by_pid, old->by_pid);
     members->was_searched = old->was_searched;
     members->problem = old->problem;
 }
@@ -96,8 +96,8 @@ static void take_found(Members *members, const SearchJob *work, const Found *fou
         has_new_matches |= !members_have(members, (uint32_t)match->pid);
     ProcessList staying = has_new_matches ? found->families : work->scan.all;
     Dict *table = &members->by_pid;
-    for (Member *member = dict_next(table, NULL), *next; member; member = next) {
-        next = dict_next(table, member);
+    for (Member *member = dict_oldest(table), *next; member; member = next) {
+        next = dict_next(member);
         if (member->added_ns < work->started_ns && !process_find(staying, (pid_t)member->pid))
             dict_remove(table, member);
     }

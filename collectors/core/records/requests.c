@@ -155,9 +155,9 @@ void requests_init(Requests *requests, Stream *stream) {
     requests->stream = stream;
     for (RequestStep step = 0; step < REQUEST_STEPS; step++)
         requests->sources[step] = (struct RequestSource){.requests = requests, .step = step};
-    dict_init(&requests->queued, MAX_QUEUED);
-    dict_init(&requests->issued, MAX_ISSUED);
-    dict_init(&requests->writers, MAX_WRITERS);
+    requests->queued = (Dict){.limit = MAX_QUEUED};
+    requests->issued = (Dict){.limit = MAX_ISSUED};
+    requests->writers = (Dict){.limit = MAX_WRITERS};
 }
 
 void requests_close(Requests *requests) {
