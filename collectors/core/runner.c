@@ -286,7 +286,7 @@ bool runner_has_failures(const Runner *runner) {
         if (!instance->is_running)
             return true;
         FOR_EACH (status, instance->statuses.entries)
-            if (status_finding(*status) == FAILURE)
+            if (status_severity(*status) == FAILURE)
                 return true;
     }
     return false;

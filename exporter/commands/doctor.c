@@ -177,8 +177,8 @@ static void check_events(Doctor *doctor, const char *collector, const StatusBoar
         CLEANUP(buffer_free) Buffer names = {0};
         if (!status_list_alike(board, *entry, &names))
             continue;
-        ROW(doctor, collector, status_finding(*entry), "%s: %s", event_state_names[(*entry)->state],
-            buffer_string(&names));
+        ROW(doctor, collector, status_severity(*entry), "%s: %s",
+            event_state_names[(*entry)->state], buffer_string(&names));
         if ((*entry)->reason[0])
             doctor_continue_row(&doctor->table, (*entry)->reason);
     }

@@ -15,19 +15,19 @@ static void add_line(DoctorTable *table, const char *check, const char *result,
     buffer_add_char(&table->out, '\n');
 }
 
-void doctor_row(DoctorTable *table, const char *check, Finding finding, const char *format, ...) {
+void doctor_row(DoctorTable *table, const char *check, Severity severity, const char *format, ...) {
     static const char *const results[] = {[FINE] = "ok", [NOTE] = "note", [FAILURE] = "FAIL"};
     char *details = NULL;
     va_list arguments;
     va_start(arguments, format);
     int length = vasprintf(&details, format, arguments);
     va_end(arguments);
-    table->has_failure |= finding == FAILURE;
+    table->has_failure |= severity == FAILURE;
     if (length < 0) {
         table->out.failed = true;
         return;
     }
-    add_line(table, check, results[finding], details);
+    add_line(table, check, results[severity], details);
     free(details);
 }
 

@@ -9,7 +9,7 @@ typedef struct {
 } DoctorTable;
 
 // The details may hold any name from the host.
-void doctor_row(DoctorTable *table, const char *check, Finding finding, const char *format, ...)
+void doctor_row(DoctorTable *table, const char *check, Severity severity, const char *format, ...)
     PRINTF_LIKE(4);
 
 // A further line of details for the last row.

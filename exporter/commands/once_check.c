@@ -23,13 +23,13 @@ static bool measures(const Instance *instance, bool by_name) {
     return false;
 }
 
-// Fails if the collector doesn't run, or an event has at least that finding.
-static int find_cause(const Instance *instance, Finding least, Error *error) {
+// Fails if the collector doesn't run, or an event has at least that severity.
+static int find_cause(const Instance *instance, Severity least, Error *error) {
     if (!instance->is_running)
         return FAIL(error, -ENODATA, "nothing is counted: %s collector: %s",
                     instance->type->section.name, instance->failure.message);
     FOR_EACH (status, instance->statuses.entries)
-        if (!is_counting(*status) && status_finding(*status) >= least)
+        if (!is_counting(*status) && status_severity(*status) >= least)
             return FAIL(error, -ENODATA, "nothing is counted: %s: %s: %s", (*status)->event,
                         event_state_names[(*status)->state], (*status)->reason);
     return 0;

@@ -27,7 +27,7 @@ static const char *names_take(Page *page, Names *names) {
 typedef struct {
     const char *state;
     const char *reason;
-    Finding finding; // the worst
+    Severity severity; // the worst
     Names collectors;
     Names events;
 } Problem;
@@ -52,7 +52,7 @@ static void note_problem(Problems *problems, const Instance *instance, const cha
     }
     if (arena->failed) // it may be missing from the list, and its names would never be freed
         return;
-    problem->finding = MAX(problem->finding, found.finding);
+    problem->severity = MAX(problem->severity, found.severity);
     names_add(&problem->collectors, instance->type->section.name);
     if (event)
         names_add(&problem->events, event);
@@ -68,15 +68,15 @@ static void add_collector(Problems *problems, const Instance *instance) {
         else
             note_problem(problems, instance, status->event,
                          (Problem){event_state_names[status->state], status->reason,
-                                   .finding = status_finding(status)});
+                                   .severity = status_severity(status)});
     }
     bool runs = instance->is_running;
     if (!runs)
         note_problem(problems, instance, NULL,
-                     (Problem){"failed", instance->failure.message, .finding = FAILURE});
+                     (Problem){"failed", instance->failure.message, .severity = FAILURE});
     else if (instance->fallback.message[0])
         note_problem(problems, instance, NULL,
-                     (Problem){"fallback", instance->fallback.message, .finding = NOTE});
+                     (Problem){"fallback", instance->fallback.message, .severity = NOTE});
     PAGE_ADD(page, "collector", {"name", instance->type->section.name},
              {"level", runs ? "ok" : "bad"}, {"state", runs ? "running" : "failed"},
              {"engine", instance->engine}, {"read", instance->read},
@@ -90,7 +90,7 @@ void states_add(Page *page) {
         add_collector(&problems, instance);
     FOR_EACH (entry, problems.list) {
         Problem *problem = *entry;
-        PAGE_ADD(page, "problem", {"level", problem->finding == FAILURE ? "bad" : "note"},
+        PAGE_ADD(page, "problem", {"level", problem->severity == FAILURE ? "bad" : "note"},
                  {"state", problem->state}, {"reason", page_utf8(page, problem->reason)},
                  {"collectors", names_take(page, &problem->collectors)},
                  {"events", names_take(page, &problem->events)});

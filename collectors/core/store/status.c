@@ -75,7 +75,7 @@ EventState status_of_bpf_error(int code) {
     return code == -EPERM || code == -EACCES ? STATE_DENIED : STATE_UNSUPPORTED;
 }
 
-Finding status_finding(const EventStatus *status) {
+Severity status_severity(const EventStatus *status) {
     if (status->state == STATE_COUNTING)
         return FINE;
     bool is_harmless = status->state == STATE_USER_ONLY ||
@@ -85,7 +85,8 @@ Finding status_finding(const EventStatus *status) {
 
 bool status_list_alike(const StatusBoard *board, const EventStatus *status, Buffer *names) {
     FOR_EACH (other, board->entries) {
-        if ((*other)->reason != status->reason || status_finding(*other) != status_finding(status))
+        if ((*other)->reason != status->reason ||
+            status_severity(*other) != status_severity(status))
             continue;
         if (names->length == 0 && *other != status)
             return false;

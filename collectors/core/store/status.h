@@ -59,8 +59,8 @@ EventState status_of_problem(int problem);
 EventState status_of_bpf_error(int code);
 
 // A note is something missing that the config doesn't ask for.
-typedef enum { FINE, NOTE, FAILURE } Finding;
-Finding status_finding(const EventStatus *status);
+typedef enum { FINE, NOTE, FAILURE } Severity;
+Severity status_severity(const EventStatus *status);
 
 // Lists the events that share its fate; false unless it is the first of them.
 bool status_list_alike(const StatusBoard *board, const EventStatus *status, Buffer *names);
