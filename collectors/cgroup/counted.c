@@ -93,7 +93,7 @@ static void hold_gauge(Instance *self, const Declared *declared, Subject *subjec
                        double value, Series **series) {
     *series = store_hold(&self->context->store, declared->family, subject, labels, 0);
     if (*series && (*series)->count == 0)
-        series_add(*series, value, 1);
+        series_set(*series, value);
 }
 
 // The start time is that of the first life whose totals are still in the store.
@@ -126,7 +126,7 @@ void counted_restart(Instance *self, CountedCgroup *cgroup, Subject *former) {
     if (!cgroup->start_time)
         return;
     double before = series_value(cgroup->start_time);
-    series_add(cgroup->start_time, cgroup->target.start_seconds - before, 1);
+    series_set(cgroup->start_time, cgroup->target.start_seconds);
     Series *left = NULL;
     if (former)
         hold_gauge(self, state->start_time, former, NO_LABELS, before, &left);

@@ -26,30 +26,33 @@ void health_publish(ProfilerHealth *health, Profiler *profiler) {
     uint64_t whole_ns = now_ns - MIN(now_ns, profiler->history.whole_since_ns);
     const struct {
         int family;
+        uint64_t value; // of a counter, what is new
         Label label;
-        uint64_t *value;
     } lines[HEALTH_SERIES] = {
-        {RESTARTS, {0}, &unwinding->restarts},
-        {FILE_ERRORS, {"reason", "unreachable"}, &problems[FILE_UNREACHABLE]},
-        {FILE_ERRORS, {"reason", "damaged"}, &problems[FILE_DAMAGED]},
-        {FILE_ERRORS, {"reason", "too_large"}, &problems[FILE_TOO_LARGE]},
-        {MEMORY, {"part", "unwinder"}, &unwinding->memory_bytes},
-        {MEMORY, {"part", "history"}, &(uint64_t){profiler->history.bytes}},
-        {RETAINED,
-         {0},
-         &(uint64_t){MIN(whole_ns, profiler->settings->retention_ns) / NS_PER_SECOND}},
+        {RESTARTS, .value = unwinding->restarts},
+        {FILE_ERRORS, problems[FILE_UNREACHABLE], {"reason", "unreachable"}},
+        {FILE_ERRORS, problems[FILE_DAMAGED], {"reason", "damaged"}},
+        {FILE_ERRORS, problems[FILE_TOO_LARGE], {"reason", "too_large"}},
+        {MEMORY, unwinding->memory_bytes, {"part", "unwinder"}},
+        {MEMORY, profiler->history.bytes, {"part", "history"}},
+        {RETAINED, .value = MIN(whole_ns, profiler->settings->retention_ns) / NS_PER_SECOND},
     };
     for (size_t i = 0; i < HEALTH_SERIES; i++) {
         Family *family = health->families[lines[i].family]->family;
-        Series **series = &health->series[i];
-        if (!*series && !(*series = store_hold(&unwinding->context->store, family, NULL,
-                                               LABELS(lines[i].label), unix_time_seconds())))
-            continue;
-        bool is_gauge = family->spec.type == METRIC_GAUGE;
-        series_add(*series, (double)*lines[i].value - (is_gauge ? (*series)->count : 0), 1);
-        if (!is_gauge)
-            *lines[i].value = 0;
+        if (!health->series[i])
+            health->series[i] = store_hold(&unwinding->context->store, family, NULL,
+                                           LABELS(lines[i].label), unix_time_seconds());
+        if (!health->series[i])
+            return; // nothing is added before all are held, so nothing counts twice
     }
+    for (size_t i = 0; i < HEALTH_SERIES; i++) {
+        if (health->series[i]->key.family->spec.type == METRIC_GAUGE)
+            series_set(health->series[i], (double)lines[i].value);
+        else
+            series_add(health->series[i], (double)lines[i].value, 1);
+    }
+    unwinding->restarts = 0;
+    memset(problems, 0, sizeof unwinding->file_problems);
 }
 
 void health_close(ProfilerHealth *health, Store *store) {

@@ -81,6 +81,19 @@ TEST(a_series_at_0_does_not_linger) {
     assert_non_null(store_hold_existing(&store, family, NULL, LABELS({"a", "used"})));
 }
 
+TEST(a_gauge_is_set_up_and_down_and_a_counter_is_not) {
+    static const FamilySpec level = {.name = "level", .type = METRIC_GAUGE};
+    open_store();
+    Series *gauge = store_hold(&store, open_family(&level), NULL, NO_LABELS, 0);
+    series_set(gauge, 1e18);
+    series_set(gauge, 0.25);
+    assert_exactly(series_value(gauge), 0.25);
+    Series *total = store_hold(&store, open_family(&counter), NULL, NO_LABELS, 0);
+    series_add(total, 7, 1);
+    series_set(total, 1);
+    assert_exactly(series_value(total), 7);
+}
+
 TEST(a_counter_takes_no_negative_count_and_keeps_its_value_in_a_new_unit) {
     open_store();
     Series *series = store_hold(&store, open_family(&counter), NULL, NO_LABELS, 0);
@@ -160,6 +173,7 @@ TEST(the_bounds_that_are_kept_have_a_limit) {
 int main(void) {
     return RUN_CASES(CASE(a_total_outlives_its_holder_and_its_declaration),
                      CASE(only_what_nobody_holds_expires), CASE(a_series_at_0_does_not_linger),
+                     CASE(a_gauge_is_set_up_and_down_and_a_counter_is_not),
                      CASE(a_counter_takes_no_negative_count_and_keeps_its_value_in_a_new_unit),
                      CASE(too_many_hidden_series_give_way_oldest_first),
                      CASE(no_bucket_falls_when_its_bound_leaves_and_returns),

@@ -67,7 +67,8 @@ static size_t find_column(Builder *builder, const Candidate *candidate, const ch
                      .pmu = pmu,
                      .status = candidate->status,
                      .first_series = counters->series_per_row,
-                     .counts_per_unit = candidate->encoding->counts_per_unit};
+                     .counts_per_unit = candidate->encoding->counts_per_unit,
+                     .is_level = candidate->encoding->is_snapshot};
     if (!candidate->event->is_input)
         column.scaled = declare(counters, candidate, "", "");
     if (column.scaled && config_of(owner)->raw)
@@ -96,7 +97,7 @@ static void add_group(Builder *builder, CounterGroup group) {
         if (text_after(other->key, buffer_string(&key)))
             equals++;
     group.key = arena_printf(arena, "%s%zu", buffer_string(&key), equals);
-    group.kind = builder->order->probe.kind;
+    group.kind = builder->order->trial_target.kind;
     arena->failed |= key.failed;
     ARENA_APPEND(arena, builder->counters->groups, group);
 }
@@ -285,8 +286,8 @@ static int find_share(Builder *builder, const Pmu *pmu, size_t nth, Share *share
 }
 
 // -1 if none of the PMU's CPUs is online. A socket may lack a unit that the others have.
-static int choose_probe_cpu(const Builder *builder, const Share *share) {
-    int cpu = builder->order->probe.cpu;
+static int choose_trial_cpu(const Builder *builder, const Share *share) {
+    int cpu = builder->order->trial_target.cpu;
     CpuSet usable = cpuset_both(&share->pmu->cpus, &builder->order->preparation->online);
     if (share->pmu->kind == PMU_UNCORE)
         FOR_EACH_CPU (other, &usable)
@@ -344,16 +345,16 @@ static Candidates inputs_among(Builder *builder, const Candidates *candidates) {
     return inputs;
 }
 
-static int build_share(Builder *builder, Share share, PerfTarget probe) {
+static int build_share(Builder *builder, Share share, PerfTarget target) {
     Candidates inputs = inputs_among(builder, &share.opened);
     TRY(trial_open(builder->owner, &builder->order->preparation->pmu->self_check, &share.opened,
-                   probe, builder->error));
+                   target, builder->error));
     size_t accepted_inputs = inputs_among(builder, &share.opened).count;
     if (builder->scratch.failed)
         return FAIL_NO_MEMORY(builder->error);
     bool can_derive = share.results.count > 0 && accepted_inputs == inputs.count;
     bool is_of_use = can_derive || share.opened.count > accepted_inputs;
-    if (is_of_use && passes_trial(builder, &share.opened, probe.cpu)) {
+    if (is_of_use && passes_trial(builder, &share.opened, target.cpu)) {
         add_accepted(builder, share.pmu, &share.opened);
         if (can_derive)
             add_results(builder, &share);
@@ -364,10 +365,10 @@ static int build_share(Builder *builder, Share share, PerfTarget probe) {
 }
 
 // With the modifier W, a group that doesn't fit falls apart.
-static bool falls_apart(const Share *share, PerfTarget probe) {
+static bool falls_apart(const Share *share, PerfTarget target) {
     const Candidate *leader = share->opened.items;
     return leader->event->modifiers && strchr(leader->event->modifiers, 'W') &&
-           !trial_fits(&share->opened, probe);
+           !trial_fits(&share->opened, target);
 }
 
 // The terms of a sum go into separate groups, which can take turns on the counters.
@@ -377,19 +378,19 @@ static int build_on_pmu(Builder *builder, const Pmu *pmu) {
         TRY(find_share(builder, pmu, nth, &share));
         if (share.opened.count == 0)
             return 0;
-        PerfTarget probe = builder->order->probe;
-        if (pmu && probe.cpu >= 0 && (probe.cpu = choose_probe_cpu(builder, &share)) < 0)
+        PerfTarget target = builder->order->trial_target;
+        if (pmu && target.cpu >= 0 && (target.cpu = choose_trial_cpu(builder, &share)) < 0)
             return 0;
-        if (!falls_apart(&share, probe)) {
-            TRY(build_share(builder, share, probe));
+        if (!falls_apart(&share, target)) {
+            TRY(build_share(builder, share, target));
             continue;
         }
         FOR_EACH (member, share.opened)
-            TRY(build_share(builder, (Share){pmu, .opened = {member, 1}}, probe));
+            TRY(build_share(builder, (Share){pmu, .opened = {member, 1}}, target));
     }
 }
 
-// The state until a probe says better.
+// The state until a trial says better.
 static int set_first_status(const Builder *builder, const Event *event) {
     EventStatus *status = status_of(builder, event);
     if (!status)

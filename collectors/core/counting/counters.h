@@ -36,6 +36,7 @@ typedef struct {
     const Declared *raw;    // NULL unless it is asked for
     size_t first_series;    // its place among the series of a row
     double counts_per_unit;
+    bool is_level; // a gauge: its totals hold the sum of the latest readings
     bool on_core_pmu;
     bool is_attributed;     // by BPF, from per-CPU events
     Derivation *derivation; // if it is a result of one
@@ -87,12 +88,13 @@ Capabilities counters_needs(const Catalog *catalog, EntryList events);
 
 typedef struct {
     PlanRequest request;
-    PerfTarget probe;
+    PerfTarget trial_target;
     const Preparation *preparation;
     const Counters *running; // whose groups should stay as they are, or NULL
 } CountersOrder;
 
-// Tries each event of the plan on the probe, keeps those that open, and records why others don't.
+// Tries each event of the plan on `trial_target`, keeps those that open, and records why others
+// don't.
 int counters_build(Counters *counters, Instance *owner, const CountersOrder *order, Error *error);
 
 // Points each of the old groups to its equal among the new ones, if it has one.

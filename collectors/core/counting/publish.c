@@ -70,7 +70,10 @@ static int publish_part(Target *target, size_t row, const Column *column, Part p
         return 0;
     if (!*place && !(*place = hold(target, row, column, part, true)))
         return -ENOMEM;
-    series_add(*place, count, part >= PART_ENABLED ? 1e9 : column->counts_per_unit);
+    if (column->is_level)
+        series_set(*place, count / column->counts_per_unit);
+    else
+        series_add(*place, count, part >= PART_ENABLED ? 1e9 : column->counts_per_unit);
     (*place)->is_withheld = is_withheld;
     return 0;
 }
@@ -91,9 +94,11 @@ static int publish_column(Target *target, size_t row, const Column *column, Tota
         // What was scaled by wrong times never reaches the store.
         TRY(publish_part(target, row, column, PART_SCALED, total->mistimed ? 0 : total->scaled,
                          is_withheld));
-        total->scaled = 0;
+        if (!column->is_level)
+            total->scaled = 0;
         TRY(publish_part(target, row, column, PART_RAW, total->raw, is_withheld));
-        total->raw = 0;
+        if (!column->is_level)
+            total->raw = 0;
     }
     TRY(publish_part(target, row, column, PART_ENABLED, (double)total->enabled_ns, is_incomplete));
     total->enabled_ns = 0;

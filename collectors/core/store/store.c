@@ -362,6 +362,11 @@ void series_add(Series *series, double count, double counts_per_unit) {
         if (series_value(series) < value)
             series->count *= 1 + 4 * DBL_EPSILON;
     }
-    if (count > 0 || series->key.family->spec.type == METRIC_GAUGE)
+    if (count > 0)
         series->count += count;
+}
+
+void series_set(Series *series, double value) {
+    if (series->key.family->spec.type == METRIC_GAUGE)
+        series->count = value;
 }

@@ -1,10 +1,10 @@
 // The store owns every total, and is all that a writer reads.
 //
 // A series is known by its family, its subject and its labels, in whatever order those are given.
-// A collector holds it, adds to it, and lets it go; it can't set or remove it. That is why a
-// counter never falls: whoever asks for the same series again, after a reload or a cgroup's
-// return, gets the same total. A series that nobody holds is hidden, and expires after `linger`,
-// or at the next chance if it is still 0.
+// A collector holds it, adds to it, and lets it go; it can't remove it, and can set only a gauge.
+// That is why a counter never falls: whoever asks for the same series again, after a reload or a
+// cgroup's return, gets the same total. A series that nobody holds is hidden, and expires after
+// `linger`, or at the next chance if it is still 0.
 #pragma once
 
 #include <sys/queue.h>
@@ -137,8 +137,11 @@ void store_expire(Store *store, uint64_t linger_ns);
 // For a store of one scrape's facts: declares, exports and sets in one step.
 void store_put(Store *store, const FamilySpec *spec, LabelList labels, double value);
 
-// Only a gauge takes a negative count.
+// For a counter, or a histogram's sum. A negative count is ignored.
 void series_add(Series *series, double count, double counts_per_unit);
+
+// For a gauge. It leaves a counter alone.
+void series_set(Series *series, double value);
 
 static inline double series_value(const Series *series) {
     return series->count / series->counts_per_unit;
