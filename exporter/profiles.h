@@ -5,6 +5,8 @@
 #include "collectors/core/collector.h"
 #include "exporter/http/answer.h"
 
+void profile_targets_serve(const Context *context, HttpRequest *request);
+
 #define PROFILES_PATH "/debug/pprof/"
 
 typedef struct {

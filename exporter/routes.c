@@ -6,7 +6,7 @@
 #include "exporter/pages/flame_data.h"
 #include "exporter/pages/overview.h"
 #include "exporter/pages/workload.h"
-#include "exporter/profile_targets.h"
+#include "exporter/profiles.h"
 #include "exporter/readiness.h"
 
 typedef void Route(Routes *routes, HttpRequest *request);

@@ -40,12 +40,9 @@ sources += files(
   'workloads/host_files.c',
   'workloads/identity.c',
   'workloads/index.c',
-  'workloads/kubelet_names.c',
   'workloads/lookups.c',
   'workloads/membership.c',
-  'workloads/name_cache.c',
   'workloads/naming.c',
-  'workloads/pod.c',
   'workloads/selection.c',
   'workloads/workloads.c',
 )

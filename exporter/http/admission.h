@@ -3,8 +3,32 @@
 // which the request waits.
 #pragma once
 
+#include "config/web.h"
 #include "exporter/http/clients.h"
-#include "exporter/http/passwords.h"
+
+enum { DIGEST_BYTES = 32, REMEMBERED_LOGINS = 64 };
+
+// What a request claims, matched with the config.
+typedef struct {
+    char password[512];
+    char hash[64];
+    bool is_known_user;
+    uint8_t digest[DIGEST_BYTES];
+} Login;
+
+// False unless the Authorization header is well-formed. There must be at least one user.
+bool login_parse(const char *header, const Settings *users, Login *login);
+
+typedef struct {
+    struct PasswordCheck *check; // the one that runs, or NULL
+    void (*on_checked)(void *data);
+    void *data;
+    uint8_t passed[REMEMBERED_LOGINS][DIGEST_BYTES];
+    size_t passed_count;
+} Passwords;
+
+// The check that runs is left to end unheard.
+void passwords_close(Passwords *passwords);
 
 typedef struct {
     Policy *policy;

@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "exporter/http/clients.h"
-#include "exporter/http/gzip.h"
 #include "exporter/http/listen.h"
+#include "exporter/http/message.h"
 #include "exporter/http/negotiate.h"
 
 static Client *client_of(const HttpRequest *request) {

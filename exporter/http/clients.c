@@ -1,11 +1,87 @@
 #include "exporter/http/clients.h"
 
+#include <linux/sock_diag.h>
+#include <linux/tcp.h>
 #include <microhttpd.h>
+#include <netinet/in.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "base/clock.h"
-#include "exporter/http/memory_limit.h"
-#include "exporter/http/sockets.h"
+#include "base/file.h"
+#include "base/text.h"
+
+// The memory limit that this process runs under.
+// The --path flags lead to the host's view. Our own cgroup is found through our own mounts.
+
+// A container may have its own cgroup mounted as the root, which the climb reaches too.
+static uint64_t lowest_limit(const char *mount, char *cgroup, const char *file) {
+    uint64_t lowest = UINT64_MAX;
+    for (;;) {
+        long limit = 0;
+        if (file_read_integer(&limit, "%s%s/%s", mount, cgroup, file) == 0 && limit > 0)
+            lowest = MIN(lowest, (uint64_t)limit);
+        char *slash = strrchr(cgroup, '/');
+        if (!slash)
+            return lowest;
+        *slash = '\0';
+    }
+}
+
+// The lowest of its cgroup and of those above it, in v1 or v2; UINT64_MAX if there is none.
+static uint64_t memory_limit_bytes(void) {
+    CLEANUP(buffer_free) Buffer table = {0};
+    if (file_read("/proc/self/cgroup", 1 << 16, &table) < 0)
+        return UINT64_MAX;
+    buffer_string(&table);
+    uint64_t lowest = UINT64_MAX;
+    // Lines such as "4:memory:/a/b" in v1, and "0::/a/b" in v2.
+    for (char *rest = table.data, *line; (line = strsep(&rest, "\n"));) {
+        strsep(&line, ":");
+        const char *controllers = strsep(&line, ":");
+        uint64_t limit = UINT64_MAX;
+        if (line && text_equal(controllers, "memory"))
+            limit = lowest_limit("/sys/fs/cgroup/memory", line, "memory.limit_in_bytes");
+        else if (line && text_equal(controllers, ""))
+            limit = lowest_limit("/sys/fs/cgroup", line, "memory.max");
+        lowest = MIN(lowest, limit);
+    }
+    return lowest;
+}
+
+// A peer that has called close() looks like one that is only done sending, until we send.
+typedef enum { PEER_OPEN, PEER_DONE_SENDING, PEER_GONE } Peer;
+
+static Peer socket_peer(int fd) {
+    struct pollfd polled = {.fd = fd, .events = POLLRDHUP};
+    if (poll(&polled, 1, 0) <= 0)
+        return PEER_OPEN;
+    return polled.revents & (POLLHUP | POLLERR) ? PEER_GONE : PEER_DONE_SENDING;
+}
+
+uint64_t socket_written_bytes(int fd) {
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_bytes_sent - info.tcpi_bytes_retrans + info.tcpi_notsent_bytes;
+}
+
+// The memory that its send queue takes.
+static size_t socket_queued_bytes(int fd) {
+    uint32_t memory[SK_MEMINFO_VARS] = {0};
+    getsockopt(fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof memory});
+    return memory[SK_MEMINFO_WMEM_QUEUED];
+}
+
+// Without a limit, the kernel takes megabytes for a peer that reads nothing.
+static void socket_limit_unsent(int fd, size_t bytes) {
+    setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){(int)bytes}, sizeof(int));
+}
+
+// Otherwise the kernel goes on holding what was never read.
+static void socket_discard_on_close(int fd) {
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+}
 
 enum { MAX_UNREAD_BYTES = 128 << 20, SOCKETS_PER_BUDGET = 256, MAX_PACKET_BYTES = 64 << 10 };
 

@@ -2,12 +2,17 @@
 // libmicrohttpd's own timeout measures only silence, so a client that trickles would stay for ever.
 #pragma once
 
+#include <stddef.h>
+#include <stdint.h>
 #include <sys/queue.h>
 
 #include "base/loop.h"
 #include "collectors/core/store/limits.h"
 #include "exporter/http/message.h"
 #include "exporter/http/policy.h"
+
+// All that was ever written to it; 0 if the kernel doesn't say.
+uint64_t socket_written_bytes(int fd);
 
 typedef enum {
     CLIENT_ASKING,  // until its request has been admitted

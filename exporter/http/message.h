@@ -1,8 +1,24 @@
 // What a handler is given, and what it answers with; see answer.h.
 #pragma once
 
+#include "base/buffer.h"
 #include "collectors/core/store/labels.h"
-#include "exporter/http/body.h"
+
+typedef struct {
+    Buffer bytes;
+    size_t users;   // it is freed with the last one
+    size_t readers; // the users that count against the budget for unread answers
+} Body;
+
+// Takes the bytes, and leaves the buffer empty. NULL if they are incomplete or memory runs out.
+// The caller is the first user.
+Body *body_create(Buffer *bytes);
+
+// Makes `*held` the given body, or none.
+void body_hold(Body **held, Body *body);
+
+// Fills an empty buffer, which the caller frees either way.
+int gzip_compress(const Buffer *plain, Buffer *packed);
 
 // It lasts until it has been answered or cancelled.
 typedef struct {

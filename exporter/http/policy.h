@@ -3,7 +3,20 @@
 // a time, and all who asked before it began share it.
 #pragma once
 
-#include "exporter/http/rules.h"
+#include "base/file.h"
+#include "exporter/http/tls.h"
+
+typedef struct {
+    Arena arena;
+    size_t users; // connections that began under it keep it alive
+    WebConfig config;
+    Tls tls;
+    NameList files;
+    Buffer contents; // of the files, one after the other
+} Rules;
+
+// Makes `*held` the given rules, or none.
+void rules_hold(Rules **held, Rules *rules);
 
 typedef struct {
     const char *path; // NULL without a file

@@ -1,8 +1,23 @@
 // The HTTP server. It runs on the event loop, and so do its handlers; answer.h is their side.
 #pragma once
 
+#include <microhttpd.h>
+
 #include "base/loop.h"
-#include "exporter/http/request.h"
+#include "exporter/http/admission.h"
+
+// libmicrohttpd's memory for a connection: the request's line and headers, and the answer's.
+enum { MAX_HEADER_BYTES = 32 << 10 };
+
+typedef struct {
+    Admission admission;
+    HttpHandler *handler;
+    void *handler_data;
+} Requests;
+
+enum MHD_Result request_serve(void *data, struct MHD_Connection *connection, const char *path,
+                              const char *method, const char *version, const char *upload,
+                              size_t *upload_size, void **has_headers);
 
 enum { MAX_LISTENERS = 16 };
 

@@ -6,6 +6,8 @@
 
 #include "config/web.h"
 
+int tls_priority(const TlsConfig *config, bool has_rsa_key, Buffer *priority, Error *error);
+
 typedef struct {
     const TlsConfig *config;
     gnutls_certificate_credentials_t credentials; // NULL without TLS

@@ -1,7 +1,6 @@
 sources += files(
   'assets.c',
   'change.c',
-  'charts.c',
   'findings.c',
   'flame_data.c',
   'overview.c',

@@ -16,9 +16,9 @@
 #include "collectors/linux/perf/record.h"
 #include "collectors/linux/perf/ring.h"
 #include "config/event_list.h"
+#include "exporter/http/admission.h"
 #include "exporter/http/negotiate.h"
-#include "exporter/http/passwords.h"
-#include "exporter/http/tls_priority.h"
+#include "exporter/http/tls.h"
 #include "fuzz/stacks.h"
 #include "support/test.h"
 

@@ -1,8 +1,147 @@
 #include "collectors/core/workloads/cgroup_tree.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
+#include "base/text.h"
 #include "collectors/core/workloads/host_files.h"
+#include "collectors/core/workloads/membership.h"
+#include "collectors/linux/host/processes.h"
+
+#define SIBLING_PREFIX "/../"
+
+// Beside a container outside any pod lie all the other containers of the host.
+static bool is_pod(const Pod *pod, const Hierarchy *hierarchy) {
+    char path[PATH_MAX];
+    path_format(path, "%.*s", (int)pod->path_length, pod->own_path);
+    bool is_only_the_pod_mounted = pod->path_length == 0 && hierarchy->is_partial;
+    return pod->uid[0] || strstr(path, "libpod_pod_") || is_only_the_pod_mounted ||
+           !selection_only_groups(path);
+}
+
+static int pod_locate(Pod *pod, const Hierarchy *hierarchy, Error *error) {
+    int result = membership_locate_self(hierarchy, pod->own_path);
+    if (result < 0)
+        return FAIL(error, result,
+                    "'include: [pod]' can't find this process under %s: %s; check --path.cgroupfs",
+                    hierarchy->root, strerror(-result));
+    if (strcmp(pod->own_path, "/") == 0 && hierarchy->is_partial) {
+        pod->view = POD_BY_PROCESSES;
+        return 0;
+    }
+    Identity identity = identity_of(pod->own_path);
+    if (identity.container_id[0])
+        pod->own_path[identity.container_path_length] = '\0';
+    memcpy(pod->uid, identity.pod_uid, sizeof pod->uid);
+    pod->path_length = (size_t)(strrchr(pod->own_path, '/') - pod->own_path);
+    if (!is_pod(pod, hierarchy))
+        return FAIL(error, -ENOENT,
+                    "'include: [pod]' needs a pod, and this process is in the cgroup %s; use "
+                    "'workloads' or a glob",
+                    pod->own_path);
+    pod->view = POD_IN_HIERARCHY;
+    return 0;
+}
+
+static Verdict pod_judge(const Pod *pod, const char *path) {
+    size_t length = strlen(path);
+    if (pod->view != POD_IN_HIERARCHY)
+        return (Verdict){.selected = pod->view == POD_BY_PROCESSES && text_equal(path, "/")};
+    if (length <= pod->path_length)
+        return (Verdict){.may_hold_selected = strncmp(path, pod->own_path, length) == 0 &&
+                                              (length == 1 || pod->own_path[length] == '/')};
+    const char *name = path + pod->path_length + 1;
+    bool is_child = strncmp(path, pod->own_path, pod->path_length + 1) == 0 && name[0] &&
+                    !strchr(name, '/') && !strstr(name, "-conmon-");
+    // With mixed cgroup drivers the containers of all pods lie side by side.
+    return (Verdict){.selected = is_child && text_equal(identity_of(path).pod_uid, pod->uid)};
+}
+
+// The cgroup beside ours that holds the process, or NULL.
+static const char *sibling_of(Arena *arena, const Hierarchy *hierarchy, pid_t pid) {
+    char path[PATH_MAX];
+    if (membership_read(&(HostPaths){.procfs = "/proc"}, hierarchy->is_v1, pid, path) < 0)
+        return NULL;
+    const char *name = text_after(path, SIBLING_PREFIX);
+    size_t length = name ? strcspn(name, "/") : 0;
+    if (length == 0 || (length == 2 && text_after(name, "..")))
+        return NULL;
+    return arena_text(arena, path, strlen(SIBLING_PREFIX) + length);
+}
+
+static bool is_found(const PodScan *scan, const char *path) {
+    FOR_EACH (cgroup, scan->cgroups)
+        if (text_equal(cgroup->path, path))
+            return true;
+    return false;
+}
+
+// What the process has mounted there may be something else, such as the host's whole tree.
+static int identify(const Hierarchy *hierarchy, FoundCgroup *cgroup) {
+    char directory[PATH_MAX];
+    struct stat status;
+    TRY(cgroup_directory_of(hierarchy, *cgroup, directory));
+    if (stat(directory, &status) < 0)
+        return last_error();
+    cgroup->id = status.st_ino;
+    bool is_its_own = status.st_dev == hierarchy->device && status.st_ino != hierarchy->root_id &&
+                      mounts_is_partial(directory, hierarchy->is_v1);
+    return is_its_own ? 0 : -ENOENT;
+}
+
+// Whether AppArmor confines us, and the process under another profile or none.
+static bool has_other_profile(pid_t pid) {
+    char own[NAME_MAX];
+    char other[NAME_MAX];
+    return file_read_value(own, sizeof own, "/proc/self/attr/current") == 0 &&
+           text_ends_with(own, " (enforce)") &&
+           file_read_value(other, sizeof other, "/proc/%d/attr/current", pid) == 0 &&
+           !text_equal(own, other);
+}
+
+// The runtime sets the profile as it executes the program, which also changes the command's name.
+// Reading the profile would itself be logged.
+static const char *barring_key(Arena *arena, FoundCgroup cgroup) {
+    char comm[NAME_MAX] = "";
+    file_read_value(comm, sizeof comm, "/proc/%d/comm", cgroup.via);
+    return arena_printf(arena, "%s %s", cgroup.path, comm);
+}
+
+static bool is_listed(NameList names, const char *name) {
+    FOR_EACH (other, names)
+        if (text_equal(*other, name))
+            return true;
+    return false;
+}
+
+int pod_scan_processes(const Hierarchy *hierarchy, NameList barred, PodScan *scan) {
+    PidList pids = {0};
+    NameList denied = {0};
+    NameList given_up = {0};
+    TRY(processes_list(&scan->arena, "/proc", &pids));
+    FOR_EACH (pid, pids) {
+        FoundCgroup cgroup = {sibling_of(&scan->arena, hierarchy, *pid), 0, *pid};
+        if (!cgroup.path || is_found(scan, cgroup.path) || is_listed(given_up, cgroup.path))
+            continue;
+        bool is_pause = *pid == 1;
+        const char *key = barring_key(&scan->arena, cgroup);
+        bool is_barred = is_listed(barred, key);
+        int result = is_barred ? -EACCES : identify(hierarchy, &cgroup);
+        if (result == 0) {
+            ARENA_APPEND(&scan->arena, scan->cgroups, cgroup);
+        } else if (result == -EACCES && (is_barred || has_other_profile(*pid))) {
+            ARENA_APPEND(&scan->arena, scan->barred, key);
+            ARENA_APPEND(&scan->arena, given_up, cgroup.path);
+            // One scan alone may have met a container that was just starting.
+            scan->was_barred |= is_barred && !is_pause;
+        } else if (result == -EACCES && !is_pause) {
+            ARENA_APPEND(&scan->arena, denied, cgroup.path);
+        }
+    }
+    FOR_EACH (path, denied)
+        scan->was_denied |= !is_found(scan, *path);
+    return scan->arena.failed ? -ENOMEM : 0;
+}
 
 int cgroup_tree_locate(CgroupTree *tree, const HostPaths *paths, const WorkloadConfig *config,
                        Error *error) {

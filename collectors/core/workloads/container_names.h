@@ -2,8 +2,51 @@
 // A bad file gets one warning and names no container.
 #pragma once
 
+#include <sys/types.h>
+
+#include "base/file.h"
+#include "base/table.h"
 #include "collectors/core/workloads/identity.h"
-#include "collectors/core/workloads/name_cache.h"
+
+// Each is NULL while unknown.
+typedef struct {
+    const char *namespace;
+    const char *pod;
+    const char *container;
+} ContainerName;
+
+// A container's log link whose name was too long to end in the whole id.
+typedef struct {
+    ContainerName name;
+    const char *id_start;
+} CutLink;
+
+// What holds for one user's containers. Each user has a table, so that none can name another's.
+typedef struct {
+    unsigned uid;
+    NameList docker_directories;
+    NameList podman_directories;
+    bool has_read_podman;
+    Table podman_names;
+} RuntimeFiles;
+
+typedef struct {
+    const char *rootfs;
+    Arena arena;
+    Table by_id; // a container's id or a pod's uid
+    VECTOR(CutLink) cut_links;
+    bool has_kubernetes;
+    VECTOR(RuntimeFiles *) runtimes; // one for each user
+} NameCache;
+
+void name_cache_clear(NameCache *cache);
+
+// For a container that is not the pause container and whose log link was cut before the id: its
+// name, if only one link of its pod can be its own. Else NULL.
+const char *kubelet_names_guess(NameCache *cache, const Identity *identity);
+
+// The container's name as the mounts that the kubelet gave the process show it, or NULL.
+const char *kubelet_names_of_process(NameCache *cache, pid_t pid);
 
 ContainerName names_find(NameCache *cache, const Identity *identity);
 

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "collectors/core/workloads/cgroup_path.h"
 
 #define HEX "0123456789abcdef"
 #define DIGITS "0123456789"

@@ -4,6 +4,21 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
+
+#include "base/macros.h"
+
+typedef char CgroupName[NAME_MAX + 1];
+
+// Copies the path's next component and steps past it; false at the end.
+static inline bool cgroup_path_take_name(const char **path, CgroupName name) {
+    *path += strspn(*path, "/");
+    size_t length = strcspn(*path, "/");
+    memcpy(name, *path, MIN(length, NAME_MAX));
+    name[MIN(length, NAME_MAX)] = '\0';
+    *path += length;
+    return length > 0;
+}
 
 enum { CONTAINER_ID_LENGTH = 64, SHORT_ID_LENGTH = 12, POD_UID_LENGTH = 36 };
 

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "collectors/core/workloads/kubelet_names.h"
+#include "collectors/core/workloads/container_names.h"
 #include "collectors/linux/host/processes.h"
 
 // The wait for a name counts from the cgroup's creation, so an old cgroup isn't waited for.

@@ -4,7 +4,6 @@
 #include <limits.h>
 
 #include "base/text.h"
-#include "collectors/core/workloads/cgroup_path.h"
 #include "collectors/core/workloads/identity.h"
 
 // Backslashes are plain text, since systemd puts \x2d in cgroup names.

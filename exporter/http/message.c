@@ -1,11 +1,32 @@
-// ISA-L, because labels full of container ids compress slowly, and here it is several times
-// faster than zlib and libdeflate.
-#include "exporter/http/gzip.h"
+#include "exporter/http/message.h"
 
 #include <isa-l/igzip_lib.h>
 #include <stdlib.h>
 
 #include "base/error.h"
+
+Body *body_create(Buffer *bytes) {
+    Body *body = bytes->failed ? NULL : calloc(1, sizeof *body);
+    if (!body)
+        return NULL;
+    SWAP(body->bytes, *bytes);
+    body->users = 1;
+    return body;
+}
+
+void body_hold(Body **held, Body *body) {
+    Body *before = *held;
+    *held = body;
+    if (body)
+        body->users++;
+    if (!before || --before->users > 0)
+        return;
+    buffer_free(&before->bytes);
+    free(before);
+}
+
+// ISA-L, because labels full of container ids compress slowly, and here it is several times
+// faster than zlib and libdeflate.
 
 enum { WORST_GROWTH_DIVISOR = 1000, FRAME_BYTES = 1024 };
 
