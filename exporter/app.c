@@ -176,7 +176,8 @@ int app_start(App *app, Error *error) {
     sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN);
-    app->signals = (Watch){signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), 0, on_signal, app};
+    app->signals = (Watch){
+        .fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), .fire = on_signal, .data = app};
     if (app->signals.fd < 0)
         return FAIL(error, last_error(), "can't watch for signals: %s", strerror(errno));
     TRY(start_collectors(app, error));

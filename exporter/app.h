@@ -64,7 +64,7 @@ void app_reload(App *app, AppCallback *done, void *data);
 // Like a reload, but of the host's PMUs alone: the config stays as it is.
 void app_rescan(App *app, AppCallback *done, void *data);
 
-// These three are for commands, which may wait. Runs the loop for a while, or until a signal.
+// Runs the loop for a while, or until a signal. Only a command may wait, here and below.
 void app_wait(App *app, uint64_t duration_ns);
 
 // Runs the loop until all collectors are read.

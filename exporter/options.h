@@ -31,12 +31,14 @@ typedef struct {
     HostPaths paths;
     LogLevel log_level;
     LogFormat log_format;
-    uint64_t duration_ns; // these four are for `once`
+    bool help;
+    bool version;
+
+    // For `once`.
+    uint64_t duration_ns;
     OutputFormat format;
     uint64_t repeat;      // 0 when not given
     char *const *command; // what follows "once --", up to a NULL; or NULL
-    bool help;
-    bool version;
 } Options;
 
 // Call options_free whether it succeeds or not.

@@ -250,7 +250,8 @@ static void on_due(void *data) {
 }
 
 void profiles_open(Profiles *profiles, Context *context) {
-    *profiles = (Profiles){.context = context, .watch = {-1, 0, on_due, profiles}};
+    *profiles =
+        (Profiles){.context = context, .watch = {.fd = -1, .fire = on_due, .data = profiles}};
     TAILQ_INIT(&profiles->list);
     loop_add(context->loop, &profiles->watch);
 }

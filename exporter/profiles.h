@@ -5,8 +5,6 @@
 #include "collectors/core/collector.h"
 #include "exporter/http/answer.h"
 
-void profile_targets_serve(const Context *context, HttpRequest *request);
-
 #define PROFILES_PATH "/debug/pprof/"
 
 typedef struct {
@@ -20,3 +18,8 @@ void profiles_add(Profiles *profiles, HttpRequest *request);
 
 // An error in the form that `go tool pprof` prints.
 void profiles_refuse(HttpRequest *request, unsigned status, const char *message);
+
+// /-/targets: Prometheus's HTTP service discovery, with a profile target for each workload.
+// Pyroscope and Parca let a target's labels override a sample's, so this is how a profile gets its
+// workload's name there.
+void profile_targets_serve(const Context *context, HttpRequest *request);

@@ -69,7 +69,8 @@ static void on_question(void *data) {
 
 int readiness_listen(ReadySocket *ready, const char *name, Error *error) {
     Address own;
-    *ready = (ReadySocket){.watch = {open_socket(name, &own, error), 0, on_question, ready}};
+    *ready = (ReadySocket){
+        .watch = {.fd = open_socket(name, &own, error), .fire = on_question, .data = ready}};
     TRY(ready->watch.fd);
     if (bind(ready->watch.fd, &own.address, own.length) < 0) {
         int code = last_error();

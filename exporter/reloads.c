@@ -74,7 +74,8 @@ void reloads_open(Reloads *reloads, App *app) {
     *reloads = (Reloads){.app = app, .start = {-1, 0, start_reload, reloads}};
     TAILQ_INIT(&reloads->list);
     loop_add(&app->loop, &reloads->start);
-    reloads->poll_pmus = (Watch){-1, monotonic_ns() + PMUS_INTERVAL_NS, poll_pmus, reloads};
+    reloads->poll_pmus = (Watch){
+        .fd = -1, .due_ns = monotonic_ns() + PMUS_INTERVAL_NS, .fire = poll_pmus, .data = reloads};
     loop_add(&app->loop, &reloads->poll_pmus);
     app->on_sighup = want_reload;
     app->sighup_data = reloads;

@@ -15,14 +15,14 @@ typedef struct {
     const char *pattern;
     const char *heading;
     Buffer out;
-} Listing;
+} EventListing;
 
-static bool is_wanted(const Listing *listing, const char *heading, const char *name) {
+static bool is_wanted(const EventListing *listing, const char *heading, const char *name) {
     return strcasestr(name, listing->pattern) || strcasecmp(heading, listing->pattern) == 0 ||
            fnmatch(listing->pattern, name, FNM_CASEFOLD) == 0;
 }
 
-static void add_entry(Listing *listing, const char *heading, const char *entry) {
+static void add_entry(EventListing *listing, const char *heading, const char *entry) {
     if (!text_equal(heading, listing->heading))
         buffer_printf(&listing->out, "%s%s:\n", listing->heading ? "\n" : "", heading);
     listing->heading = heading;
@@ -44,7 +44,7 @@ static bool is_offered(const Event *event) {
     return false;
 }
 
-static bool is_generic_offered(Listing *listing, const char *name) {
+static bool is_generic_offered(EventListing *listing, const char *name) {
     EventList events = {0};
     return event_parse(&listing->arena, listing->catalog, (Word){name, ""}, &events,
                        &(Error){""}) == 0 &&
@@ -52,7 +52,7 @@ static bool is_generic_offered(Listing *listing, const char *name) {
 }
 
 static void add_name(const char *source, const char *name, void *data) {
-    Listing *listing = data;
+    EventListing *listing = data;
     const char *heading = source;
     FOR_EACH (pmu, listing->catalog->pmus) {
         if (pmu->name != source)
@@ -69,7 +69,7 @@ static void add_name(const char *source, const char *name, void *data) {
         add_entry(listing, heading, name);
 }
 
-static int add_preset(Listing *listing, const Preset *preset, Error *error) {
+static int add_preset(EventListing *listing, const Preset *preset, Error *error) {
     EventList events = {0};
     TRY(preset_resolve(&listing->arena, (PresetRequest){listing->catalog, preset, "", true},
                        &events, error));
@@ -86,8 +86,8 @@ static int add_preset(Listing *listing, const Preset *preset, Error *error) {
 }
 
 int command_list(App *app, WordList operands, Error *error) {
-    Listing listing = {.catalog = &app->setup->catalog,
-                       .pattern = operands.count > 0 ? operands.items[0].text : ""};
+    EventListing listing = {.catalog = &app->setup->catalog,
+                            .pattern = operands.count > 0 ? operands.items[0].text : ""};
     listing_each_name(&app->setup->catalog, add_name, &listing);
     int result = 0;
     for (const Preset *preset = presets; preset->name && result == 0; preset++)

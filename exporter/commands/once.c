@@ -85,9 +85,7 @@ static int check_command_can_be_counted(const Runner *runner, Error *error) {
 // `once -- COMMAND`: runs the command as a target of the process collector, and passes signals on
 // to it.
 
-// The first four ask for an end, so no further run follows them.
 static const int passed_signals[] = {SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
-enum { ENDING_SIGNALS = 4 };
 
 #define UNCOUNTED_MARGIN_SECONDS 0.02
 #define SHORTEST_PROGRAM_SECONDS 25e-6 // loading one takes longer
@@ -98,8 +96,8 @@ typedef struct {
     Launcher launcher;
     Run run; // its pid is 0 once it is reaped
     Watch signals;
-    sigset_t ending;
-    int ended_by; // one of those signals, or 0
+    sigset_t ending; // the signals after which no further run follows
+    int ended_by;    // one of those signals, or 0
     int wait_status;
     struct rusage usage;
 } Runs;
@@ -158,12 +156,14 @@ static int open_signals(Runs *runs, Error *error) {
         struct sigaction action;
         sigaction(passed_signals[i], NULL, &action);
         sigaddset(&watched, passed_signals[i]);
-        if (i < ENDING_SIGNALS && action.sa_handler != SIG_IGN) // as it is under nohup
+        bool asks_for_end = passed_signals[i] != SIGUSR1 && passed_signals[i] != SIGUSR2;
+        if (asks_for_end && action.sa_handler != SIG_IGN) // as it is under nohup
             sigaddset(&runs->ending, passed_signals[i]);
     }
     sigprocmask(SIG_BLOCK, &watched, NULL);
-    runs->signals =
-        (Watch){signalfd(-1, &watched, SFD_NONBLOCK | SFD_CLOEXEC), 0, take_signals, runs};
+    runs->signals = (Watch){.fd = signalfd(-1, &watched, SFD_NONBLOCK | SFD_CLOEXEC),
+                            .fire = take_signals,
+                            .data = runs};
     if (runs->signals.fd < 0)
         return FAIL(error, last_error(), "can't watch for signals: %s", strerror(errno));
     return 0;
@@ -232,7 +232,7 @@ static int run_once(Runs *runs, Error *error) {
 }
 
 static int repeat(Runs *runs, Error *error) {
-    CLEANUP(progress_stop) Progress progress = {.runs = runs->app->options->repeat ?: 1};
+    CLEANUP(progress_stop) ProgressLine progress = {.runs = runs->app->options->repeat ?: 1};
     progress_start(&progress, &runs->app->loop);
     while (progress.run < progress.runs && runs->wait_status == 0 && !runs->ended_by) {
         progress.run++;
@@ -310,7 +310,7 @@ static int measure_host(App *app, Report *report, Error *error) {
         report_begin_run(report, &app->runner);
     }
     uint64_t start_ns = monotonic_ns();
-    Progress progress = {.duration_ns = options->duration_ns};
+    ProgressLine progress = {.duration_ns = options->duration_ns};
     progress_start(&progress, &app->loop);
     app_wait(app, options->duration_ns);
     progress_stop(&progress);

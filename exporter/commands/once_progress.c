@@ -16,11 +16,11 @@ static bool is_in_background(void) {
 
 // A command may write to the terminal too, and redrawing a line would wipe out its prompts. It gets
 // whole lines, at ever longer intervals.
-static bool can_redraw(const Progress *progress) {
+static bool can_redraw(const ProgressLine *progress) {
     return progress->runs == 0 && !text_equal(getenv("TERM"), "dumb");
 }
 
-static void draw(Progress *progress, uint64_t elapsed_ns) {
+static void draw(ProgressLine *progress, uint64_t elapsed_ns) {
     CLEANUP(buffer_free) Buffer line = {0};
     buffer_printf(&line, "measuring: %" PRIu64 "s", elapsed_ns / NS_PER_SECOND);
     if (progress->runs == 0) {
@@ -36,7 +36,7 @@ static void draw(Progress *progress, uint64_t elapsed_ns) {
 }
 
 static void on_due(void *data) {
-    Progress *progress = data;
+    ProgressLine *progress = data;
     uint64_t elapsed_ns = monotonic_ns() - progress->start_ns;
     if (progress->runs == 0 && elapsed_ns >= progress->duration_ns)
         return;
@@ -47,16 +47,17 @@ static void on_due(void *data) {
     progress->watch.due_ns = progress->start_ns + whole_ns + pause_ns;
 }
 
-void progress_start(Progress *progress, Loop *loop) {
+void progress_start(ProgressLine *progress, Loop *loop) {
     if (!isatty(STDERR_FILENO))
         return;
     progress->loop = loop;
     progress->start_ns = monotonic_ns();
-    progress->watch = (Watch){-1, progress->start_ns + NS_PER_SECOND, on_due, progress};
+    progress->watch = (Watch){
+        .fd = -1, .due_ns = progress->start_ns + NS_PER_SECOND, .fire = on_due, .data = progress};
     loop_add(loop, &progress->watch);
 }
 
-void progress_stop(Progress *progress) {
+void progress_stop(ProgressLine *progress) {
     if (progress->loop)
         loop_remove(progress->loop, &progress->watch);
     if (progress->must_erase)

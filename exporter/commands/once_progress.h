@@ -5,7 +5,7 @@
 #include "base/loop.h"
 
 typedef struct {
-    // Set before progress_start: the first, or else the other two.
+    // Set before progress_start: `duration_ns` for the host, or `runs` for a command.
     uint64_t duration_ns;
     uint64_t runs;
     uint64_t run; // that is under way, from 1
@@ -14,9 +14,9 @@ typedef struct {
     Watch watch;
     uint64_t start_ns;
     bool must_erase;
-} Progress;
+} ProgressLine;
 
-void progress_start(Progress *progress, Loop *loop);
+void progress_start(ProgressLine *progress, Loop *loop);
 
 // Takes one that never started, or has stopped.
-void progress_stop(Progress *progress);
+void progress_stop(ProgressLine *progress);

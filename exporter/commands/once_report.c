@@ -33,13 +33,13 @@ static Figure *find_figure(Report *report, SectionKind kind, const char *id, con
                            const char *name) {
     CLEANUP(buffer_free) Buffer key = {0};
     buffer_printf(&key, "%d %zu %s", kind, strlen(id), id);
-    Section *section = find_or_add(report, &key, sizeof *section);
+    ReportSection *section = find_or_add(report, &key, sizeof *section);
     buffer_printf(&key, " %s", name);
     Figure *figure = find_or_add(report, &key, sizeof *figure);
     if (!section || !figure)
         return NULL;
     if (!section->title) {
-        *section = (Section){kind, .title = arena_printf(&report->arena, "%s", title)};
+        *section = (ReportSection){kind, .title = arena_printf(&report->arena, "%s", title)};
         ARENA_APPEND(&report->arena, report->sections, section);
     }
     if (!figure->name) {
@@ -203,7 +203,7 @@ void report_warn(Report *report, const char *warning) {
     ARENA_APPEND(&report->arena, report->warnings, kept);
 }
 
-const Figure *section_find(const Section *section, const char *name) {
+const Figure *section_find(const ReportSection *section, const char *name) {
     FOR_EACH (figure, section->figures)
         if (text_equal((*figure)->name, name) && (*figure)->spread.count > 0)
             return *figure;

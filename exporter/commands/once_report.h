@@ -35,30 +35,30 @@ typedef struct {
     Sum before;
     Sum now;
     Spread spread;
-    double enabled_seconds; // these two over all runs
-    double running_seconds;
+    double enabled_seconds; // over all runs
+    double running_seconds; // likewise
 } Figure;
 
 typedef enum {
-    SECTION_PROCESS, // these three have a figure for each event
+    SECTION_PROCESS,
     SECTION_MACHINE,
     SECTION_CGROUP,
-    SECTION_FAMILY, // of a sampler or the scheduler: a figure for each series
+    SECTION_FAMILY, // of a sampler or the scheduler: a figure for each series, not for each event
 } SectionKind;
 
 typedef struct {
     SectionKind kind;
     const char *title;
     VECTOR(Figure *) figures;
-} Section;
+} ReportSection;
 
 typedef struct {
     Arena arena; // its `failed` stands for the whole report
     Table by_key;
-    VECTOR(Section *) sections;
-    Spread elapsed; // these three in seconds; the last two only of a command
-    Spread user;
-    Spread system;
+    VECTOR(ReportSection *) sections;
+    Spread elapsed; // in seconds
+    Spread user;    // a command's seconds in user mode
+    Spread system;  // and in the kernel
     VECTOR(const char *) warnings;
 } Report;
 
@@ -70,6 +70,6 @@ void report_end_run(Report *report, const Runner *runner, uint64_t elapsed_ns);
 void report_warn(Report *report, const char *warning);
 
 // NULL unless it was measured.
-const Figure *section_find(const Section *section, const char *name);
+const Figure *section_find(const ReportSection *section, const char *name);
 
 void report_free(Report *report);

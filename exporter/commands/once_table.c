@@ -47,8 +47,8 @@ static bool is_clock(const char *event) {
 }
 
 // Modifiers end a name, and both must have the same: instructions_user goes with cycles_user.
-static const Figure *find_divisor(const Section *section, const Figure *figure, const char *event,
-                                  const char *divisor) {
+static const Figure *find_divisor(const ReportSection *section, const Figure *figure,
+                                  const char *event, const char *divisor) {
     const char *modifiers = text_after(figure->name, event);
     if (!modifiers)
         return NULL;
@@ -61,7 +61,7 @@ static const Figure *find_divisor(const Section *section, const Figure *figure, 
 }
 
 // False if the figure has none, or what it is divided by wasn't measured alike.
-static bool ratio_find(const Report *report, const Section *section, const Figure *figure,
+static bool ratio_find(const Report *report, const ReportSection *section, const Figure *figure,
                        Ratio *ratio) {
     // The clocks of the machine and of the root cgroup go on while it idles.
     bool has_clock = section->kind != SECTION_MACHINE && !text_equal(section->title, "/");
@@ -138,7 +138,7 @@ static void add_value(Buffer *out, const Report *report, const Figure *figure) {
         buffer_printf(out, "%10s", "");
 }
 
-static void add_derived(Buffer *out, const Report *report, const Section *section,
+static void add_derived(Buffer *out, const Report *report, const ReportSection *section,
                         const Figure *figure) {
     Ratio ratio;
     double rate = figure->spread.mean / report->elapsed.mean;
@@ -150,7 +150,7 @@ static void add_derived(Buffer *out, const Report *report, const Section *sectio
         buffer_printf(out, "%s/s  ", format_number(rate, rate < 100 ? 1 : 0).text);
 }
 
-static void write_event(Buffer *out, const Report *report, const Section *section,
+static void write_event(Buffer *out, const Report *report, const ReportSection *section,
                         const Figure *figure) {
     add_value(out, report, figure);
     buffer_printf(out, "%-*s ", NAME_WIDTH, figure->name);
@@ -169,7 +169,7 @@ static void write_event(Buffer *out, const Report *report, const Section *sectio
     end_line(out);
 }
 
-static void write_events(Buffer *out, const Report *report, const Section *section) {
+static void write_events(Buffer *out, const Report *report, const ReportSection *section) {
     buffer_add_text(out, section->kind == SECTION_PROCESS ? "\nprocess " : "\n");
     text_add_printable(out, section->title);
     buffer_add_text(out, ":\n");
@@ -193,9 +193,10 @@ typedef struct {
 } GridColumn;
 
 typedef VECTOR(GridColumn) GridColumns;
-typedef VECTOR(const Section *) Sections;
+typedef VECTOR(const ReportSection *) CgroupSections;
 
-static Cell format_cell(const Report *report, const Section *cgroup, const GridColumn *column) {
+static Cell format_cell(const Report *report, const ReportSection *cgroup,
+                        const GridColumn *column) {
     const Figure *figure = section_find(cgroup, column->event);
     Ratio ratio = {0};
     if (!figure || (column->is_ratio && !ratio_find(report, cgroup, figure, &ratio)))
@@ -208,7 +209,8 @@ static Cell format_cell(const Report *report, const Section *cgroup, const GridC
     return cell;
 }
 
-static void add_column(Report *report, Sections cgroups, GridColumns *columns, GridColumn column) {
+static void add_column(Report *report, CgroupSections cgroups, GridColumns *columns,
+                       GridColumn column) {
     FOR_EACH (known, *columns)
         if (text_equal(known->event, column.event) && known->is_ratio == column.is_ratio)
             return;
@@ -218,7 +220,8 @@ static void add_column(Report *report, Sections cgroups, GridColumns *columns, G
     ARENA_APPEND(&report->arena, *columns, column);
 }
 
-static void write_grid(Buffer *out, const Report *report, Sections cgroups, GridColumns columns) {
+static void write_grid(Buffer *out, const Report *report, CgroupSections cgroups,
+                       GridColumns columns) {
     buffer_add_char(out, '\n');
     FOR_EACH (column, columns)
         buffer_printf(out, "  %*s", column->width, column->heading);
@@ -233,7 +236,8 @@ static void write_grid(Buffer *out, const Report *report, Sections cgroups, Grid
 }
 
 // Columns that don't fit go to a further grid.
-static void write_grids(Buffer *out, const Report *report, Sections cgroups, GridColumns columns) {
+static void write_grids(Buffer *out, const Report *report, CgroupSections cgroups,
+                        GridColumns columns) {
     for (size_t first = 0, end = 0; first < columns.count; first = end) {
         int width = columns.items[end++].width + 2;
         while (end < columns.count && width + columns.items[end].width + 2 <= GRID_WIDTH)
@@ -243,27 +247,27 @@ static void write_grids(Buffer *out, const Report *report, Sections cgroups, Gri
 }
 
 // Its CPU time, or without that its first event.
-static double activity_of(const Section *cgroup) {
+static double activity_of(const ReportSection *cgroup) {
     const Figure *clock = section_find(cgroup, "cpu_clock_seconds");
     return (clock ?: cgroup->figures.items[0])->spread.mean;
 }
 
 static int busiest_first(const void *a, const void *b) {
-    const Section *one = *(const Section *const *)a;
-    const Section *other = *(const Section *const *)b;
+    const ReportSection *one = *(const ReportSection *const *)a;
+    const ReportSection *other = *(const ReportSection *const *)b;
     if (activity_of(one) == activity_of(other))
         return strcmp(one->title, other->title);
     return activity_of(one) < activity_of(other) ? 1 : -1;
 }
 
 static void write_cgroups(Buffer *out, Report *report) {
-    Sections cgroups = {0};
+    CgroupSections cgroups = {0};
     FOR_EACH (section, report->sections)
         if ((*section)->kind == SECTION_CGROUP)
             ARENA_APPEND(&report->arena, cgroups, *section);
     if (!cgroups.items)
         return;
-    qsort(cgroups.items, cgroups.count, sizeof(Section *), busiest_first);
+    qsort(cgroups.items, cgroups.count, sizeof(ReportSection *), busiest_first);
     size_t left_out = cgroups.count - MIN(cgroups.count, MAX_CGROUPS);
     cgroups.count -= left_out;
 
@@ -295,7 +299,7 @@ static int largest_first(const void *a, const void *b) {
     return (one < other) - (one > other);
 }
 
-static void write_family(Buffer *out, const Report *report, Section *family) {
+static void write_family(Buffer *out, const Report *report, ReportSection *family) {
     Figure **figures = family->figures.items;
     qsort(figures, family->figures.count, sizeof(Figure *), largest_first);
     size_t count = 0;

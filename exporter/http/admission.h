@@ -1,6 +1,6 @@
 // Decides whether a request may reach its handler: the web config must be sound, then the client's
-// certificate, the rate limit and the password must pass. The first and the last take a job, for
-// which the request waits.
+// certificate, the rate limit and the password must pass. The web config and the password take a
+// job, for which the request waits.
 #pragma once
 
 #include "config/web.h"
@@ -19,6 +19,8 @@ typedef struct {
 // False unless the Authorization header is well-formed. There must be at least one user.
 bool login_parse(const char *header, const Settings *users, Login *login);
 
+// bcrypt is slow by design, so it runs as a job, one check at a time, and a password that has
+// passed is remembered.
 typedef struct {
     struct PasswordCheck *check; // the one that runs, or NULL
     void (*on_checked)(void *data);

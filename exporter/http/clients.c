@@ -12,9 +12,6 @@
 #include "base/file.h"
 #include "base/text.h"
 
-// The memory limit that this process runs under.
-// The --path flags lead to the host's view. Our own cgroup is found through our own mounts.
-
 // A container may have its own cgroup mounted as the root, which the climb reaches too.
 static uint64_t lowest_limit(const char *mount, char *cgroup, const char *file) {
     uint64_t lowest = UINT64_MAX;
@@ -29,7 +26,8 @@ static uint64_t lowest_limit(const char *mount, char *cgroup, const char *file) 
     }
 }
 
-// The lowest of its cgroup and of those above it, in v1 or v2; UINT64_MAX if there is none.
+// The lowest limit of our cgroup and of those above it, in v1 or v2; UINT64_MAX if there is none.
+// The --path flags lead to the host's view, so our own cgroup is found through our own mounts.
 static uint64_t memory_limit_bytes(void) {
     CLEANUP(buffer_free) Buffer table = {0};
     if (file_read("/proc/self/cgroup", 1 << 16, &table) < 0)

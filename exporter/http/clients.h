@@ -2,17 +2,12 @@
 // libmicrohttpd's own timeout measures only silence, so a client that trickles would stay for ever.
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
 #include <sys/queue.h>
 
 #include "base/loop.h"
 #include "collectors/core/store/limits.h"
 #include "exporter/http/message.h"
 #include "exporter/http/policy.h"
-
-// All that was ever written to it; 0 if the kernel doesn't say.
-uint64_t socket_written_bytes(int fd);
 
 typedef enum {
     CLIENT_ASKING,  // until its request has been admitted
@@ -54,7 +49,7 @@ typedef struct Client {
     struct Clients *clients;
     struct MHD_Connection *connection;
     int fd;
-    Rules *rules;
+    WebRules *rules;
     ClientStage stage;
     uint64_t deadline_ns;
     size_t socket_bytes; // what the kernel may be holding for it
@@ -89,8 +84,8 @@ void client_start_reading(Client *client, Body *body);
 // Cancels the request if it still waits for its handler, and forgets it.
 void client_end_request(Client *client);
 
-// libmicrohttpd finds the connection closed when it next runs. The second first sends a status,
-// such as "414 URI Too Long", past the library.
+// libmicrohttpd finds the connection closed when it next runs. client_refuse first sends a
+// status, such as "414 URI Too Long", past the library.
 void client_drop(Client *client);
 void client_refuse(Client *client, const char *status);
 
@@ -103,3 +98,6 @@ const char *client_header(const Client *client, const char *name);
 
 // NULL without TLS.
 gnutls_session_t client_tls_session(const Client *client);
+
+// All that was ever written to the socket; 0 if the kernel doesn't say.
+uint64_t socket_written_bytes(int fd);

@@ -25,11 +25,10 @@ void body_hold(Body **held, Body *body) {
     free(before);
 }
 
-// ISA-L, because labels full of container ids compress slowly, and here it is several times
-// faster than zlib and libdeflate.
-
 enum { WORST_GROWTH_DIVISOR = 1000, FRAME_BYTES = 1024 };
 
+// ISA-L, because labels full of container ids compress slowly, and here it is several times
+// faster than zlib and libdeflate.
 int gzip_compress(const Buffer *plain, Buffer *packed) {
     // Not zeroed, which ISA-L doesn't need: it is a quarter of a megabyte for each scrape.
     CLEANUP(buffer_free) Buffer memory = {0};

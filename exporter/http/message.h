@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "collectors/core/store/labels.h"
 
+// The bytes of an answer. Requests that get the same answer share them.
 typedef struct {
     Buffer bytes;
     size_t users;   // it is freed with the last one
@@ -16,9 +17,6 @@ Body *body_create(Buffer *bytes);
 
 // Makes `*held` the given body, or none.
 void body_hold(Body **held, Body *body);
-
-// Fills an empty buffer, which the caller frees either way.
-int gzip_compress(const Buffer *plain, Buffer *packed);
 
 // It lasts until it has been answered or cancelled.
 typedef struct {
@@ -43,3 +41,6 @@ typedef struct {
 
 typedef void HttpHandler(void *data, HttpRequest *request);
 typedef void HttpCancel(void *data);
+
+// Fills an empty buffer, which the caller frees either way.
+int gzip_compress(const Buffer *plain, Buffer *packed);

@@ -8,8 +8,8 @@
 #include "base/log.h"
 #include "base/text.h"
 
-void rules_hold(Rules **held, Rules *rules) {
-    Rules *before = *held;
+void rules_hold(WebRules **held, WebRules *rules) {
+    WebRules *before = *held;
     *held = rules;
     if (rules)
         rules->users++;
@@ -26,7 +26,7 @@ static bool is_pipe(const char *path) {
     return stat(path, &status) == 0 && S_ISFIFO(status.st_mode);
 }
 
-static int read_file(Rules *rules, const char *path, bool is_first, Word *text, Error *error) {
+static int read_file(WebRules *rules, const char *path, bool is_first, Word *text, Error *error) {
     if (!is_first && is_pipe(path))
         return FAIL(error, -EINVAL, "%s: a pipe can't be read again; use a regular file", path);
     size_t start = rules->contents.length;
@@ -37,9 +37,9 @@ static int read_file(Rules *rules, const char *path, bool is_first, Word *text, 
     return rules->arena.failed ? FAIL_NO_MEMORY(error) : 0;
 }
 
-// These read files, and may block. `path` is NULL without a web config. A pipe can be read only
+// It reads files, and may block. `path` is NULL without a web config. A pipe can be read only
 // once, and a FIFO might never open, so only the first load takes them.
-static int rules_load(Rules *rules, const char *path, bool is_first, Error *error) {
+static int rules_load(WebRules *rules, const char *path, bool is_first, Error *error) {
     Word yaml = {"", NULL};
     if (path)
         TRY(read_file(rules, path, is_first, &yaml, error));
@@ -54,7 +54,7 @@ static int rules_load(Rules *rules, const char *path, bool is_first, Error *erro
 }
 
 // By content, since times and sizes can stay the same.
-static bool rules_are_current(const Rules *rules) {
+static bool rules_are_current(const WebRules *rules) {
     CLEANUP(buffer_free) Buffer contents = {0};
     FOR_EACH (file, rules->files)
         if (is_pipe(*file) || config_read_file(*file, &contents, &(Error){""}) < 0)
@@ -67,7 +67,7 @@ static bool rules_are_current(const Rules *rules) {
 
 // A file that is being rewritten is empty or cut short for a moment, which must let nobody in.
 // What replacing the rules would do that takes a restart, or NULL.
-static const char *rules_find_weakening(const Rules *rules, const Rules *replacement) {
+static const char *rules_find_weakening(const WebRules *rules, const WebRules *replacement) {
     const WebConfig *now = &rules->config;
     const WebConfig *next = &replacement->config;
     if (pem_is_given(&now->tls.cert) != pem_is_given(&next->tls.cert))
@@ -89,12 +89,13 @@ typedef struct Refresh {
     Job job;
     Policy *policy; // for the loop alone
     char path[PATH_MAX];
-    const Rules *known; // the policy keeps them until the refresh is done; NULL to load in any case
-    Rules *loaded;      // NULL if nothing has changed
+    const WebRules
+        *known;       // the policy keeps them until the refresh is done; NULL to load in any case
+    WebRules *loaded; // NULL if nothing has changed
     Error error;
 } Refresh;
 
-static int load(Rules **rules, const char *path, bool is_first, Error *error) {
+static int load(WebRules **rules, const char *path, bool is_first, Error *error) {
     rules_hold(rules, calloc(1, sizeof **rules));
     return *rules ? rules_load(*rules, path, is_first, error) : FAIL_NO_MEMORY(error);
 }

@@ -6,6 +6,8 @@
 #include "base/file.h"
 #include "exporter/http/tls.h"
 
+// One version of the web config and of the files that it names. Once loaded it never changes, so a
+// job may read it; only the loop's thread counts its users.
 typedef struct {
     Arena arena;
     size_t users; // connections that began under it keep it alive
@@ -13,14 +15,14 @@ typedef struct {
     Tls tls;
     NameList files;
     Buffer contents; // of the files, one after the other
-} Rules;
+} WebRules;
 
 // Makes `*held` the given rules, or none.
-void rules_hold(Rules **held, Rules *rules);
+void rules_hold(WebRules **held, WebRules *rules);
 
 typedef struct {
     const char *path; // NULL without a file
-    Rules *rules;     // the last good ones
+    WebRules *rules;  // the last good ones
     Error problem;    // while there is one, every request is refused
     Arena arena;
     NameList files; // that were read at the start

@@ -2,6 +2,7 @@
 // for each socket, spin without descriptors, and stop accepting when it is full.
 #include "exporter/http/server.h"
 
+#include <microhttpd.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -10,7 +11,11 @@
 #include "exporter/http/clients.h"
 #include "exporter/http/listen.h"
 
-enum { MAX_UPLOAD_BYTES = 64 << 10 };
+enum {
+    MAX_UPLOAD_BYTES = 64 << 10,
+    // libmicrohttpd's memory for a connection: the request's line and headers, and the answer's.
+    MAX_HEADER_BYTES = 32 << 10,
+};
 
 // Only the exporter's own files, nothing inline, and no script may turn text into markup. A policy
 // in the web config is sent too, and a browser enforces both.
@@ -76,19 +81,18 @@ static enum MHD_Result add_argument(void *data, UNUSED enum MHD_ValueKind kind, 
     return MHD_YES;
 }
 
-static void call_handler(const Requests *requests, Client *client, const char *method,
+static void call_handler(const HttpServer *server, Client *client, const char *method,
                          const char *path) {
     Exchange *current = &client->current;
-    current->request = (HttpRequest){method,
-                                     path,
-                                     client_header(client, MHD_HTTP_HEADER_ACCEPT),
-                                     {0},
-                                     client_header(client, MHD_HTTP_HEADER_HOST)};
+    current->request = (HttpRequest){.method = method,
+                                     .path = path,
+                                     .accept = client_header(client, MHD_HTTP_HEADER_ACCEPT),
+                                     .host = client_header(client, MHD_HTTP_HEADER_HOST)};
     MHD_get_connection_values(client->connection, MHD_GET_ARGUMENT_KIND, add_argument, current);
     if (current->arena.failed)
         http_answer(&current->request, MHD_HTTP_SERVICE_UNAVAILABLE, "out of memory");
     else
-        requests->handler(requests->handler_data, &current->request);
+        server->handler(server->handler_data, &current->request);
 }
 
 // libmicrohttpd 0.9 falls silent when the records of the query's arguments outgrow its memory.
@@ -100,7 +104,7 @@ static bool is_too_long(const char *target) {
     return bytes > MAX_HEADER_BYTES;
 }
 
-// libmicrohttpd's callbacks, in the order in which they come; their data is the Requests.
+// libmicrohttpd calls request_begin, request_serve and request_end, in that order.
 static void *request_begin(UNUSED void *data, const char *target,
                            struct MHD_Connection *connection) {
     Client *client = client_of(connection);
@@ -112,7 +116,7 @@ static void *request_begin(UNUSED void *data, const char *target,
     return NULL;
 }
 
-static enum MHD_Result take_headers(const Requests *requests, Client *client) {
+static enum MHD_Result take_headers(const HttpServer *server, Client *client) {
     if (client->stage == CLIENT_IDLE)
         client_advance(client, CLIENT_ASKING);
     const char *length = client_header(client, MHD_HTTP_HEADER_CONTENT_LENGTH);
@@ -120,7 +124,7 @@ static enum MHD_Result take_headers(const Requests *requests, Client *client) {
         return MHD_YES;
     http_answer(&client->current.request, MHD_HTTP_CONTENT_TOO_LARGE,
                 "a request's body may have 64 KiB at most");
-    return send_answer(requests->admission.policy, client);
+    return send_answer(server->policy, client);
 }
 
 static enum MHD_Result skip_upload(Client *client, size_t *size) {
@@ -132,32 +136,33 @@ static enum MHD_Result skip_upload(Client *client, size_t *size) {
     return MHD_NO;
 }
 
-enum MHD_Result request_serve(void *data, struct MHD_Connection *connection, const char *path,
-                              const char *method, UNUSED const char *version,
-                              UNUSED const char *upload, size_t *upload_size, void **has_headers) {
-    Requests *requests = data;
+static enum MHD_Result request_serve(void *data, struct MHD_Connection *connection,
+                                     const char *path, const char *method,
+                                     UNUSED const char *version, UNUSED const char *upload,
+                                     size_t *upload_size, void **has_headers) {
+    HttpServer *server = data;
     Client *client = client_of(connection);
     if (!client)
         return MHD_NO;
     // An answer in the first call, or before the body is consumed, would end keep-alive.
     if (!*has_headers) {
         *has_headers = client;
-        return take_headers(requests, client);
+        return take_headers(server, client);
     }
     if (*upload_size > 0)
         return skip_upload(client, upload_size);
 
-    if (client->stage == CLIENT_ASKING && admission_grants(&requests->admission, client))
-        call_handler(requests, client, method, path);
+    if (client->stage == CLIENT_ASKING && admission_grants(&server->admission, client))
+        call_handler(server, client, method, path);
     if (client->stage == CLIENT_READING)
-        return send_answer(requests->admission.policy, client);
+        return send_answer(server->policy, client);
     client_pause(client);
     return MHD_YES;
 }
 
 static void request_end(void *data, struct MHD_Connection *connection, UNUSED void **has_headers,
                         enum MHD_RequestTerminationCode code) {
-    Requests *requests = data;
+    HttpServer *server = data;
     Client *client =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     if (!client)
@@ -166,8 +171,8 @@ static void request_end(void *data, struct MHD_Connection *connection, UNUSED vo
     if (code == MHD_REQUEST_TERMINATED_WITH_ERROR && client->stage != CLIENT_DROPPED &&
         socket_written_bytes(client->fd) == client->current.written_before)
         client_refuse(client, "431 Request Header Fields Too Large");
-    if (requests->admission.being_checked == client)
-        requests->admission.being_checked = NULL;
+    if (server->admission.being_checked == client)
+        server->admission.being_checked = NULL;
     client_end_request(client);
 }
 
@@ -198,7 +203,7 @@ static void on_traffic(void *data) {
     HttpServer *server = data;
     server->traffic.due_ns = 0;
     MHD_run(server->daemon);
-    while (admission_resume_next(&server->requests.admission))
+    while (admission_resume_next(&server->admission))
         MHD_run(server->daemon);
     uint64_t now_ns = monotonic_ns();
     MHD_UNSIGNED_LONG_LONG timeout_ms = 0;
@@ -214,7 +219,7 @@ static void on_deadlines(void *data) {
 }
 
 static void on_checked(void *data) {
-    admission_after_check(&((HttpServer *)data)->requests.admission);
+    admission_after_check(&((HttpServer *)data)->admission);
     on_traffic(data);
 }
 
@@ -254,7 +259,7 @@ static void on_listener_ready(void *data) {
 
 static void on_refreshed(void *data) {
     HttpServer *server = data;
-    admission_after_refresh(&server->requests.admission);
+    admission_after_refresh(&server->admission);
     for (size_t i = 0; i < server->listener_count; i++)
         if (server->listeners[i].refresh)
             server->listeners[i].watch.due_ns = monotonic_ns();
@@ -268,11 +273,10 @@ static int offer_no_certificate(void) {
 // epoll, because select() can't hold descriptors from 1024 up and the events take thousands.
 static struct MHD_Daemon *start_daemon(HttpServer *server, bool has_tls) {
     unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME;
-    Requests *requests = &server->requests;
     return MHD_start_daemon(
-        flags | (has_tls ? MHD_USE_TLS : 0), 0, NULL, NULL, request_serve, requests,
+        flags | (has_tls ? MHD_USE_TLS : 0), 0, NULL, NULL, request_serve, server,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server, MHD_OPTION_URI_LOG_CALLBACK,
-        request_begin, requests, MHD_OPTION_NOTIFY_COMPLETED, request_end, requests,
+        request_begin, server, MHD_OPTION_NOTIFY_COMPLETED, request_end, server,
         MHD_OPTION_CONNECTION_LIMIT, UINT_MAX, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
         (size_t)MAX_HEADER_BYTES, has_tls ? MHD_OPTION_HTTPS_CERT_CALLBACK : MHD_OPTION_END,
         offer_no_certificate, MHD_OPTION_END);
@@ -281,26 +285,25 @@ static struct MHD_Daemon *start_daemon(HttpServer *server, bool has_tls) {
 int http_start(HttpServer *server, const int *sockets, size_t count, Error *error) {
     bool has_tls = server->policy->rules->tls.credentials;
     clients_init(&server->clients, server->limits, &server->traffic);
-    server->requests =
-        (Requests){.admission = {.policy = server->policy,
-                                 .clients = &server->clients,
-                                 .passwords = {.on_checked = on_checked, .data = server}},
-                   .handler = server->handler,
-                   .handler_data = server->handler_data};
+    server->admission = (Admission){.policy = server->policy,
+                                    .clients = &server->clients,
+                                    .passwords = {.on_checked = on_checked, .data = server}};
     server->daemon = start_daemon(server, has_tls);
     if (!server->daemon)
         return FAIL(error, last_error(), "can't start the HTTP server: %s", strerror(errno));
     server->policy->on_refreshed = on_refreshed;
     server->policy->data = server;
     int epoll_fd = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-    server->traffic = (Watch){epoll_fd, 0, on_traffic, server};
-    server->deadlines = (Watch){-1, 0, on_deadlines, server};
+    server->traffic = (Watch){.fd = epoll_fd, .fire = on_traffic, .data = server};
+    server->deadlines = (Watch){.fd = -1, .fire = on_deadlines, .data = server};
     loop_add(server->loop, &server->traffic);
     loop_add(server->loop, &server->deadlines);
     for (; server->listener_count < count; sockets++) {
         struct Listener *listener = &server->listeners[server->listener_count++];
         *listener = (struct Listener){
-            .fd = *sockets, .watch = {*sockets, 0, on_listener_ready, listener}, .server = server};
+            .fd = *sockets,
+            .watch = {.fd = *sockets, .fire = on_listener_ready, .data = listener},
+            .server = server};
         loop_add(server->loop, &listener->watch);
         char address[sizeof(ListenAddress) + 4];
         listen_describe(*sockets, address, sizeof address);
@@ -319,7 +322,7 @@ void http_stop(HttpServer *server) {
     loop_remove(server->loop, &server->traffic);
     loop_remove(server->loop, &server->deadlines);
     server->policy->on_refreshed = NULL;
-    passwords_close(&server->requests.admission.passwords);
+    passwords_close(&server->admission.passwords);
     Client *client = NULL;
     TAILQ_FOREACH (client, &server->clients.list, link)
         client_resume(client);

@@ -13,9 +13,9 @@ static const char *const go_ciphers[] = {"AES_128_GCM_SHA256",       "AES_256_GC
 static const char *const ciphers[] = {"AES-128-GCM", "AES-256-GCM", "CHACHA20-POLY1305",
                                       "AES-128-CBC", "AES-256-CBC"};
 
-typedef enum { ECDHE_RSA, ECDHE_ECDSA, PLAIN_RSA, ONLY_TLS_1_3 } Exchange;
+typedef enum { ECDHE_RSA, ECDHE_ECDSA, PLAIN_RSA, ONLY_TLS_1_3 } KeyExchange;
 
-static int parse_suite(Word suite, Exchange *exchange, Error *error) {
+static int parse_suite(Word suite, KeyExchange *exchange, Error *error) {
     static const char *const prefixes[] = {"TLS_ECDHE_RSA_WITH_", "TLS_ECDHE_ECDSA_WITH_",
                                            "TLS_RSA_WITH_", "TLS_"};
     for (*exchange = ECDHE_RSA; *exchange <= ONLY_TLS_1_3; ++*exchange) {
@@ -30,10 +30,11 @@ static int parse_suite(Word suite, Exchange *exchange, Error *error) {
 }
 
 // Returns how many of the listed suites have that exchange.
-static int add_ciphers(const TlsConfig *config, Exchange wanted, Buffer *priority, Error *error) {
+static int add_ciphers(const TlsConfig *config, KeyExchange wanted, Buffer *priority,
+                       Error *error) {
     int count = 0;
     FOR_EACH (suite, config->cipher_suites) {
-        Exchange exchange = ONLY_TLS_1_3;
+        KeyExchange exchange = ONLY_TLS_1_3;
         int cipher = parse_suite(*suite, &exchange, error);
         TRY(cipher);
         if (exchange == wanted)

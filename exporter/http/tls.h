@@ -1,12 +1,10 @@
-// The server's certificate, and the check of its clients'. libmicrohttpd would take the first only
-// once and never do the second, so each session is set up here.
+// The server's certificate, and the check of its clients'. libmicrohttpd would load a certificate
+// only once and never check a client's, so each session is set up here.
 #pragma once
 
 #include <gnutls/gnutls.h>
 
 #include "config/web.h"
-
-int tls_priority(const TlsConfig *config, bool has_rsa_key, Buffer *priority, Error *error);
 
 typedef struct {
     const TlsConfig *config;
@@ -24,3 +22,6 @@ bool tls_prepare(const Tls *tls, gnutls_session_t session);
 
 // Whether the session's client is one that this Tls accepts, now.
 bool tls_admits(const Tls *tls, gnutls_session_t session);
+
+// Turns Go's names for versions, cipher suites and curves into a GnuTLS priority string.
+int tls_priority(const TlsConfig *config, bool has_rsa_key, Buffer *priority, Error *error);

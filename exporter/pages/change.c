@@ -31,10 +31,10 @@ typedef struct {
     uint64_t window_ns;
     Table by_name;
     VECTOR(Function *) functions;
-} Comparison;
+} TwoWindows;
 
 // NULL when memory runs out.
-static Function *function_named(Comparison *comparison, const char *name) {
+static Function *function_named(TwoWindows *comparison, const char *name) {
     Arena *arena = &comparison->page->arena;
     Function *function = table_get(&comparison->by_name, name, strlen(name));
     if (function || !(function = arena_alloc(arena, sizeof *function)))
@@ -51,7 +51,7 @@ static bool tells_the_reader_something(const Frame *frame) {
     return !frame->is_kernel && !frame_is_in_c_library(frame) && frame_has_name(frame);
 }
 
-static void add_row(Comparison *comparison, const StackRow *row, bool is_now) {
+static void add_row(TwoWindows *comparison, const StackRow *row, bool is_now) {
     double seconds = ns_to_seconds(row->weight);
     for (size_t depth = 0; depth < row->stack->count; depth++) {
         const Frame *frame = row->stack->frames[depth];
@@ -70,7 +70,7 @@ static void add_row(Comparison *comparison, const StackRow *row, bool is_now) {
     }
 }
 
-static void add_window(Comparison *comparison, uint64_t until_ns, bool is_now) {
+static void add_window(TwoWindows *comparison, uint64_t until_ns, bool is_now) {
     StackRows rows = {0};
     findings_select_samples(comparison->page, comparison->info, comparison->cgroup, until_ns,
                             comparison->window_ns, &rows);
@@ -83,7 +83,7 @@ static void add_window(Comparison *comparison, uint64_t until_ns, bool is_now) {
 }
 
 // In seconds a second, or 0 if it is small or may be chance.
-static double growth_of(const Comparison *comparison, const Function *function) {
+static double growth_of(const TwoWindows *comparison, const Function *function) {
     double growth =
         (function->now.seconds - function->before.seconds) / ns_to_seconds(comparison->window_ns);
     if (growth < (comparison->info->is_on_cpu ? LEAST_CPU : LEAST_SLEEP) ||
@@ -98,7 +98,7 @@ static double mean_depth(const Function *function) {
 }
 
 // A function's callers grow with it. The innermost one that has most of the growth says the most.
-static const Function *most_grown(const Comparison *comparison) {
+static const Function *most_grown(const TwoWindows *comparison) {
     double most = 0;
     FOR_EACH (function, comparison->functions)
         most = MAX(most, growth_of(comparison, *function));
@@ -112,16 +112,16 @@ static const Function *most_grown(const Comparison *comparison) {
     return innermost;
 }
 
-Change change_find(Page *page, const Workload *workload, const ProfileInfo *info) {
+GrownFunction change_find(Page *page, const Workload *workload, const ProfileInfo *info) {
     if (!info || !text_equal(info->unit, "nanoseconds") || workload->state != WORKLOAD_LIVE)
-        return (Change){0};
+        return (GrownFunction){0};
     uint64_t now_ns = kernel_monotonic_ns();
     uint64_t whole_ns = MAX(page->context->profiler->history.whole_since_ns, info->since_ns);
     uint64_t known_ns = MIN(now_ns - MIN(whole_ns, now_ns), monotonic_ns() - workload->since_ns);
-    Comparison comparison = {page, info, cgroup_label(workload),
+    TwoWindows comparison = {page, info, cgroup_label(workload),
                              .window_ns = MIN(MINUTE_NS, known_ns / 3)};
     if (comparison.window_ns < SHORTEST_WINDOW_NS)
-        return (Change){0};
+        return (GrownFunction){0};
 
     uint64_t ago_ns = known_ns - comparison.window_ns;
     add_window(&comparison, now_ns - ago_ns, false);
@@ -129,8 +129,8 @@ Change change_find(Page *page, const Workload *workload, const ProfileInfo *info
     table_free(&comparison.by_name);
     const Function *function = most_grown(&comparison);
     if (!function)
-        return (Change){0};
+        return (GrownFunction){0};
     double seconds = ns_to_seconds(comparison.window_ns);
-    return (Change){page_utf8(page, function->name), function->now.seconds / seconds,
-                    function->before.seconds / seconds, ns_to_seconds(ago_ns)};
+    return (GrownFunction){page_utf8(page, function->name), function->now.seconds / seconds,
+                           function->before.seconds / seconds, ns_to_seconds(ago_ns)};
 }

@@ -10,7 +10,7 @@ typedef struct {
     double now;           // seconds a second, in it and in what it calls
     double before;
     double ago_seconds; // from the one window to the other
-} Change;
+} GrownFunction;
 
 // Of a profile whose weights are times; `info` may be NULL.
-Change change_find(Page *page, const Workload *workload, const ProfileInfo *info);
+GrownFunction change_find(Page *page, const Workload *workload, const ProfileInfo *info);

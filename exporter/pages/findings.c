@@ -12,7 +12,7 @@ const Workload *findings_find_workload(Page *page, const char *cgroup) {
     return NULL;
 }
 
-static void add_share(Page *page, Shares *shares, Share share) {
+static void add_share(Page *page, Ranking *shares, Ranked share) {
     if (!(share.amount > 0))
         return;
     ARENA_APPEND(&page->arena, *shares, share);
@@ -20,14 +20,14 @@ static void add_share(Page *page, Shares *shares, Share share) {
 }
 
 static int largest_first(const void *first, const void *second) {
-    const Share *a = first;
-    const Share *b = second;
+    const Ranked *a = first;
+    const Ranked *b = second;
     return (a->amount < b->amount) - (a->amount > b->amount) ?: strcmp(a->name, b->name);
 }
 
-static void sort(Shares *shares) {
+static void sort(Ranking *shares) {
     if (shares->items)
-        qsort(shares->items, shares->count, sizeof(Share), largest_first);
+        qsort(shares->items, shares->count, sizeof(Ranked), largest_first);
 }
 
 static void gather_own_series(Page *page, Findings *findings) {
@@ -44,13 +44,13 @@ static void gather_own_series(Page *page, Findings *findings) {
         if (kind == KIND_BLOCKED) {
             const char *reason = series_label(series, "reason");
             const char *part = arena_printf(&page->arena, "reason-%s", reason);
-            add_share(page, &findings->blocked, (Share){part, reason, "", rate});
+            add_share(page, &findings->blocked, (Ranked){part, reason, "", rate});
         } else if (!text_equal(by, "workload")) {
             const char *part = arena_printf(&page->arena, "by-%s", by);
-            add_share(page, &findings->culprits, (Share){part, "", "", rate});
+            add_share(page, &findings->culprits, (Ranked){part, "", "", rate});
             named += rate;
         } else if (culprit && !text_equal(culprit, "__other__")) {
-            add_share(page, &findings->culprits, (Share){"by-name", culprit, "", rate});
+            add_share(page, &findings->culprits, (Ranked){"by-name", culprit, "", rate});
             named += rate;
         }
     }
@@ -58,7 +58,7 @@ static void gather_own_series(Page *page, Findings *findings) {
     // timeline's rounding is none.
     double waiting = findings->usage.rates[KIND_WAITING];
     if (waiting - named > waiting * 1e-4)
-        add_share(page, &findings->culprits, (Share){"by-others", "", "", waiting - named});
+        add_share(page, &findings->culprits, (Ranked){"by-others", "", "", waiting - named});
 }
 
 // A culprit is known only by its name. Where two workloads have that name, it gets no link.
@@ -85,8 +85,8 @@ static void gather_victims(Page *page, Findings *findings, WorkloadList workload
                 continue;
             Usage usage = usage_of(moment, *other, page->minute);
             add_share(page, &findings->victims,
-                      (Share){"by-workload", page_name(page, *other), cgroup_label(*other),
-                              usage_of_series(moment, &usage, series)});
+                      (Ranked){"by-workload", page_name(page, *other), cgroup_label(*other),
+                               usage_of_series(moment, &usage, series)});
         }
     }
 }
@@ -106,20 +106,20 @@ double findings_select_samples(Page *page, const ProfileInfo *info, const char *
 }
 
 static int by_identity(const void *first, const void *second) {
-    const Share *a = first;
-    const Share *b = second;
+    const Ranked *a = first;
+    const Ranked *b = second;
     return strcmp(a->detail, b->detail) ?: strcmp(a->name, b->name);
 }
 
 // Adds up the neighbours in that order. With `by_detail`, names needn't match, and the one with the
 // largest amount stays: a process's threads may each have their own.
-static void merge(Shares *shares, bool by_detail) {
+static void merge(Ranking *shares, bool by_detail) {
     if (!shares->items)
         return;
-    qsort(shares->items, shares->count, sizeof(Share), by_identity);
-    Share *kept = shares->items;
+    qsort(shares->items, shares->count, sizeof(Ranked), by_identity);
+    Ranked *kept = shares->items;
     double largest = kept->amount;
-    for (const Share *next = kept + 1; next < shares->items + shares->count; next++) {
+    for (const Ranked *next = kept + 1; next < shares->items + shares->count; next++) {
         if (by_detail ? !text_equal(kept->detail, next->detail) : by_identity(kept, next) != 0) {
             *++kept = *next;
             largest = kept->amount;
@@ -134,15 +134,15 @@ static void merge(Shares *shares, bool by_detail) {
 }
 
 static int by_name(const void *first, const void *second) {
-    return strcmp(((const Share *)first)->name, ((const Share *)second)->name);
+    return strcmp(((const Ranked *)first)->name, ((const Ranked *)second)->name);
 }
 
 // A job that forks has thousands of pids with a sample each, which say nothing one by one.
-static void merge_namesakes(Page *page, Shares *processes) {
-    qsort(processes->items, processes->count, sizeof(Share), by_name);
+static void merge_namesakes(Page *page, Ranking *processes) {
+    qsort(processes->items, processes->count, sizeof(Ranked), by_name);
     size_t kept = 0;
     for (size_t next = 0; next < processes->count;) {
-        Share merged = processes->items[next++];
+        Ranked merged = processes->items[next++];
         size_t pids = 1;
         for (; next < processes->count && by_name(&merged, &processes->items[next]) == 0; pids++)
             merged.amount += processes->items[next++].amount;
@@ -184,10 +184,10 @@ static void gather_samples(Page *page, Findings *findings) {
         findings->samples += row->count;
         add_share(
             page, &findings->functions,
-            (Share){"function", page_utf8(page, frame_name(row->stack->frames[0])), "", weight});
+            (Ranked){"function", page_utf8(page, frame_name(row->stack->frames[0])), "", weight});
         add_share(page, &findings->processes,
-                  (Share){"process", page_utf8(page, row->owner->comm),
-                          arena_printf(&page->arena, "%u", row->owner->pid), weight});
+                  (Ranked){"process", page_utf8(page, row->owner->comm),
+                           arena_printf(&page->arena, "%u", row->owner->pid), weight});
     }
     merge(&findings->functions, false);
     merge(&findings->processes, false);

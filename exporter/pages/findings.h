@@ -12,13 +12,13 @@ typedef struct {
     const char *name;
     const char *detail; // a workload's cgroup, or a process's pid
     double amount;
-} Share;
+} Ranked;
 
 typedef struct {
-    Share *items;
+    Ranked *items;
     size_t count;
     double sum;
-} Shares;
+} Ranking;
 
 typedef struct {
     const Workload *workload;
@@ -27,17 +27,17 @@ typedef struct {
     Steal steal;
 
     // In seconds a second.
-    Shares blocked; // by reason
-    Shares culprits;
-    Shares victims;
+    Ranking blocked; // by reason
+    Ranking culprits;
+    Ranking victims;
 
     // By the weights of the samples.
     const ProfileInfo *on_cpu; // NULL without such a profile, or if the client may not see it
     const ProfileInfo *off_cpu;
     uint64_t samples;
     double sampled_seconds;
-    Shares processes;
-    Shares functions;
+    Ranking processes;
+    Ranking functions;
 } Findings;
 
 // By its `cgroup` label; or NULL.

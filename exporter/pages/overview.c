@@ -7,7 +7,7 @@
 
 enum { MAX_ROWS = 100, MAX_SEARCH_WORDS = 8 };
 
-typedef enum { CPU, WAITING, THROTTLED, BLOCKED, FAULTS, IPC, NAME } Column;
+typedef enum { CPU, WAITING, THROTTLED, BLOCKED, FAULTS, IPC, NAME } OverviewColumn;
 
 // As `sort=` takes them. The template has the parts heading-KEY and missing-KEY.
 static const char *const keys[] = {"cpu",    "waiting", "throttled", "blocked",
@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
     Page page;
-    Column sort;
+    OverviewColumn sort;
     bool is_reversed;
     const char *search;
     VECTOR(const char *) words; // of the search
@@ -60,7 +60,7 @@ static bool take_arguments(Overview *overview, const HttpRequest *request) {
         return false;
     while (column < NAME && !overview->is_measured[column])
         column++;
-    overview->sort = (Column)column;
+    overview->sort = (OverviewColumn)column;
     overview->is_reversed = order[0];
     return true;
 }
@@ -88,9 +88,9 @@ static void take_workload(Overview *overview, const Workload *workload) {
     *row = (Row){workload, name,
                  .values = {rates[KIND_CPU], rates[KIND_WAITING], rates[KIND_THROTTLED],
                             usage.stuck, rates[KIND_FAULTS], usage.ipc}};
-    for (Column column = WAITING; column <= BLOCKED; column++)
+    for (OverviewColumn column = WAITING; column <= BLOCKED; column++)
         row->stands_out[column] = usage_stands_out(&usage, row->values[column]);
-    for (Column column = 0; column < NAME; column++)
+    for (OverviewColumn column = 0; column < NAME; column++)
         overview->full_bars[column] = fmax(overview->full_bars[column], row->values[column]);
     ARENA_APPEND(&page->arena, overview->rows, row);
 }
@@ -114,7 +114,7 @@ static int compare_rows(const void *first, const void *second, void *data) {
     return strverscmp(a->name, b->name);
 }
 
-static void add_heading(Overview *overview, Column column) {
+static void add_heading(Overview *overview, OverviewColumn column) {
     Page *page = &overview->page;
     bool is_sorted = column == overview->sort;
     bool ascends = (column == NAME) != overview->is_reversed;
@@ -130,7 +130,7 @@ static void add_row(Overview *overview, const Row *row) {
     PAGE_ADD(page, "row", {"name", row->name}, {"cgroup", cgroup},
              {"path", text_equal(cgroup, row->name) ? "" : cgroup},
              {"state", row->workload->state == WORKLOAD_LIVE ? "live" : "removed"});
-    for (Column column = 0; column < NAME; column++) {
+    for (OverviewColumn column = 0; column < NAME; column++) {
         double value = row->values[column];
         if (overview->is_measured[column])
             PAGE_ADD(
@@ -144,7 +144,7 @@ static void add_row(Overview *overview, const Row *row) {
 
 static void add_missing_columns(Overview *overview) {
     Page *page = &overview->page;
-    for (Column column = 0; column < NAME; column++) {
+    for (OverviewColumn column = 0; column < NAME; column++) {
         bool is_covered =
             (column == THROTTLED || column == BLOCKED) && !overview->is_measured[WAITING];
         if (!overview->is_measured[column] && !is_covered)
@@ -161,7 +161,7 @@ static void add_table(Overview *overview) {
              {"total", arena_printf(&page->arena, "%zu", overview->total)},
              {"window", page_window(page)});
     add_heading(overview, NAME);
-    for (Column column = 0; column < NAME; column++)
+    for (OverviewColumn column = 0; column < NAME; column++)
         if (overview->is_measured[column])
             add_heading(overview, column);
     PAGE_ADD(page, "table-body");

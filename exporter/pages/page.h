@@ -41,7 +41,7 @@ void page_close(Page *page);
 void page_add_part(Page *page, const char *name, LabelList fields);
 #define PAGE_ADD(page, name, ...) page_add_part(page, name, LABELS({"", NULL}, __VA_ARGS__))
 
-// These texts last as long as the page. The first makes any bytes UTF-8, as label values are.
+// These texts last as long as the page. page_utf8 makes any bytes UTF-8, as label values are.
 const char *page_utf8(Page *page, const char *bytes);
 const char *page_name(Page *page, const Workload *workload);
 const char *page_duration(Page *page, double seconds);

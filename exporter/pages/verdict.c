@@ -10,9 +10,9 @@
 enum { ENOUGH_SAMPLES = 20 };
 
 // Their amounts are seconds a second.
-static Shares find_losses(Page *page, const Findings *findings) {
+static Ranking find_losses(Page *page, const Findings *findings) {
     const Usage *usage = &findings->usage;
-    Share candidates[] = {
+    Ranked candidates[] = {
         {"loses-waiting", .amount = usage->rates[KIND_WAITING]},
         {"loses-throttled", .amount = usage->rates[KIND_THROTTLED]},
         {"loses-blocked", .amount = usage->stuck},
@@ -20,7 +20,7 @@ static Shares find_losses(Page *page, const Findings *findings) {
         {"loses-steal", .amount = findings->steal.share >= HIGH_STEAL_SHARE
                                       ? findings->steal.share * usage->rates[KIND_CPU]
                                       : 0}};
-    Shares losses = {0};
+    Ranking losses = {0};
     for (size_t i = 0; i < ARRAY_SIZE(candidates); i++) {
         if (!usage_stands_out(usage, candidates[i].amount))
             continue;
@@ -33,7 +33,7 @@ static Shares find_losses(Page *page, const Findings *findings) {
 }
 
 // The largest part of that loss, or NULL.
-static const Share *cause_of(const Findings *findings, const Share *loss) {
+static const Ranked *cause_of(const Findings *findings, const Ranked *loss) {
     if (text_equal(loss->part, "loses-waiting"))
         return findings->culprits.items;
     if (text_equal(loss->part, "loses-blocked"))
@@ -43,15 +43,15 @@ static const Share *cause_of(const Findings *findings, const Share *loss) {
     return NULL;
 }
 
-static void add_loss(Page *page, const Findings *findings, const Share *loss) {
-    const Share *cause = cause_of(findings, loss);
+static void add_loss(Page *page, const Findings *findings, const Ranked *loss) {
+    const Ranked *cause = cause_of(findings, loss);
     PAGE_ADD(page, loss->part, {"amount", page_amount(page, loss->amount)},
              {"share", page_percent(page, cause ? cause->amount / loss->amount : NAN)},
              {"steal", page_percent(page, findings->steal.share)});
     if (cause)
         PAGE_ADD(page, cause->part, {"name", cause->name}, {"detail", cause->detail});
     // A close second is as much of a lead.
-    const Share *second =
+    const Ranked *second =
         cause == findings->culprits.items && findings->culprits.count > 1 ? cause + 1 : NULL;
     if (second && second->amount >= loss->amount / 4) {
         PAGE_ADD(page, "loses-also", {"share", page_percent(page, second->amount / loss->amount)});
@@ -60,7 +60,7 @@ static void add_loss(Page *page, const Findings *findings, const Share *loss) {
     PAGE_ADD(page, "full-stop");
 }
 
-static void add_change(Page *page, const char *part, const Change *change) {
+static void add_change(Page *page, const char *part, const GrownFunction *change) {
     if (change->function)
         PAGE_ADD(page, part, {"name", change->function}, {"now", page_amount(page, change->now)},
                  {"before", page_amount(page, change->before)},
@@ -71,7 +71,7 @@ static void add_use(Page *page, const Findings *findings) {
     double cpus = findings->usage.rates[KIND_CPU];
     if (isnan(cpus))
         return;
-    const Share *hottest = findings->functions.items;
+    const Ranked *hottest = findings->functions.items;
     PAGE_ADD(page, "uses", {"amount", page_amount(page, cpus)});
     if (cpus >= IDLE_CPUS && hottest && findings->samples >= ENOUGH_SAMPLES)
         PAGE_ADD(page, "uses-in", {"name", hottest->name},
@@ -83,11 +83,11 @@ static void add_use(Page *page, const Findings *findings) {
 
 void verdict_add(Page *page, const Findings *findings) {
     const double *rates = findings->usage.rates;
-    Shares losses = find_losses(page, findings);
+    Ranking losses = find_losses(page, findings);
     bool knows_waits = !isnan(rates[KIND_WAITING]);
     bool knows_all = knows_waits && !isnan(rates[KIND_BLOCKED]);
-    Change running = change_find(page, findings->workload, findings->on_cpu);
-    Change sleeping = change_find(page, findings->workload, findings->off_cpu);
+    GrownFunction running = change_find(page, findings->workload, findings->on_cpu);
+    GrownFunction sleeping = change_find(page, findings->workload, findings->off_cpu);
     bool is_calm = knows_all && losses.count == 0 && !running.function && !sleeping.function;
     const char *level = is_calm ? "calm" : "unknown";
     PAGE_ADD(page, "verdict", {"level", losses.count > 0 ? "high" : level});

@@ -114,7 +114,7 @@ static void add_queries(Page *page, const char *part, Kind kind) {
     PAGE_ADD(page, "queries-end");
 }
 
-static void add_row(Page *page, const Share *share, double whole, bool has_amount) {
+static void add_row(Page *page, const Ranked *share, double whole, bool has_amount) {
     PAGE_ADD(page, "share");
     PAGE_ADD(page, share->part, {"name", share->name}, {"detail", share->detail});
     if (has_amount)
@@ -124,7 +124,7 @@ static void add_row(Page *page, const Share *share, double whole, bool has_amoun
              {"value", page_number(page, part)});
 }
 
-static void add_rows(Page *page, const Shares *shares, bool has_amounts, const char *if_none) {
+static void add_rows(Page *page, const Ranking *shares, bool has_amounts, const char *if_none) {
     if (shares->count == 0) {
         PAGE_ADD(page, if_none);
         return;
@@ -156,9 +156,9 @@ static void add_thread_time(Page *page, const Findings *findings) {
         PAGE_ADD(page, "needs-scheduler");
         return;
     }
-    const Share states[] = {{"state-running", "", "", rates[KIND_CPU]},
-                            {"state-waiting", "", "", rates[KIND_WAITING]},
-                            {"state-throttled", "", "", rates[KIND_THROTTLED]}};
+    const Ranked states[] = {{"state-running", "", "", rates[KIND_CPU]},
+                             {"state-waiting", "", "", rates[KIND_WAITING]},
+                             {"state-throttled", "", "", rates[KIND_THROTTLED]}};
     // Without one of the states there are no shares of the whole.
     double whole =
         rates[KIND_CPU] + rates[KIND_WAITING] + rates[KIND_THROTTLED] + rates[KIND_BLOCKED];
@@ -166,7 +166,7 @@ static void add_thread_time(Page *page, const Findings *findings) {
     for (size_t i = 0; i < ARRAY_SIZE(states); i++)
         add_row(page, &states[i], whole, true);
     FOR_EACH (reason, findings->blocked) {
-        Share row = {arena_printf(&page->arena, "state-%s", reason->name), "", "", reason->amount};
+        Ranked row = {arena_printf(&page->arena, "state-%s", reason->name), "", "", reason->amount};
         add_row(page, &row, whole, true);
     }
     PAGE_ADD(page, "shares-end");
@@ -209,7 +209,7 @@ static void add_topdown(Page *page, const Findings *findings) {
     PAGE_ADD(page, "shares");
     for (Kind kind = KIND_RETIRING; kind <= KIND_SMT_CONTENTION; kind++)
         if (!isnan(rates[kind]))
-            add_row(page, &(Share){parts[kind], "", "", rates[kind]}, rates[KIND_SLOTS], false);
+            add_row(page, &(Ranked){parts[kind], "", "", rates[kind]}, rates[KIND_SLOTS], false);
     PAGE_ADD(page, "shares-end");
     PAGE_ADD(page, "queries");
     for (Kind kind = KIND_RETIRING; kind <= KIND_SMT_CONTENTION; kind++)

@@ -1,5 +1,5 @@
-// Where the cgroups are, and where the exporter is among them. It is found once and never changes,
-// so jobs may read it.
+// Where the cgroups are, and where the exporter and the other containers of its pod are among them.
+// A CgroupTree is found once and never changes, so jobs may read it.
 #pragma once
 
 #include "base/file.h"

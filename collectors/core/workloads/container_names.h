@@ -30,6 +30,8 @@ typedef struct {
     Table podman_names;
 } RuntimeFiles;
 
+// What the host's files have told. They are read when first needed, and not again until the cache
+// is cleared. It serves one thread at a time.
 typedef struct {
     const char *rootfs;
     Arena arena;
@@ -41,14 +43,14 @@ typedef struct {
 
 void name_cache_clear(NameCache *cache);
 
+ContainerName names_find(NameCache *cache, const Identity *identity);
+
+// Whether the host has a place where the name should turn up.
+bool names_are_offered(NameCache *cache, const Identity *identity);
+
 // For a container that is not the pause container and whose log link was cut before the id: its
 // name, if only one link of its pod can be its own. Else NULL.
 const char *kubelet_names_guess(NameCache *cache, const Identity *identity);
 
 // The container's name as the mounts that the kubelet gave the process show it, or NULL.
 const char *kubelet_names_of_process(NameCache *cache, pid_t pid);
-
-ContainerName names_find(NameCache *cache, const Identity *identity);
-
-// Whether the host has a place where the name should turn up.
-bool names_are_offered(NameCache *cache, const Identity *identity);

@@ -447,7 +447,8 @@ static void on_watch(void *data) {
     bool is_burst = now_ns - workloads->changed_ns < 2 * QUIET_NS;
     workloads->changed_ns = now_ns;
     if (is_burst)
-        workloads->watch = (Watch){-1, workloads_next_batch_ns(), on_watch, workloads};
+        workloads->watch = (Watch){
+            .fd = -1, .due_ns = workloads_next_batch_ns(), .fire = on_watch, .data = workloads};
 }
 
 void workloads_announce(Workloads *workloads, FoundCgroup cgroup) {
@@ -507,7 +508,7 @@ void workloads_configure(Workloads *workloads, const WorkloadConfig *config) {
     }
     index_select(&workloads->index, config, holds_all);
     if (!config) {
-        workloads->watch = (Watch){-1, 0, on_watch, workloads};
+        workloads->watch = (Watch){.fd = -1, .fire = on_watch, .data = workloads};
         return;
     }
     select_all_by_name(workloads);
@@ -533,7 +534,7 @@ Workloads *workloads_open(const CgroupTree *tree, Loop *loop, Store *store, Limi
         .store = store,
         .limits = limits,
         .version = 1,
-        .watch = {-1, 0, on_watch, workloads}};
+        .watch = {.fd = -1, .fire = on_watch, .data = workloads}};
     workloads->lookups =
         lookups_open(&workloads->tree, loop, (LookupListener){on_name, on_pod, workloads});
     if (!workloads->lookups) {
