@@ -26,7 +26,8 @@ __attribute__((constructor)) static void note_start_time(void) {
 
 static void put_gauge(Store *facts, const char *name, const char *unit, const char *help,
                       double value) {
-    store_put(facts, &(FamilySpec){name, METRIC_GAUGE, unit, .help = help}, NO_LABELS, value);
+    store_put(facts, &(FamilySpec){.name = name, .type = METRIC_GAUGE, .unit = unit, .help = help},
+              NO_LABELS, value);
 }
 
 static void put_memory(Store *facts) {
@@ -53,9 +54,12 @@ static void put_descriptors(Store *facts) {
 }
 
 static void process_metrics_describe(Store *facts) {
-    static const FamilySpec build = {"perf_event_exporter_build_info", METRIC_GAUGE,
+    static const FamilySpec build = {.name = "perf_event_exporter_build_info",
+                                     .type = METRIC_GAUGE,
                                      .help = "The exporter's version."};
-    static const FamilySpec cpu = {"process_cpu_seconds", METRIC_COUNTER, "seconds",
+    static const FamilySpec cpu = {.name = "process_cpu_seconds",
+                                   .type = METRIC_COUNTER,
+                                   .unit = "seconds",
                                    .help = "Total user and system CPU time spent in seconds."};
     store_put(facts, &build, LABELS({"version", EXPORTER_VERSION}), 1);
     store_put(facts, &cpu, NO_LABELS, ns_to_seconds(clock_ns(CLOCK_PROCESS_CPUTIME_ID)));
@@ -94,7 +98,7 @@ static void on_loaded(void *data, Setup *setup, bool is_same, const Error *failu
 }
 
 void app_reload(App *app, AppCallback *done, void *data) {
-    app->reloading = (AppRequest){done, data};
+    app->reloading = (AppRequest){.done = done, .data = data};
     loading_start(app->options, &app->privileges, app->runner.setup, on_loaded, app);
 }
 
@@ -117,7 +121,7 @@ static void on_rescanned(void *data, Setup *setup, UNUSED bool is_same, const Er
 }
 
 void app_rescan(App *app, AppCallback *done, void *data) {
-    app->reloading = (AppRequest){done, data};
+    app->reloading = (AppRequest){.done = done, .data = data};
     loading_rescan(app->options, app->runner.setup, on_rescanned, app);
 }
 
@@ -151,7 +155,7 @@ typedef struct {
 } Outcome;
 
 static void note_outcome(void *data, const Error *failure) {
-    *(Outcome *)data = (Outcome){true, failure ? *failure : (Error){""}};
+    *(Outcome *)data = (Outcome){.has_ended = true, .failure = failure ? *failure : (Error){""}};
 }
 
 // Signals wait meanwhile, since nobody may be there yet to take a SIGHUP.
@@ -208,7 +212,8 @@ void app_read(App *app, CollectorMask wanted, void (*done)(void *data), void *da
 // What is true only of this moment, or of the exporter itself.
 static void describe(const App *app, CollectorMask wanted, Store *facts) {
     static const FamilySpec reloaded = {
-        "perf_event_exporter_config_last_reload_successful", METRIC_GAUGE,
+        .name = "perf_event_exporter_config_last_reload_successful",
+        .type = METRIC_GAUGE,
         .help = "0 if the last reload was refused, and the config before it runs."};
     runner_describe(&app->runner, wanted, facts);
     own_cost_describe(&app->own_cost, facts);
@@ -238,7 +243,10 @@ static void set_flag(void *flag) {
 }
 
 void app_wait(App *app, uint64_t duration_ns) {
-    Watch timer = {-1, monotonic_ns() + duration_ns, set_flag, &app->loop.stopped};
+    Watch timer = {.fd = -1,
+                   .due_ns = monotonic_ns() + duration_ns,
+                   .fire = set_flag,
+                   .data = &app->loop.stopped};
     loop_add(&app->loop, &timer);
     loop_run(&app->loop);
     loop_remove(&app->loop, &timer);

@@ -129,7 +129,8 @@ static void finish(Loading *loading) {
 static void on_done(Job *job);
 
 static void start(Loading *loading, void (*run)(Job *job), uint64_t timeout_ns) {
-    loading->job = (Job){run, on_done, on_late, .deadline_ns = monotonic_ns() + timeout_ns};
+    loading->job = (Job){
+        .run = run, .done = on_done, .late = on_late, .deadline_ns = monotonic_ns() + timeout_ns};
     if (job_start(&loading->job) == 0)
         return;
     loading->result = FAIL(&loading->error, -ENOMEM, "out of memory, or of threads");
@@ -179,6 +180,7 @@ void loading_rescan(const Options *options, Setup *running, LoadingCallback *don
         finish(loading);
         return;
     }
-    *loading->setup = (Setup){1, setup_hold(running->lender ?: running), .config = running->config};
+    *loading->setup = (Setup){
+        .users = 1, .lender = setup_hold(running->lender ?: running), .config = running->config};
     start(loading, run_rescan, CHECK_DEADLINE_NS);
 }

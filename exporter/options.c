@@ -173,7 +173,7 @@ static bool take_collector_flag(Options *options, const char *argument) {
     FOR_EACH (section, sections) {
         if (text_equal(name, (*section)->name)) {
             ARENA_APPEND(&options->arena, options->collector_flags,
-                         (CollectorFlag){*section, enabled != NULL});
+                         (CollectorFlag){.section = *section, .enables = enabled != NULL});
             return true;
         }
     }

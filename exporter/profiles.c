@@ -171,11 +171,11 @@ static int take_arguments(ProfileRequest *request, uint64_t retention_ns, Error 
 static int render(const ProfileRequest *request, const Profiler *profiler, const ProfileInfo *info,
                   Buffer *out) {
     uint64_t whole_ns = MAX(profiler->history.whole_since_ns, info->since_ns);
-    StackQuery query = {info->id,
-                        MIN(MAX(request->from_ns, whole_ns), request->until_ns),
-                        request->until_ns,
-                        {request->filters, request->filter_count},
-                        request->profiles->context->workloads};
+    StackQuery query = {.profile_id = info->id,
+                        .from_ns = MIN(MAX(request->from_ns, whole_ns), request->until_ns),
+                        .until_ns = request->until_ns,
+                        .filters = {request->filters, request->filter_count},
+                        .workloads = request->profiles->context->workloads};
     CLEANUP(arena_free) Arena arena = {0};
     StackRows rows = {0};
     TRY(history_select(&profiler->history, &query, &arena, &rows));

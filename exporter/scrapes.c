@@ -36,8 +36,10 @@ static void render(App *app, const Scrape *scrape, HttpResponse *response) {
         response->content_type = scrape->format->content_type;
         app_render(app, scrape->wanted, scrape->format, &response->text);
     } else {
-        PageSource source = {&app->runner, &app->timeline, app->options->telemetry_path,
-                             scrape->may_see_stacks};
+        PageSource source = {.runner = &app->runner,
+                             .timeline = &app->timeline,
+                             .telemetry_path = app->options->telemetry_path,
+                             .may_see_stacks = scrape->may_see_stacks};
         scrape->write_page(&source, scrape->request, response);
     }
 }

@@ -37,7 +37,8 @@ static void check_host(Doctor *doctor) {
 static void check_privilege(Doctor *doctor) {
     const Context *context = doctor->context;
     PerfSpec dummy = {.attr = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}};
-    PerfTarget any_cpu = {TARGET_CPU, cpuset_next(&context->cpus.online, 0), -1};
+    PerfTarget any_cpu = {
+        .kind = TARGET_CPU, .cpu = cpuset_next(&context->cpus.online, 0), .id = -1};
     CLEANUP(close_fd) int fd = perf_open(&dummy, any_cpu, -1);
     long level = 0;
     file_read_integer(&level, "%s/sys/kernel/perf_event_paranoid", context->paths->procfs);
@@ -235,7 +236,8 @@ int command_doctor(App *app, UNUSED WordList operands, Error *error) {
         app_measure(app, 100 * NS_PER_MS, &exposition);
     log_configure(app->options->log_level, app->options->log_format);
     TRY(result);
-    Doctor doctor = {app, &app->runner.context, {.has_failure = loads.has_failure}};
+    Doctor doctor = {
+        .app = app, .context = &app->runner.context, .table = {.has_failure = loads.has_failure}};
     Buffer *out = &doctor.table.out;
     buffer_printf(out, "%-18s %-6s %s\n", "CHECK", "RESULT", "DETAILS");
     check_host(&doctor);

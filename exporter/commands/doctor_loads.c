@@ -27,7 +27,7 @@ typedef struct {
     bool has_pmu;
 
     bool was_measured;
-    Comparison comparison;
+    LoadCount comparison;
     Error obstacle;
 } Experiment;
 
@@ -117,7 +117,7 @@ static int measure(Experiment *experiment, pid_t load, int gate, Error *error) {
     CLEANUP(buffer_free) Buffer exposition = {0};
     app_measure(&app, 0, &exposition);
 
-    Comparison *comparison = &experiment->comparison;
+    LoadCount *comparison = &experiment->comparison;
     if (!sum_family(&app, "perf_cgroup_load", &comparison->measured))
         return explain_absence(&app, error);
     double enabled = 0;
@@ -147,8 +147,8 @@ static void check_engine(Experiment *experiment, const char *engine, DoctorTable
     experiment->engine = engine;
     experiment->was_measured = false;
     experiment->comparison = experiment->has_pmu
-                                 ? (Comparison){"instructions", .expected = INSTRUCTIONS}
-                                 : (Comparison){"page faults", .expected = FAULTS};
+                                 ? (LoadCount){.what = "instructions", .expected = INSTRUCTIONS}
+                                 : (LoadCount){.what = "page faults", .expected = FAULTS};
     error_format(&experiment->obstacle, "a process for it couldn't start, or died");
     pid_t child = fork();
     if (child == 0) {
@@ -187,7 +187,9 @@ static void doctor_count_cgroup(const App *app, bool has_pmu, DoctorTable *table
         table->out.failed = true;
         return;
     }
-    *experiment = (Experiment){app->options, &app->setup->config.excluded_cpus, .has_pmu = has_pmu};
+    *experiment = (Experiment){.options = app->options,
+                               .excluded_cpus = &app->setup->config.excluded_cpus,
+                               .has_pmu = has_pmu};
     // Signals wait, so that the cgroup is never left behind.
     sigset_t stopping;
     sigset_t before;
@@ -282,14 +284,16 @@ static int check_event(Bench *bench, const char *check, const char *name, double
     if (result < 0)
         note_not_run(bench, check, result);
     else
-        doctor_compare(
-            bench->table, check,
-            (Comparison){name, per_round * ROUNDS, scaled(spent), reading_is_partial(spent)});
+        doctor_compare(bench->table, check,
+                       (LoadCount){.what = name,
+                                   .expected = per_round * ROUNDS,
+                                   .measured = scaled(spent),
+                                   .is_scaled = reading_is_partial(spent)});
     return result;
 }
 
 // Gives the copy that is furthest off.
-static int count_copies(const int *fds, Comparison *worst) {
+static int count_copies(const int *fds, LoadCount *worst) {
     Reading before[COPIES];
     for (size_t i = 0; i < COPIES; i++)
         TRY(perf_group_read(&fds[i], 1, &before[i]));
@@ -319,7 +323,7 @@ static void check_multiplexing(Bench *bench, const PerfSpec *instructions) {
     int result = 0;
     for (; opened < COPIES && result == 0; opened++)
         result = perf_group_open(instructions, 1, bench->thread, &fds[opened]);
-    Comparison worst = {.what = "instructions in the worst of 16 events that took turns"};
+    LoadCount worst = {.what = "instructions in the worst of 16 events that took turns"};
     result = result ?: count_copies(fds, &worst);
     perf_group_close(fds, opened);
     if (result < 0)
@@ -332,7 +336,7 @@ static void check_multiplexing(Bench *bench, const PerfSpec *instructions) {
 }
 
 // -ENOTSUP unless the pages served.
-static int count_both_ways(MappedGroup *group, Comparison *comparison) {
+static int count_both_ways(MappedGroup *group, LoadCount *comparison) {
     Reading by_page[2];
     Reading by_call[2];
     group->verdict = PAGES_TRUSTED; // or a disagreement would make it fall back to read()
@@ -349,7 +353,7 @@ static int count_both_ways(MappedGroup *group, Comparison *comparison) {
 }
 
 static void check_user_space_reads(Bench *bench, PerfSpec instructions) {
-    Comparison comparison = {.what = "instructions, as read() has it"};
+    LoadCount comparison = {.what = "instructions, as read() has it"};
     mapped_group_request_access(&instructions.attr);
     CLEANUP(close_fd) int fd = -1;
     CLEANUP(mapped_group_close) MappedGroup group = {0};
@@ -368,8 +372,9 @@ static void check_user_space_reads(Bench *bench, PerfSpec instructions) {
 // checked too: a core may fuse the loop's two instructions into one operation.
 static void judge_topdown(Bench *bench, const Preset *preset, const Formulas *formulas,
                           const double *values) {
-    Comparison parts = {"slots in all the parts", values[formulas_find(formulas, "slots")], 0,
-                        true};
+    LoadCount parts = {.what = "slots in all the parts",
+                       .expected = values[formulas_find(formulas, "slots")],
+                       .is_scaled = true};
     for (const PresetEvent *part = preset->events + 1; part->name; part++)
         if (formulas_find(formulas, part->name) >= 0)
             parts.measured += MAX(values[formulas_find(formulas, part->name)], 0);
@@ -377,11 +382,15 @@ static void judge_topdown(Bench *bench, const Preset *preset, const Formulas *fo
     double retired = values[formulas_find(formulas, "topdown_retiring")];
     double nearest = MIN(MAX(retired, ROUNDS), 2 * ROUNDS);
     doctor_compare(bench->table, "top-down retiring",
-                   (Comparison){"slots, at 1 to 2 a round", nearest, retired, true});
+                   (LoadCount){.what = "slots, at 1 to 2 a round",
+                               .expected = nearest,
+                               .measured = retired,
+                               .is_scaled = true});
 }
 
 static void check_topdown(Bench *bench) {
-    PresetRequest request = {bench->catalog, presets_find("topdown"), "", false};
+    PresetRequest request = {
+        .catalog = bench->catalog, .preset = presets_find("topdown"), .origin = ""};
     EventList events = {0};
     if (preset_resolve(&bench->arena, request, &events, &(Error){""}) < 0 || bench->arena.failed)
         return;
@@ -438,7 +447,10 @@ void doctor_run_loads(const App *app, DoctorTable *table) {
                    "not run: this process can't pin itself to a CPU outside exclude_cpus");
         return;
     }
-    Bench bench = {{0}, &app->setup->catalog, {TARGET_THREAD, cpu, 0}, table};
+    Bench bench = {.arena = {0},
+                   .catalog = &app->setup->catalog,
+                   .thread = {TARGET_THREAD, cpu, 0},
+                   .table = table};
     run_all(&bench, app);
     table->out.failed |= bench.arena.failed;
     arena_free(&bench.arena);

@@ -35,7 +35,7 @@ void doctor_continue_row(DoctorTable *table, const char *details) {
     add_line(table, "", "", details);
 }
 
-void doctor_compare(DoctorTable *table, const char *check, Comparison comparison) {
+void doctor_compare(DoctorTable *table, const char *check, LoadCount comparison) {
     double allowed = comparison.is_scaled ? 10 : 1;
     double percent = 100 * (comparison.measured / comparison.expected - 1);
     bool is_close = percent >= -allowed && percent <= allowed;

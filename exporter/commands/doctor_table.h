@@ -20,7 +20,7 @@ typedef struct {
     double expected;
     double measured;
     bool is_scaled; // for multiplexing, which makes it an estimate
-} Comparison;
+} LoadCount;
 
 // A row that fails unless the two are within 1%, or within 10% for an estimate.
-void doctor_compare(DoctorTable *table, const char *check, Comparison comparison);
+void doctor_compare(DoctorTable *table, const char *check, LoadCount comparison);

@@ -71,8 +71,11 @@ static void add_name(const char *source, const char *name, void *data) {
 
 static int add_preset(EventListing *listing, const Preset *preset, Error *error) {
     EventList events = {0};
-    TRY(preset_resolve(&listing->arena, (PresetRequest){listing->catalog, preset, "", true},
-                       &events, error));
+    TRY(preset_resolve(
+        &listing->arena,
+        (PresetRequest){
+            .catalog = listing->catalog, .preset = preset, .origin = "", .sums_all_cpus = true},
+        &events, error));
     CLEANUP(buffer_free) Buffer names = {0};
     FOR_EACH (event, events)
         if (!event->is_input && is_offered(event))

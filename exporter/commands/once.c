@@ -260,7 +260,8 @@ static void close_runs(Runs *runs) {
 // Starts the app, and runs the command until a run fails or all are done. `wait_status` is the last
 // run's. The report has no run if the command couldn't be executed.
 static int runs_measure(App *app, Report *report, int *wait_status, Error *error) {
-    CLEANUP(close_runs) Runs runs = {app, report, .run.socket = -1, .signals.fd = -1};
+    CLEANUP(close_runs)
+    Runs runs = {.app = app, .report = report, .run.socket = -1, .signals.fd = -1};
     TRY(launcher_start(&runs.launcher, app->options->command, error));
     TRY(aim_at_command(app->options, &app->setup->config, runs.launcher.pid, error));
     TRY(open_signals(&runs, error));

@@ -87,7 +87,7 @@ int launcher_start(Launcher *launcher, char *const *command, Error *error) {
         _exit(0);
     }
     close_fd(&ends[1]);
-    *launcher = (Launcher){pid, ends[0]};
+    *launcher = (Launcher){.pid = pid, .socket = ends[0]};
     // Where the caller ignores it, the kernel would discard the status of each run.
     signal(SIGCHLD, SIG_DFL);
     return result;

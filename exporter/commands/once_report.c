@@ -39,7 +39,8 @@ static Figure *find_figure(Report *report, SectionKind kind, const char *id, con
     if (!section || !figure)
         return NULL;
     if (!section->title) {
-        *section = (ReportSection){kind, .title = arena_printf(&report->arena, "%s", title)};
+        *section =
+            (ReportSection){.kind = kind, .title = arena_printf(&report->arena, "%s", title)};
         ARENA_APPEND(&report->arena, report->sections, section);
     }
     if (!figure->name) {

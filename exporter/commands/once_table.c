@@ -66,7 +66,10 @@ static bool ratio_find(const Report *report, const ReportSection *section, const
     // The clocks of the machine and of the root cgroup go on while it idles.
     bool has_clock = section->kind != SECTION_MACHINE && !text_equal(section->title, "/");
     if (is_clock(figure->name) && has_clock) {
-        *ratio = (Ratio){figure->spread.mean / report->elapsed.mean, 2, " CPUs", "CPUs"};
+        *ratio = (Ratio){.value = figure->spread.mean / report->elapsed.mean,
+                         .decimals = 2,
+                         .unit = " CPUs",
+                         .heading = "CPUs"};
         return true;
     }
     for (size_t i = 0; i < ARRAY_SIZE(rules); i++) {
@@ -74,7 +77,10 @@ static bool ratio_find(const Report *report, const ReportSection *section, const
         if (!divisor || (is_clock(divisor->name) && !has_clock))
             continue;
         double value = rules[i].factor * (figure->spread.mean / divisor->spread.mean);
-        *ratio = (Ratio){value, rules[i].decimals, rules[i].unit, rules[i].heading};
+        *ratio = (Ratio){.value = value,
+                         .decimals = rules[i].decimals,
+                         .unit = rules[i].unit,
+                         .heading = rules[i].heading};
         return true;
     }
     return false;
@@ -277,10 +283,11 @@ static void write_cgroups(Buffer *out, Report *report) {
         FOR_EACH (item, (*cgroup)->figures) {
             const char *event = (*item)->name;
             Ratio ratio;
-            add_column(report, cgroups, &columns, (GridColumn){event, .heading = event});
+            add_column(report, cgroups, &columns, (GridColumn){.event = event, .heading = event});
             if (ratio_find(report, *cgroup, *item, &ratio))
-                add_column(report, cgroups, &columns,
-                           (GridColumn){event, ratio.heading, .is_ratio = true});
+                add_column(
+                    report, cgroups, &columns,
+                    (GridColumn){.event = event, .heading = ratio.heading, .is_ratio = true});
             if (is_multiplexed(*item))
                 least_share = MIN(least_share, share_on_pmu(*item));
         }

@@ -173,6 +173,8 @@ static void write_protobuf(const Family *family, Buffer *out) {
     wire_end(out, start);
 }
 
-const Format format_protobuf = {
-    "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited",
-    write_protobuf, ""};
+const Format format_protobuf = {.content_type =
+                                    "application/vnd.google.protobuf; "
+                                    "proto=io.prometheus.client.MetricFamily; encoding=delimited",
+                                .write_family = write_protobuf,
+                                .ending = ""};

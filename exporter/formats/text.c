@@ -111,6 +111,10 @@ static void write_openmetrics(const Family *family, Buffer *out) {
     write_family(out, family, true);
 }
 
-const Format format_text = {"text/plain; version=0.0.4; charset=utf-8", write_text, ""};
-const Format format_openmetrics = {"application/openmetrics-text; version=1.0.0; charset=utf-8",
-                                   write_openmetrics, "# EOF\n"};
+const Format format_text = {.content_type = "text/plain; version=0.0.4; charset=utf-8",
+                            .write_family = write_text,
+                            .ending = ""};
+const Format format_openmetrics = {.content_type =
+                                       "application/openmetrics-text; version=1.0.0; charset=utf-8",
+                                   .write_family = write_openmetrics,
+                                   .ending = "# EOF\n"};

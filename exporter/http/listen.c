@@ -91,7 +91,7 @@ bool listen_has_accepted(int listener, int connection) {
 void listen_describe(int fd, char *text, size_t size) {
     struct sockaddr_storage bound = {0};
     socklen_t length = sizeof bound;
-    ListenAddress address = {"?", "?"};
+    ListenAddress address = {.host = "?", .port = "?"};
     if (getsockname(fd, (struct sockaddr *)&bound, &length) == 0)
         getnameinfo((struct sockaddr *)&bound, length, address.host, sizeof address.host,
                     address.port, sizeof address.port, NI_NUMERICHOST | NI_NUMERICSERV);

@@ -118,7 +118,9 @@ GrownFunction change_find(Page *page, const Workload *workload, const ProfileInf
     uint64_t now_ns = kernel_monotonic_ns();
     uint64_t whole_ns = MAX(page->context->profiler->history.whole_since_ns, info->since_ns);
     uint64_t known_ns = MIN(now_ns - MIN(whole_ns, now_ns), monotonic_ns() - workload->since_ns);
-    TwoWindows comparison = {page, info, cgroup_label(workload),
+    TwoWindows comparison = {.page = page,
+                             .info = info,
+                             .cgroup = cgroup_label(workload),
                              .window_ns = MIN(MINUTE_NS, known_ns / 3)};
     if (comparison.window_ns < SHORTEST_WINDOW_NS)
         return (GrownFunction){0};
@@ -131,6 +133,8 @@ GrownFunction change_find(Page *page, const Workload *workload, const ProfileInf
     if (!function)
         return (GrownFunction){0};
     double seconds = ns_to_seconds(comparison.window_ns);
-    return (GrownFunction){page_utf8(page, function->name), function->now.seconds / seconds,
-                           function->before.seconds / seconds, ns_to_seconds(ago_ns)};
+    return (GrownFunction){.function = page_utf8(page, function->name),
+                           .now = function->now.seconds / seconds,
+                           .before = function->before.seconds / seconds,
+                           .ago_seconds = ns_to_seconds(ago_ns)};
 }

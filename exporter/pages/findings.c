@@ -96,8 +96,11 @@ double findings_select_samples(Page *page, const ProfileInfo *info, const char *
     const Profiler *profiler = page->context->profiler;
     uint64_t whole_ns = MAX(profiler->history.whole_since_ns, info->since_ns);
     uint64_t from_ns = MIN(MAX(until_ns - MIN(length_ns, until_ns), whole_ns), until_ns);
-    StackQuery query = {info->id, from_ns, until_ns, LABELS({"cgroup", cgroup}),
-                        page->context->workloads};
+    StackQuery query = {.profile_id = info->id,
+                        .from_ns = from_ns,
+                        .until_ns = until_ns,
+                        .filters = LABELS({"cgroup", cgroup}),
+                        .workloads = page->context->workloads};
     if (history_select(&profiler->history, &query, &page->arena, rows) < 0) {
         page->arena.failed = true;
         rows->count = 0;
@@ -197,8 +200,9 @@ static void gather_samples(Page *page, Findings *findings) {
 }
 
 Findings findings_gather(Page *page, const Workload *workload) {
-    Findings findings = {workload, page_name(page, workload),
-                         usage_of(&page->moment, workload, page->minute),
+    Findings findings = {.workload = workload,
+                         .name = page_name(page, workload),
+                         .usage = usage_of(&page->moment, workload, page->minute),
                          .steal = steal_of(&page->moment, page->minute)};
     WorkloadList workloads = page_workloads(page);
     gather_own_series(page, &findings);

@@ -34,7 +34,7 @@ static int add_windows(Page *page, const HttpRequest *request, Error *error) {
     const Profiler *profiler = page->context->profiler;
     const char *sampler = request_argument(request, "sampler");
     const char *last = request_argument(request, "last");
-    Window window = {profiler ? profiler_find(profiler, sampler) : NULL,
+    Window window = {.info = profiler ? profiler_find(profiler, sampler) : NULL,
                      .cgroup = request_argument(request, "cgroup")};
     if (!window.info)
         return FAIL(error, -ENOENT, "no sampler '%.64s' has stacks; load the page again", sampler);

@@ -85,7 +85,8 @@ static void take_workload(Overview *overview, const Workload *workload) {
     Row *row = arena_alloc(&page->arena, sizeof *row);
     if (!row)
         return;
-    *row = (Row){workload, name,
+    *row = (Row){.workload = workload,
+                 .name = name,
                  .values = {rates[KIND_CPU], rates[KIND_WAITING], rates[KIND_THROTTLED],
                             usage.stuck, rates[KIND_FAULTS], usage.ipc}};
     for (OverviewColumn column = WAITING; column <= BLOCKED; column++)

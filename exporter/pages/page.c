@@ -12,8 +12,11 @@
 
 Page page_open(const PageSource *source, const char *template, HttpResponse *response) {
     const Context *context = &source->runner->context;
-    Moment moment = {source->timeline, families_find(&context->store), monotonic_ns(),
-                     ns_to_seconds(clock_ns(CLOCK_REALTIME)), cpus_read_times(context->paths)};
+    Moment moment = {.timeline = source->timeline,
+                     .families = families_find(&context->store),
+                     .now_ns = monotonic_ns(),
+                     .unix_seconds = ns_to_seconds(clock_ns(CLOCK_REALTIME)),
+                     .times = cpus_read_times(context->paths)};
     response->status = 200;
     response->content_type = "text/html; charset=utf-8";
     response->is_page = true;

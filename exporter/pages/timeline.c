@@ -123,7 +123,7 @@ static bool keep_growths(Timeline *timeline, const Buffer *growths) {
 void timeline_record(Timeline *timeline, const Workloads *workloads, uint64_t now_ns,
                      CpuTimes times) {
     // Weeks of heavy churn use up the ids. Then the history starts anew.
-    Recording recording = {timeline, .renumbers = timeline->last_id > INT32_MAX};
+    Recording recording = {.timeline = timeline, .renumbers = timeline->last_id > INT32_MAX};
     if (recording.renumbers) {
         timeline_close(timeline);
         timeline->last_id = 0;
@@ -138,7 +138,7 @@ void timeline_record(Timeline *timeline, const Workloads *workloads, uint64_t no
         drop_oldest(timeline);
     bool is_whole = keep_growths(timeline, &recording.growths);
     buffer_free(&recording.growths);
-    timeline->intervals[++timeline->open] = (Interval){now_ns, .at_start = times};
+    timeline->intervals[++timeline->open] = (Interval){.start_ns = now_ns, .at_start = times};
     while (timeline->open > 0 && (!is_whole || timeline->bytes > TIMELINE_MAX_BYTES ||
                                   now_ns - timeline->intervals[1].start_ns >= TIMELINE_LENGTH_NS))
         drop_oldest(timeline);

@@ -99,7 +99,7 @@ Steal steal_of(const Moment *moment, Span span) {
     double stolen = end.stolen_seconds - start.stolen_seconds;
     double busy = end.busy_seconds - start.busy_seconds;
     if (!(stolen >= 0 && busy >= 0)) // unread, or set back by a migration
-        return (Steal){NAN, NAN};
+        return (Steal){.cpus = NAN, .share = NAN};
     double seconds = ns_to_seconds(span_end_ns(moment, span) - span_start_ns(moment, span));
-    return (Steal){stolen / seconds, stolen > 0 ? stolen / (stolen + busy) : 0};
+    return (Steal){.cpus = stolen / seconds, .share = stolen > 0 ? stolen / (stolen + busy) : 0};
 }

@@ -35,12 +35,12 @@ static Bars measure(Page *page, const Workload *workload) {
             break;
         Usage usage = usage_of(moment, workload, span);
         const double *rates = usage.rates;
-        ARENA_APPEND(
-            &page->arena, bars,
-            (Bar){start_seconds,
-                  end_seconds,
-                  {rates[KIND_CPU], rates[KIND_WAITING], rates[KIND_THROTTLED], usage.stuck,
-                   rates[KIND_FAULTS], usage.ipc, steal_of(moment, span).cpus}});
+        ARENA_APPEND(&page->arena, bars,
+                     (Bar){.start_seconds = start_seconds,
+                           .end_seconds = end_seconds,
+                           .values = {rates[KIND_CPU], rates[KIND_WAITING], rates[KIND_THROTTLED],
+                                      usage.stuck, rates[KIND_FAULTS], usage.ipc,
+                                      steal_of(moment, span).cpus}});
     }
     return bars;
 }

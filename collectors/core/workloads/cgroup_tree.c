@@ -120,7 +120,7 @@ int pod_scan_processes(const Hierarchy *hierarchy, NameList barred, PodScan *sca
     NameList given_up = {0};
     TRY(processes_list(&scan->arena, "/proc", &pids));
     FOR_EACH (pid, pids) {
-        FoundCgroup cgroup = {sibling_of(&scan->arena, hierarchy, *pid), 0, *pid};
+        FoundCgroup cgroup = {.path = sibling_of(&scan->arena, hierarchy, *pid), .via = *pid};
         if (!cgroup.path || is_found(scan, cgroup.path) || is_listed(given_up, cgroup.path))
             continue;
         bool is_pause = *pid == 1;
@@ -187,8 +187,10 @@ Capabilities cgroup_tree_needs(const HostPaths *paths, const WorkloadConfig *con
     // A sidecar that sees only itself reaches its pod through the files of other processes.
     if (config_includes(config, "pod") && hierarchy.is_partial)
         needs |= CAPABILITY(CAP_SYS_PTRACE);
-    ClosedSearch search = {config, false};
+    ClosedSearch search = {.config = config};
     if (at_start)
-        cgroup_walk(&hierarchy, "/", (CgroupWalk){may_hold_selected, note_closed, &search});
+        cgroup_walk(
+            &hierarchy, "/",
+            (CgroupWalk){.visit = may_hold_selected, .on_closed = note_closed, .data = &search});
     return needs | (search.found ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0);
 }

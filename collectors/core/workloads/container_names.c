@@ -43,7 +43,7 @@ static ContainerName enter_pod_directory(NameCache *cache, char *directory) {
     char *parts[3];
     if (!split_in_three(directory, parts))
         return (ContainerName){0};
-    ContainerName name = {parts[0], parts[1], NULL};
+    ContainerName name = {.namespace = parts[0], .pod = parts[1]};
     name_cache_enter(cache, &cache->by_id, parts[2], name);
     return name;
 }
@@ -76,7 +76,7 @@ static void enter_container_log(NameCache *cache, int directory_fd, char *name) 
         const char *front = arena_printf(&cache->arena, "%s_%s_%s-", linked.pod, linked.namespace,
                                          linked.container);
         ARENA_APPEND(&cache->arena, cache->cut_links,
-                     (CutLink){linked, text_after(name, front) ?: ""});
+                     (CutLink){.name = linked, .id_start = text_after(name, front) ?: ""});
         return;
     }
     char *parts[3];
@@ -84,7 +84,9 @@ static void enter_container_log(NameCache *cache, int directory_fd, char *name) 
     if (!id)
         return;
     *id++ = '\0';
-    name_cache_enter(cache, &cache->by_id, id, (ContainerName){parts[1], parts[0], parts[2]});
+    name_cache_enter(
+        cache, &cache->by_id, id,
+        (ContainerName){.namespace = parts[1], .pod = parts[0], .container = parts[2]});
 }
 
 static NameList list_names(NameCache *cache, int directory_fd) {
@@ -223,8 +225,8 @@ static int visit_podman(const char *path, const char *text, void *data, Error *e
         if (list->containers.count == MAX_LISTED_CONTAINERS)
             return FAIL(error, -EFBIG, "it lists over %d containers", MAX_LISTED_CONTAINERS);
         ARENA_APPEND(list->arena, list->containers,
-                     (PodmanContainer){arena_printf(list->arena, "%s", list->id),
-                                       arena_printf(list->arena, "%s", list->name)});
+                     (PodmanContainer){.id = arena_printf(list->arena, "%s", list->id),
+                                       .name = arena_printf(list->arena, "%s", list->name)});
     }
     list->id[0] = list->name[0] = '\0';
     return 0;

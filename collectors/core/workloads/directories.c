@@ -34,7 +34,7 @@ static int list_directory(const Hierarchy *hierarchy, const char *parent, Cgroup
         if (entry->d_type != DT_DIR || text_equal(name, ".") || text_equal(name, "..") ||
             path_format(path, "%s/%s", parent[1] ? parent : "", name) < 0)
             continue;
-        if (walk.visit(walk.data, (FoundCgroup){path, entry->d_ino, 0}))
+        if (walk.visit(walk.data, (FoundCgroup){.path = path, .id = entry->d_ino}))
             ARENA_APPEND(arena, *queue, arena_text(arena, path, strlen(path)));
         if (arena->failed)
             return -ENOMEM;

@@ -85,7 +85,7 @@ static void add_data_root(Directories *found, const char *rootfs, const char *co
 }
 
 NameList host_docker_directories(Arena *arena, const char *rootfs, unsigned uid) {
-    Directories found = {arena, .suffix = "containers"};
+    Directories found = {.arena = arena, .suffix = "containers"};
     add_root(&found, "/var/lib/docker");
     add_root(&found, "/var/snap/docker/common/var-lib-docker");
     add_data_root(&found, rootfs, "/etc/docker/daemon.json");
@@ -111,7 +111,7 @@ static void add_graph_root(Directories *found, const char *rootfs, const char *c
 }
 
 NameList host_podman_directories(Arena *arena, const char *rootfs, unsigned uid) {
-    Directories found = {arena, .suffix = "overlay-containers"};
+    Directories found = {.arena = arena, .suffix = "overlay-containers"};
     add_root(&found, "/var/lib/containers/storage");
     add_graph_root(&found, rootfs, "/etc/containers/storage.conf");
     const char *home = uid ? home_of(arena, rootfs, uid) : NULL;

@@ -163,7 +163,8 @@ static Cgroup *create(CgroupIndex *index, FoundCgroup found, CgroupState state) 
         index->needs_walk = true;
         return NULL;
     }
-    cgroup->found = (FoundCgroup){memcpy(cgroup->path, found.path, length), found.id, found.via};
+    cgroup->found = (FoundCgroup){
+        .path = memcpy(cgroup->path, found.path, length), .id = found.id, .via = found.via};
     cgroup->state = state;
     cgroup->seen_ns = monotonic_ns();
     TAILQ_INSERT_TAIL(&index->lists[state], cgroup, link);
@@ -210,8 +211,8 @@ static bool visit(void *data, FoundCgroup found) {
 }
 
 static int walk_below(CgroupIndex *index, const char *path) {
-    int result =
-        cgroup_walk(&index->tree->hierarchy, path, (CgroupWalk){visit, note_closed, index});
+    int result = cgroup_walk(&index->tree->hierarchy, path,
+                             (CgroupWalk){.visit = visit, .on_closed = note_closed, .data = index});
     index->needs_walk |= result < 0;
     index->walk_error = result ?: index->walk_error;
     return result;
@@ -220,7 +221,7 @@ static int walk_below(CgroupIndex *index, const char *path) {
 // Looks at one path, and brings the index in line with what is there. -EACCES if it may not.
 static int check_path(CgroupIndex *index, const char *path) {
     Cgroup *known = at_path(index, path);
-    FoundCgroup found = {path, 0, 0};
+    FoundCgroup found = {.path = path};
     if (!known && !is_wanted(index, found))
         return 0;
     char directory[PATH_MAX];
@@ -246,7 +247,7 @@ static void walk_all(CgroupIndex *index) {
     uint64_t start_ns = monotonic_ns();
     index->needs_walk = false;
     index->walk_error = index->watch_error = 0;
-    FoundCgroup root = {"/", index->tree->hierarchy.root_id, 0};
+    FoundCgroup root = {.path = "/", .id = index->tree->hierarchy.root_id};
     if (visit(index, root) && walk_below(index, "/") < 0)
         return;
     FOR_EACH_CGROUP (cgroup, index, CGROUP_PRESENT)

@@ -536,7 +536,8 @@ Workloads *workloads_open(const CgroupTree *tree, Loop *loop, Store *store, Limi
         .version = 1,
         .watch = {.fd = -1, .fire = on_watch, .data = workloads}};
     workloads->lookups =
-        lookups_open(&workloads->tree, loop, (LookupListener){on_name, on_pod, workloads});
+        lookups_open(&workloads->tree, loop,
+                     (LookupListener){.on_name = on_name, .on_pod = on_pod, .data = workloads});
     if (!workloads->lookups) {
         free(workloads);
         return NULL;
@@ -644,7 +645,7 @@ bool workloads_are_in_sight(const Workloads *workloads) {
 }
 
 void workload_add_note(Workload *workload, const Observer *observer, WorkloadNote *note) {
-    *note = (WorkloadNote){workload->notes, observer};
+    *note = (WorkloadNote){.next = workload->notes, .observer = observer};
     workload->notes = note;
 }
 
