@@ -14,7 +14,6 @@ sources = files(
   'nearest.c',
   'passing.c',
   'regex.c',
-  'regex_plain.c',
   'table.c',
   'text.c',
 )

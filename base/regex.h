@@ -1,5 +1,5 @@
-// The regexes of config files: POSIX extended ones with glibc's extensions (\< \> \b \w \s, back
-// references), plus \d and \D. They work on bytes. Threads may share a compiled one.
+// The regexes of config files, in PCRE2's syntax and within limits on time and memory. They work on
+// bytes, and a dot matches a line feed too. Threads may share a compiled one.
 #pragma once
 
 #include "base/error.h"

@@ -204,8 +204,7 @@ static int read_regex(Reader *reader, const Field *field, const yaml_node_t *nod
     int result = regex_compile(((Word *)value)->text, &regex, reader->error);
     if (result != -EINVAL)
         return result;
-    return READER_FAIL(reader, node, "'%s' takes a POSIX extended regex: %s", field->key,
-                       reader->error->message);
+    return READER_FAIL(reader, node, "'%s' takes a regex: %s", field->key, reader->error->message);
 }
 
 const FieldType type_regex = {read_regex, print_word};

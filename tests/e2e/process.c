@@ -205,14 +205,15 @@ TEST(so_is_one_that_a_later_child_executes) {
 }
 
 TEST(regexes_as_people_write_them_see_the_whole_command_line) {
-    static const char *const patterns[] = {"node\\d+", "Main$", ".*api\\.jar", "java.{0,4096}Main"};
+    static const char *const patterns[] = {"node\\d+", "Main$", ".*api\\.jar", "java.{0,4096}Main",
+                                           "app=[\\w\\d]+7x"};
     const char *targets = "cmdline: 'no such [p]rocess'";
     for (size_t i = 0; i < ARRAY_SIZE(patterns); i++)
         targets = TEXT("%s}, {name: p%zu, cmdline: '%s .*%s'", targets, i, own_name(), patterns[i]);
     Exporter *exporter = EXPORTER(.config = config_for(targets));
     Process *work = start_until("started", ARGS("name", own_name(), "await", gate("go"), "faults",
                                                 "10000", "name", TEXT("%078000d:api.jar", 0),
-                                                "name", "node17", "name", "java -Dx=1 Main"));
+                                                "name", "node17", "name", "java -Dapp=web7x Main"));
     scrape(exporter);
     scratch_file("go", "");
     work_finish(work);
@@ -261,7 +262,8 @@ TEST(twenty_cmdline_targets_read_no_more_than_one) {
 
 TEST(a_bad_target_is_a_config_error) {
     static const char *const cases[][2] = {{"comm: a, pid: 1", "just one of"},
-                                           {"cmdline: '('", "extended regex"},
+                                           {"cmdline: '('", "takes a regex"},
+                                           {"cmdline: '\\<a'", "write \\b"},
                                            {"pid: 1}, {name: t, pid: 2", "rename one"}};
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         Process *run = process_run(exporter_command(

@@ -1,7 +1,9 @@
-// Regexes match as glibc's POSIX extended ones do, and say so where they can't tell.
+// Regexes mean what they do to PCRE2, stay within their limits, and say so where they can't tell.
 #include "base/regex.h"
 
-#include <regex.h>
+#define PCRE2_CODE_UNIT_WIDTH 8
+
+#include <pcre2.h>
 
 #include "base/file.h"
 #include "support/test.h"
@@ -14,19 +16,24 @@ static int match(const char *pattern, const char *text) {
     return regex_match(regex, text);
 }
 
-// Returns on how many texts it matches, or -1 if glibc refuses the pattern.
-static int compare_with_glibc(const char *pattern, const char *const *texts, size_t count) {
-    regex_t theirs;
-    if (regcomp(&theirs, pattern, REG_EXTENDED | REG_NOSUB) != 0)
+// Returns on how many texts it matches, or -1 if the pattern is bad.
+static int compare_with_bare_pcre2(const char *pattern, const char *const *texts, size_t count) {
+    pcre2_code *bare = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
+                                     PCRE2_DOTALL | PCRE2_DOLLAR_ENDONLY | PCRE2_NO_AUTO_POSSESS,
+                                     &(int){0}, &(size_t){0}, NULL);
+    if (!bare)
         return -1;
+    pcre2_match_data *data = pcre2_match_data_create(1, NULL);
     int matches = 0;
     for (size_t i = 0; i < count; i++) {
-        int expected = regexec(&theirs, texts[i], 0, NULL, 0) == 0;
+        int expected =
+            pcre2_match(bare, (PCRE2_SPTR)texts[i], PCRE2_ZERO_TERMINATED, 0, 0, data, NULL) >= 0;
         if (match(pattern, texts[i]) != expected)
             FAIL_TEST("/%s/ on '%s' should give %d", pattern, texts[i], expected);
         matches += expected;
     }
-    regfree(&theirs);
+    pcre2_match_data_free(data);
+    pcre2_code_free(bare);
     return matches;
 }
 
@@ -38,24 +45,25 @@ static NameList words(const char *line) {
     return list;
 }
 
-TEST(awkward_patterns_match_as_in_glibc) {
-    NameList patterns = words(
-        "\\<nginx\\> \\bnginx\\b \\Bginx x\\> \\`a b\\' ^x{,2}$ ^x{,}$ ^x{2,}$ ^x{0}a ^x{1}{2}$ "
-        "a[\\]b [\\d] [\\w] []] [^]] []-a] [a-] [--/] [%--] [[] [a[] [:alpha:] [[:alpha:]-] [.a.] "
-        "[[.-.]] [[.].]] [[...]] [[=a=]] [[.a.]-c] [^[:print:]] [[:space:]] [[:punct:]] [^a] "
-        "^a+?$ ^a*?b ^a??b ^a++a ^a*+a ^a?+a ^a{1,2}+a ^a{2}?$ ^a**$ a) (a)) ^()$ ^(|a)$ ^(a|)b a} "
-        "a] \\n \\t \\x41 \\Qa\\E \\A \\z \\K \\0 \\h \\e \\. \\\\ \\{ \\( \\| a.b a$ ^b a^b a$b "
-        "(^a|b$) ^\\w+$ \\W \\s ^\\S*$ (a)\\1 (a|b)\\1 (a)\\10 (x)?a\\1 ^(.*)-\\1$ # \xc3\xa9+ "
-        "^.$ ^..$ [\x80-\xff] ^[^\xc3]$ \\\xc3 ^[a-z]{1,5000}$ ^([0-9a-f]{4}-){2}$");
-    NameList texts = words(
-        " a b c d n t w z A K h e 0 5 x xx xxx aa ab aab aaa aa0 bb xax a) a} a] a\\b a\nb a\n \nb "
-        "\t \v \x85 \xa0 \xc3\xa9 \xc3\xa9\xa9 ] [ ^ - . : \\ { ( | # x41 QaE nginx /nginx: nginx_ "
-        "mynginx ab-ab ab-ac 00ff-1234- a^b a$b");
-    FOR_EACH (pattern, patterns)
-        if (compare_with_glibc(*pattern, texts.items, texts.count) < 0)
-            FAIL_TEST("glibc refuses /%s/", *pattern);
-    assert_int_equal(compare_with_glibc("", texts.items, texts.count), texts.count);
-    assert_int_equal(match("java .* -jar", "java -Xmx1g -jar"), 1);
+TEST(patterns_as_people_write_them) {
+    static const char *const cases[][3] = {
+        // The pattern, a text that it matches, and one that it doesn't.
+        {"app=[\\w\\d]+7x", "run app=web17x", "app=-7x"},
+        {"^worker-\\d+$", "worker-12", "worker-12\n"},
+        {"\\bnginx\\b", "/nginx:", "mynginx"},
+        {"(?i)JAVA .*?-jar", "java -Xmx1g -jar", "java-jar"},
+        {"^(?!.*test).*api", "api", "api test"},
+        {"a[\\\\]b", "a\\b", "ab"},
+        {"\\\\<", "\\<", "<"},
+        {"a.b", "a\nb", "ab"},
+        {"^..$", "\xc3\xa9", "e"},
+        {"^[[:xdigit:]]{0,2}$", "fF", "fff"},
+        {"^(.+)-\\1$", "ab-ab", "ab-ac"},
+        {"\\Qa.+", "a.+", "abb"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+        if (match(cases[i][0], cases[i][1]) != 1 || match(cases[i][0], cases[i][2]) != 0)
+            FAIL_TEST("/%s/ should match '%s' and not '%s'", cases[i][0], cases[i][1], cases[i][2]);
 }
 
 static const char *random_text(NameList pieces, uint64_t most, uint64_t *seed) {
@@ -73,39 +81,32 @@ static void compare_random_patterns(const char *pattern_pieces, const char *text
         texts[i] = random_text(words(text_pieces), 6, &seed);
     int telling = 0;
     for (int i = 0; i < 10000; i++) {
-        int matches = compare_with_glibc(random_text(pieces, 8, &seed), texts, ARRAY_SIZE(texts));
+        int matches =
+            compare_with_bare_pcre2(random_text(pieces, 8, &seed), texts, ARRAY_SIZE(texts));
         telling += matches > 0 && matches < (int)ARRAY_SIZE(texts);
     }
     assert_between(telling, 500, 10000);
 }
 
-TEST(random_patterns_match_as_in_glibc) {
-    compare_random_patterns("a a b . ( ( ) ) | * + ? {2} {,2} {1,} {0} [ab] [^a] \\w \\W",
+TEST(random_patterns_match_as_in_bare_pcre2) {
+    compare_random_patterns("a a b . ( ( ) ) | * + + ? {2} {1,} [ab] [^a] \\w \\W ^ $ \\b (?! \\1",
                             "a a b - ) \n");
-    compare_random_patterns("a a b \\. . .* .+ .? .{2} .{,2} .{1,3} .{2,} .{0}", "a a b . \n");
-    // Against POSIX, glibc overlooks anchors in the copies of a repeated group, and takes a line
-    // feed for an end of the text in the middle of a pattern. So neither comes up here.
-    compare_random_patterns("a b - . a* -+ .? ^ $ | \\< \\> \\b \\` \\' (a|^) (\\<b|-)", "a b - _");
-    compare_random_patterns("[ [ [ ] ] ] ^ - \\ a c : . = [:alpha:] [.-.] [=a=] \xe9",
-                            "a b c [ ] ^ - \\ : . = \xe9");
-}
-
-TEST(backslash_d_is_a_digit) {
-    assert_int_equal(match("^worker-\\d+$", "worker-12"), 1);
-    assert_int_equal(match("\\d", "d"), 0);
-    assert_int_equal(match("^\\D$", "x"), 1);
-    assert_int_equal(match("\\D", "5"), 0);
+    compare_random_patterns("[ [ ] ] ^ a . . + + + ? \\Q \\E \\+ \\\\ [:alpha:]", "a b [ ] . + \\");
 }
 
 TEST(bad_patterns_are_refused) {
-    NameList patterns = words("( (a *a a|+ (?i)a (*UTF)a ^* \\b+ a{ a{} a{x} a{1,2,3} a{2,1} [ [] "
-                              "[^] [a- [b-a] [[:nope:]] [[:alpha] [[.ab.]] [[. \\ \\1 a{99999}");
-    FOR_EACH (pattern, patterns) {
+    static const char *const cases[][2] = {
+        {"(a", "parenthesis"},     {"a)(b", "parenthesis"},    {"*a", "repeatable"},
+        {"[\\]", "terminating ]"}, {"a\\", "end of pattern"},  {"a{2,1}", "out of order"},
+        {"\\<nginx", "write \\b"}, {"nginx\\>", "write \\b"},  {"\\`a", "write ^ or $"},
+        {"a\\'", "write ^ or $"},  {"x{,25}", "write {0,25}"}, {"x{,}", "write {0,}"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         Regex *regex = NULL;
         Error error = {""};
-        assert_int_equal(compare_with_glibc(*pattern, NULL, 0), -1);
-        assert_int_equal(regex_compile(*pattern, &regex, &error), -EINVAL);
-        REQUIRE(!regex && error.message[0]);
+        assert_int_equal(regex_compile(cases[i][0], &regex, &error), -EINVAL);
+        assert_null(regex);
+        assert_contains(error.message, cases[i][1]);
     }
 }
 
@@ -115,7 +116,8 @@ TEST(long_command_lines_stay_within_the_limits) {
         buffer_printf(&line, "/usr/share/java/lib-%zu.jar:", line.length);
     const char *without = TEXT("java -cp %s Main", buffer_string(&line));
     const char *with = TEXT("%s api.jar", without);
-    NameList patterns = words(".*api\\.jar java.*lib.*jar.*api\\.jar .+.{2,}api \\<[a-z]*pi\\> "
+    NameList patterns = words(".*api\\.jar java.*lib.*jar.*api\\.jar .+.{2,}api \\b[a-z]*pi\\b "
+                              "java.+lib.+?api \\S+.api [^-]+[^!]+api ^(?!.*test).*api "
                               "java.{0,4096}api\\.jar (.*)*api ([^:]+:?)+api");
     FOR_EACH (pattern, patterns) {
         assert_int_equal(match(*pattern, without), 0);
@@ -136,9 +138,8 @@ TEST(a_match_past_the_limits_is_an_error) {
 }
 
 int main(void) {
-    return RUN_CASES(CASE(awkward_patterns_match_as_in_glibc),
-                     CASE(random_patterns_match_as_in_glibc), CASE(backslash_d_is_a_digit),
-                     CASE(bad_patterns_are_refused),
+    return RUN_CASES(CASE(patterns_as_people_write_them),
+                     CASE(random_patterns_match_as_in_bare_pcre2), CASE(bad_patterns_are_refused),
                      CASE(long_command_lines_stay_within_the_limits),
                      CASE(very_many_alternatives_match), CASE(a_match_past_the_limits_is_an_error));
 }
