@@ -1,7 +1,5 @@
 // The cgroup collector: events for each selected cgroup, its descendants included. Which groups BPF
 // reads and which are the kernel's cgroup events is settled before anything opens.
-#include "collectors/cgroup/collector.h"
-
 #include <fcntl.h>
 
 #include "base/clock.h"
@@ -47,8 +45,10 @@ static PlanRequest request_for(const Config *config, const Catalog *catalog) {
     static const char *const reserved[] = {COUNTERS_RESERVED_NAMES,
                                            "start_time_seconds",
                                            "info",
+                                           "blocked_seconds",
                                            "preemptions",
                                            "preemptions_caused",
+                                           "runqueue_delay_seconds",
                                            "runqueue_throttled_seconds",
                                            "runqueue_wait_seconds",
                                            "runqueue_wait_seconds_bucket",
@@ -58,12 +58,6 @@ static PlanRequest request_for(const Config *config, const Catalog *catalog) {
     const CgroupSettings *settings = config_settings(config, &cgroup_collector.section);
     return (PlanRequest){catalog, config_selection(config, &settings->selection),
                          .reserved = reserved};
-}
-
-bool cgroup_events_take_name(const Setup *setup, const char *name) {
-    PlanRequest request = request_for(&setup->config, &setup->catalog);
-    request.reserved = (const char *const[]){name, NULL};
-    return counters_check(&request, &(Error){0}) == -EINVAL;
 }
 
 static int cgroup_check(const Config *config, const Catalog *catalog, Error *error) {

@@ -1,8 +1,6 @@
 #include "collectors/scheduler/waits.h"
 
 #include "base/clock.h"
-#include "base/log.h"
-#include "collectors/cgroup/collector.h"
 #include "collectors/scheduler/culprits.h"
 
 static const double classic_bounds[] = {1e-5, 1e-4, 1e-3, 0.01, 0.1, 1};
@@ -66,16 +64,6 @@ void waits_set_cell_limits(WaitsPlan *plan) {
     }
 }
 
-// Configs from before these families may have given their names to events, which keep them.
-static const char *free_name(Instance *self, const char *name) {
-    if (!cgroup_events_take_name(self->setup, name))
-        return arena_printf(&self->arena, "perf_cgroup_%s", name);
-    log_warn("scheduler collector: an event of the config is exported as perf_cgroup_%s, so ours "
-             "is perf_cgroup_scheduler_%s; give that event another 'name'",
-             name, name);
-    return arena_printf(&self->arena, "perf_cgroup_scheduler_%s", name);
-}
-
 void waits_declare(Instance *self) {
     WaitsPlan *plan = self->state;
     const SchedulerSettings *settings = self->settings;
@@ -89,9 +77,9 @@ void waits_declare(Instance *self) {
          .help = "Times that the cgroup took the CPU from another workload."},
         {"perf_cgroup_preemptions", METRIC_COUNTER,
          .help = "Times that a runnable task lost its CPU, by who took it."},
-        {free_name(self, "runqueue_delay_seconds"), METRIC_COUNTER, "seconds",
+        {"perf_cgroup_runqueue_delay_seconds", METRIC_COUNTER, "seconds",
          .help = "Time that tasks waited for a CPU, by who held it meanwhile."},
-        {free_name(self, "blocked_seconds"), METRIC_COUNTER, "seconds",
+        {"perf_cgroup_blocked_seconds", METRIC_COUNTER, "seconds",
          .help = "Time that tasks slept, by what they waited for."}};
     for (size_t i = 0; i < SCHEDULER_FAMILIES; i++)
         if (i != BLOCKED || settings->blocked)

@@ -2,8 +2,7 @@
 
 #include <math.h>
 
-// The first name that is exported counts. Where an event has taken the name of a family of the
-// scheduler collector, that family has the longer name.
+// The first name that is exported counts.
 static const char *const family_names[KINDS][2] = {
     [KIND_CPU] = {"perf_cgroup_cpu_clock_seconds", "perf_cgroup_task_clock_seconds"},
     [KIND_FAULTS] = {"perf_cgroup_page_faults"},
@@ -17,17 +16,15 @@ static const char *const family_names[KINDS][2] = {
     [KIND_SMT_CONTENTION] = {"perf_cgroup_topdown_smt_contention"},
     [KIND_WAITING] = {"perf_cgroup_runqueue_wait_seconds"},
     [KIND_THROTTLED] = {"perf_cgroup_runqueue_throttled_seconds"},
-    [KIND_DELAY] = {"perf_cgroup_scheduler_runqueue_delay_seconds",
-                    "perf_cgroup_runqueue_delay_seconds"},
-    [KIND_BLOCKED] = {"perf_cgroup_scheduler_blocked_seconds", "perf_cgroup_blocked_seconds"},
+    [KIND_DELAY] = {"perf_cgroup_runqueue_delay_seconds"},
+    [KIND_BLOCKED] = {"perf_cgroup_blocked_seconds"},
 };
 
-// KIND_WAITING must have been found first, since it tells which collector is the scheduler.
+// KIND_WAITING must have been found first, since it tells whether the scheduler collector runs.
 static bool is_usable(const Families *families, Kind kind, const Family *family) {
     if (kind <= KIND_WAITING)
         return !TAILQ_EMPTY(&family->series); // a refused event has none
-    const Family *waiting = families->of[KIND_WAITING];
-    return waiting && family->collector == waiting->collector;
+    return families->of[KIND_WAITING];
 }
 
 Families families_find(const Store *store) {

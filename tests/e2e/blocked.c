@@ -145,18 +145,6 @@ TEST(the_four_kinds_of_time_add_up) {
     assert_near(sum, lifetimes, 3);
 }
 
-TEST(an_event_that_has_the_name_keeps_it) {
-    cgroup_create("/a");
-    Exporter *exporter = EXPORTER(.config = "{events: [{event: task-clock, name: blocked}], "
-                                            "collectors: {scheduler: {enabled: true}}}");
-    WORK("/a", ANY_CPU, "sleeps", "1", "20000");
-    assert_int_equal(series_count(scrape(exporter), "perf_cgroup_blocked_seconds_total"), 1);
-    assert_between(
-        metric(exporter->last, "perf_cgroup_scheduler_blocked_seconds_total{reason='sleep'}"),
-        0.015, INFINITY);
-    assert_contains(exporter_log(exporter), "give that event another 'name'");
-}
-
 int main(void) {
     require_root();
     // Only the guest's controllers are ours to turn on, and it has neither a disk nor terminals.
@@ -168,6 +156,5 @@ int main(void) {
                               CASE(a_task_that_hangs_shows_before_it_wakes),
                               CASE(a_sleeper_that_is_moved_brings_no_time_along),
                               CASE(a_reload_turns_it_off_and_on),
-                              CASE(the_four_kinds_of_time_add_up),
-                              CASE(an_event_that_has_the_name_keeps_it));
+                              CASE(the_four_kinds_of_time_add_up));
 }

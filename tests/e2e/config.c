@@ -107,6 +107,10 @@ TEST(clashing_families_name_both_entries) {
     REFUSED("events: [{event: cs, name: cycles_created}]", "clashes with 'cycles'");
     REFUSED("events: [{event: cs, name: cycles_raw}]", "clashes with 'cycles'");
     REFUSED("events: [{event: cpu-clock, name: time_enabled}]", "built-in");
+    REFUSED("events: [{event: task-clock, name: blocked}]",
+            "c.yml:1:18: ", "built-in 'blocked_seconds'; give it another 'name'");
+    REFUSED("events: [{event: task-clock, name: runqueue_delay}]",
+            "built-in 'runqueue_delay_seconds'");
     REFUSED("events: [{group: ipc, events: [branches]}]", "same name as the preset");
 }
 
