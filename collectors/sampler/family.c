@@ -51,24 +51,11 @@ static void warn_of_bare_hits(Arena *arena, Sampler *sampler) {
                               sampler->main.event.text));
 }
 
-// Plain numbers are in the weight's unit, unless they can only be meant as seconds.
-static double divisor_for_bounds(Arena *arena, Sampler *sampler) {
-    const Bounds *written = &sampler->config->buckets;
-    if (written->unit)
-        return 1;
-    if (!text_equal(sampler->family.unit, "seconds"))
-        return sampler->counts_per_unit;
-    FOR_EACH (bound, *written)
-        if (modf(*bound, &(double){0}) != 0)
-            return 1;
-    bool are_seconds = written->items[written->count - 1] / sampler->counts_per_unit < 1e-6;
-    const char *guess = sampler->counts_per_unit == 1e6 ? "microseconds" : "nanoseconds";
-    sampler_warn(arena, sampler,
-                 arena_printf(arena,
-                              "its buckets have no unit, and are taken as %s; write them with "
-                              "units, as in [100us, 10ms, 1s]",
-                              are_seconds ? "seconds" : guess));
-    return are_seconds ? 1 : sampler->counts_per_unit;
+static bool has_fraction(Bounds bounds) {
+    FOR_EACH (bound, bounds)
+        if (*bound != floor(*bound))
+            return true;
+    return false;
 }
 
 static int resolve_layout(Arena *arena, Sampler *sampler, Error *error) {
@@ -86,14 +73,22 @@ static int resolve_layout(Arena *arena, Sampler *sampler, Error *error) {
                     "'since', or give a 'weight' and its 'unit'",
                     config->name.origin, unit);
 
+    bool is_time = text_equal(sampler->family.unit, "seconds");
+    if (is_time && !unit && config->buckets.count > 0 && !has_fraction(config->buckets))
+        return FAIL(error, -EINVAL,
+                    "%s: the 'buckets' of a time are whole numbers, which could be seconds or "
+                    "nanoseconds; give each a unit, as in [500ns, 100us, 10ms, 1s]",
+                    config->name.origin);
+
+    // Plain numbers are seconds for a time, and otherwise what the kernel counts.
+    double divisor = unit || is_time ? 1 : sampler->counts_per_unit;
     Bounds bounds = {0};
-    double divisor = config->buckets.count > 0 ? divisor_for_bounds(arena, sampler) : 1;
     FOR_EACH (bound, config->buckets)
         ARENA_APPEND(arena, bounds, *bound / divisor);
-    if (bounds.count == 0 && text_equal(sampler->family.unit, "seconds"))
-        bounds = (Bounds){seconds, ARRAY_SIZE(seconds), NULL};
+    if (bounds.count == 0 && is_time)
+        bounds = (Bounds){.items = seconds, .count = ARRAY_SIZE(seconds)};
     else if (bounds.count == 0)
-        bounds = (Bounds){sizes, ARRAY_SIZE(sizes), NULL};
+        bounds = (Bounds){.items = sizes, .count = ARRAY_SIZE(sizes)};
     sampler->layout =
         histogram_layout(bounds.items, bounds.count, NATIVE_SCHEMA, 1 / sampler->counts_per_unit,
                          0x1p64 / sampler->counts_per_unit);

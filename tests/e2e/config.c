@@ -148,10 +148,6 @@ static void assert_warning(const char *yaml, const char *warning) {
 TEST(samplers_that_can_hardly_be_meant_get_a_warning) {
     assert_warning(SAMPLER("event: cs, histogram: true, unit: ns"), "begins it with 'since'");
     assert_warning(SAMPLER("event: cs, unit: bytes"), "c.yml:1:19: the sampler a: each hit of cs");
-    assert_warning(SAMPLER("event: cpu-clock, histogram: true, buckets: [1, 10, 60, 3600]"),
-                   "taken as nanoseconds; write them with units");
-    assert_warning(SAMPLER("event: cpu-clock, histogram: true, buckets: [1, 10, 60, 600]"),
-                   "taken as seconds; write them with units");
     assert_warning(SAMPLER("event: cs/period=10/, period: 5"), "the term period=10 is ignored");
     assert_warning(SAMPLER("event: cpu-clock/period=10/"), "the term period=10 is ignored");
     assert_warning(SAMPLER("event: cs/freq=10/"), NULL);
@@ -167,6 +163,8 @@ TEST(buckets_with_units) {
                                       "buckets: [512B, 4KiB, 1 MB]")),
                     "buckets: [512B, 4096B, 1000000B]");
     REFUSED(SAMPLER(PAIR "histogram: true, buckets: [1, 10ms]"), "give each a unit");
+    REFUSED(SAMPLER(PAIR "histogram: true, buckets: [1, 10]"), "whole numbers", "10ms, 1s]");
+    REFUSED(SAMPLER("event: cpu-clock, histogram: true, buckets: [1, 3600]"), "whole numbers");
     REFUSED(SAMPLER(PAIR "histogram: true, buckets: [1s, 10ms]"), "rise");
     REFUSED(SAMPLER(PAIR "histogram: true, buckets: [1parsec]"), "such as 10ms");
     REFUSED(SAMPLER(PAIR "histogram: true, buckets: [4KiB]"), "in bytes, and the weight is not");

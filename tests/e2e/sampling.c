@@ -127,8 +127,8 @@ TEST(classic_buckets_with_exemplars) {
     cgroup_create("/a");
     Exporter *exporter = SAMPLING(
         "{name: size, " WRITES ", histogram: true, buckets: [0, 100, 1e6]},"
-        "{name: whole, event: 'sched:sched_stat_runtime', histogram: true, buckets: [500000, "
-        "2000000]},"
+        "{name: units, event: 'sched:sched_stat_runtime', histogram: true, buckets: [500000ns, "
+        "2ms]},"
         "{name: fraction, event: 'sched:sched_stat_runtime', histogram: true, buckets: [0.0005, "
         "2]}");
     Process *work = work_start(
@@ -142,7 +142,7 @@ TEST(classic_buckets_with_exemplars) {
     assert_exactly(metric(after, "perf_sampled_size_bytes_bucket{le='1e+06'}"), 33);
     assert_exactly(metric(after, "perf_sampled_size_bytes_count"), 33);
     assert_exactly(metric(after, "perf_sampled_size_bytes_sum"), 3010);
-    assert_int_equal(series_count(after, "perf_sampled_whole_seconds_bucket{le='0.0005'}"), 1);
+    assert_int_equal(series_count(after, "perf_sampled_units_seconds_bucket{le='0.0005'}"), 1);
     assert_int_equal(series_count(after, "perf_sampled_fraction_seconds_bucket{le='2.0'}"), 1);
     assert_contains(
         http_get(TEXT("%s/metrics", exporter->url), ARGS("Accept: application/openmetrics-text"))
