@@ -38,10 +38,12 @@ static void print_sections(Printer *printer, const Field *field, const void *val
         printer_mapping(printer, fields, config->settings.items[0]);
 }
 
-static const FieldType type_sections = {read_sections, print_sections};
+static const FieldType type_sections = {
+    .read = read_sections, .print = print_sections, .is_heading = true};
 
 static const Field config_fields[] = {
-    SELECTION_FIELDS(Config),
+    FIELD("presets", type_words, Config, selection.presets),
+    FIELD("events", type_top_entries, Config, selection.events),
     FIELD("raw", type_bool, Config, raw),
     FIELD("exclude_cpus", type_excluded_cpus, Config, excluded_cpus),
     {.key = "collectors", .type = &type_sections},

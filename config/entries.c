@@ -170,5 +170,6 @@ static void print_list(Printer *printer, const Field *field, const void *value) 
     printer_end_list(printer);
 }
 
-static const FieldType type_members = {read_members, print_list};
-const FieldType type_entries = {read_entries, print_list};
+static const FieldType type_members = {.read = read_members, .print = print_list};
+const FieldType type_entries = {.read = read_entries, .print = print_list};
+const FieldType type_top_entries = {.read = read_entries, .print = print_list, .is_heading = true};

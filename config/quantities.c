@@ -72,7 +72,7 @@ static void print_bounds(Printer *printer, const Field *field, const void *value
     printer_end_list(printer);
 }
 
-const FieldType type_bounds = {read_bounds, print_bounds};
+const FieldType type_bounds = {.read = read_bounds, .print = print_bounds};
 
 static int read_size(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word word;
@@ -99,4 +99,4 @@ static void print_size(Printer *printer, const Field *field, const void *value) 
     printer_pair(printer, field->key, text);
 }
 
-const FieldType type_size = {read_size, print_size};
+const FieldType type_size = {.read = read_size, .print = print_size};

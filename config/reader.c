@@ -50,6 +50,8 @@ int reader_each(Reader *reader, const Field *field, const yaml_node_t *node, Ite
         TRY(reader_node(reader, *item, &child));
         if (!reader_is_null(child))
             TRY(read(reader, field, child, value));
+        else if (!reader->skips_empty_values)
+            return READER_FAIL(reader, child, "an empty item in a list; give a value or remove it");
     }
     return 0;
 }
@@ -75,9 +77,13 @@ static int read_pair(Reader *reader, const Merge *merge, const yaml_node_t *key_
     if (*seen & bit)
         return READER_FAIL(reader, key_node, "'%s' is given twice; keep one", key.text);
     *seen |= bit;
-    // A key whose lines are all commented out keeps its default.
-    if (reader_is_null(value) || merge->taken & bit)
+    if (merge->taken & bit)
         return 0;
+    if (reader_is_null(value) && (field->type->is_heading || reader->skips_empty_values))
+        return 0;
+    // Taken for absent, an empty `process` or `filter` would silently measure everything.
+    if (reader_is_null(value))
+        return READER_FAIL(reader, key_node, "'%s' is empty; give a value or remove it", key.text);
     char *base = field->is_in_root ? reader->root : merge->base;
     return field->type->read(reader, field, value, base + field->offset);
 }
@@ -114,11 +120,11 @@ static int merge_mapping(Reader *reader, UNUSED const Field *field, const yaml_n
 }
 
 int reader_mapping(Reader *reader, const Field *fields, const yaml_node_t *node, void *base) {
-    return merge_mapping(reader, NULL, node, &(Merge){fields, base, 0, 0});
+    return merge_mapping(reader, NULL, node, &(Merge){.fields = fields, .base = base});
 }
 
 static yaml_mark_t position_of(const char *yaml, size_t offset) {
-    yaml_mark_t position = {offset, 1, 1};
+    yaml_mark_t position = {.index = offset, .line = 1, .column = 1};
     for (size_t i = 0; i < offset; i++) {
         position.column++;
         if (yaml[i] == '\n') {

@@ -25,7 +25,7 @@ static void print_unit(Printer *printer, const Field *field, const void *value) 
     type_word.print(printer, field, value);
 }
 
-static const FieldType type_unit = {read_unit, print_unit};
+static const FieldType type_unit = {.read = read_unit, .print = print_unit};
 
 const Field sampler_fields[] = {
     FIELD("name", type_word, SamplerConfig, name),
@@ -76,4 +76,5 @@ static void print_samplers(Printer *printer, const Field *field, const void *val
     printer_end_list(printer);
 }
 
-const FieldType type_samplers = {read_samplers, print_samplers};
+const FieldType type_samplers = {
+    .read = read_samplers, .print = print_samplers, .is_heading = true};

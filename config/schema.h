@@ -9,8 +9,9 @@ typedef struct {
     Arena *arena;
     const char *file;
     yaml_document_t document;
-    size_t nodes; // these two bound what aliases can expand to
-    size_t text_bytes;
+    size_t nodes;            // read so far, which bounds what aliases can expand to
+    size_t text_bytes;       // likewise
+    bool skips_empty_values; // as Go does, for a file that its programs read too
     Error *error;
     char *root;                  // the struct of the whole document
     const struct Field *outline; // its keys as nested mappings, to find where a stray one belongs
@@ -28,6 +29,8 @@ typedef struct {
     int (*read)(Reader *reader, const Field *field, const yaml_node_t *node, void *value);
     // Prints the key and the value, or nothing for a value that was not given.
     void (*print)(Printer *printer, const Field *field, const void *value);
+    // It only heads other entries, which may all be commented out. Any other key needs a value.
+    bool is_heading;
 } FieldType;
 
 // Tables end with an entry without a key.
@@ -68,6 +71,7 @@ extern const FieldType type_regex;         // Word
 extern const FieldType type_optional;      // a mapping of Words, printed only if one is given
 extern const FieldType type_words;         // WordList
 extern const FieldType type_entries;       // EntryList
+extern const FieldType type_top_entries;   // the same, where none are inherited
 extern const FieldType type_samplers;      // SamplerList
 extern const FieldType type_targets;       // TargetList
 

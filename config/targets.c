@@ -53,4 +53,4 @@ static void print_targets(Printer *printer, const Field *field, const void *valu
     printer_end_list(printer);
 }
 
-const FieldType type_targets = {read_targets, print_targets};
+const FieldType type_targets = {.read = read_targets, .print = print_targets, .is_heading = true};

@@ -26,7 +26,7 @@ static void print_mapping(Printer *printer, const Field *field, const void *valu
     printer_mapping(printer, field->fields, value);
 }
 
-const FieldType type_mapping = {read_mapping, print_mapping};
+const FieldType type_mapping = {.read = read_mapping, .print = print_mapping, .is_heading = true};
 
 static int read_bool(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     static const char *const no_yes[] = {"false", "true", "no", "yes", "off", "on",
@@ -44,14 +44,14 @@ static void print_bool(Printer *printer, const Field *field, const void *value) 
     printer_pair(printer, field->key, *(const bool *)value ? "true" : "false");
 }
 
-const FieldType type_bool = {read_bool, print_bool};
+const FieldType type_bool = {.read = read_bool, .print = print_bool};
 
 static void print_flag(Printer *printer, const Field *field, const void *value) {
     if (*(const bool *)value)
         print_bool(printer, field, value);
 }
 
-const FieldType type_flag = {read_bool, print_flag};
+const FieldType type_flag = {.read = read_bool, .print = print_flag};
 
 static int read_choice(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word word;
@@ -73,7 +73,7 @@ static void print_choice(Printer *printer, const Field *field, const void *value
     printer_pair(printer, field->key, field->choices[*(const unsigned *)value]);
 }
 
-const FieldType type_choice = {read_choice, print_choice};
+const FieldType type_choice = {.read = read_choice, .print = print_choice};
 
 static int read_count(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word word;
@@ -96,8 +96,8 @@ static void print_count(Printer *printer, const Field *field, const void *value)
         printer_pair(printer, field->key, text);
 }
 
-const FieldType type_count = {read_count, print_count};
-const FieldType type_number = {read_count, print_count};
+const FieldType type_count = {.read = read_count, .print = print_count};
+const FieldType type_number = {.read = read_count, .print = print_count};
 
 static int read_duration(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word word;
@@ -113,7 +113,7 @@ static void print_duration(Printer *printer, const Field *field, const void *val
     print_buffer(printer, field, &text);
 }
 
-const FieldType type_duration = {read_duration, print_duration};
+const FieldType type_duration = {.read = read_duration, .print = print_duration};
 
 static int add_cpus(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word word;
@@ -144,7 +144,7 @@ static void print_cpus(Printer *printer, const Field *field, const void *value) 
     print_buffer(printer, field, &text);
 }
 
-const FieldType type_cpus = {read_cpus, print_cpus};
+const FieldType type_cpus = {.read = read_cpus, .print = print_cpus};
 
 static int add_excluded_cpus(Reader *reader, const Field *field, const yaml_node_t *node,
                              void *value) {
@@ -171,7 +171,7 @@ static void print_excluded_cpus(Printer *printer, const Field *field, const void
         printer_pair(printer, field->key, "none");
 }
 
-const FieldType type_excluded_cpus = {read_excluded_cpus, print_excluded_cpus};
+const FieldType type_excluded_cpus = {.read = read_excluded_cpus, .print = print_excluded_cpus};
 
 static int read_word(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word *word = value;
@@ -187,7 +187,7 @@ static void print_word(Printer *printer, const Field *field, const void *value) 
         printer_pair(printer, field->key, word->text);
 }
 
-const FieldType type_word = {read_word, print_word};
+const FieldType type_word = {.read = read_word, .print = print_word};
 
 static int read_keyword(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     unsigned index = 0;
@@ -196,7 +196,7 @@ static int read_keyword(Reader *reader, const Field *field, const yaml_node_t *n
     return 0;
 }
 
-const FieldType type_keyword = {read_keyword, print_word};
+const FieldType type_keyword = {.read = read_keyword, .print = print_word};
 
 static int read_regex(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     TRY(read_word(reader, field, node, value));
@@ -207,7 +207,7 @@ static int read_regex(Reader *reader, const Field *field, const yaml_node_t *nod
     return READER_FAIL(reader, node, "'%s' takes a regex: %s", field->key, reader->error->message);
 }
 
-const FieldType type_regex = {read_regex, print_word};
+const FieldType type_regex = {.read = read_regex, .print = print_word};
 
 static void print_optional(Printer *printer, const Field *field, const void *value) {
     bool is_given = false;
@@ -217,7 +217,7 @@ static void print_optional(Printer *printer, const Field *field, const void *val
         print_mapping(printer, field, value);
 }
 
-const FieldType type_optional = {read_mapping, print_optional};
+const FieldType type_optional = {.read = read_mapping, .print = print_optional};
 
 static int add_word(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
     WordList *list = value;
@@ -231,7 +231,8 @@ static int add_word(Reader *reader, const Field *field, const yaml_node_t *node,
 static int add_comma_list(Reader *reader, const Field *field, const yaml_node_t *node,
                           WordList *list) {
     Word word;
-    TRY(reader_word(reader, field->key, node, &word));
+    TRY(reader->skips_empty_values ? reader_word(reader, field->key, node, &word)
+                                   : read_word(reader, field, node, &word));
     for (const char *text = word.text; *(text += strspn(text, ", "));) {
         size_t length = strcspn(text, ",");
         while (text[length - 1] == ' ')
@@ -275,4 +276,4 @@ static void print_words(Printer *printer, const Field *field, const void *value)
     printer_end_list(printer);
 }
 
-const FieldType type_words = {read_words, print_words};
+const FieldType type_words = {.read = read_words, .print = print_words};

@@ -32,12 +32,6 @@ static int read_client_auth(Reader *reader, const Field *field, const yaml_node_
     return is_old_name || !word.text ? 0 : type_choice.read(reader, field, node, value);
 }
 
-static int read_burst(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
-    Word word;
-    TRY(reader_word(reader, field->key, node, &word));
-    return text_equal(word.text, "0") ? 0 : type_count.read(reader, field, node, value);
-}
-
 static int read_settings(Reader *reader, const Field *field, const yaml_node_t *node,
                          Settings *settings) {
     enum { MAX_SETTINGS = 1000 };
@@ -108,12 +102,11 @@ static int read_headers(Reader *reader, const Field *field, const yaml_node_t *n
 }
 
 // This file is never printed: it holds secrets.
-static const FieldType type_text = {read_text, NULL};
-static const FieldType type_path = {read_path, NULL};
-static const FieldType type_client_auth = {read_client_auth, NULL};
-static const FieldType type_burst = {read_burst, NULL};
-static const FieldType type_users = {read_users, NULL};
-static const FieldType type_headers = {read_headers, NULL};
+static const FieldType type_text = {.read = read_text};
+static const FieldType type_path = {.read = read_path};
+static const FieldType type_client_auth = {.read = read_client_auth};
+static const FieldType type_users = {.read = read_users};
+static const FieldType type_headers = {.read = read_headers};
 
 static const char *const versions[] = {"TLS10", "TLS11", "TLS12", "TLS13", NULL};
 static const char *const client_auths[] = {"NoClientCert",
@@ -147,7 +140,7 @@ static const Field http_fields[] = {
 
 static const Field rate_fields[] = {
     FIELD("interval", type_duration, RateLimit, interval_ns),
-    FIELD("burst", type_burst, RateLimit, burst, .max = INT32_MAX),
+    FIELD("burst", type_number, RateLimit, burst, .max = INT32_MAX),
     {0},
 };
 
@@ -182,8 +175,8 @@ int web_config_parse(Arena *arena, const char *path, const char *yaml, size_t le
     *config = (WebConfig){.tls = {.min_version = TLS_1_2,
                                   .max_version = TLS_1_3,
                                   .prefer_server_cipher_suites = true}};
-    TRY(reader_load(&(Reader){.arena = arena, .file = path, .error = error}, yaml, length,
-                    web_fields, config));
+    Reader reader = {.arena = arena, .file = path, .error = error, .skips_empty_values = true};
+    TRY(reader_load(&reader, yaml, length, web_fields, config));
     const char *contradiction = find_contradiction(config);
     return contradiction ? FAIL(error, -EINVAL, "%s: %s", path, contradiction) : 0;
 }

@@ -100,6 +100,28 @@ TEST(bad_values_name_the_cause) {
     REFUSED("events: [{event: cs, name: a-b}]", "letters, digits and _");
 }
 
+TEST(an_empty_value_is_an_error) {
+    static const char *const places[][3] = {
+        // What comes before the key, the keys, and what comes after the value.
+        {"samplers: [{name: a, event: cs, ", "process since since_filter filter key task by", "}]"},
+        {"events: [{event: cs, ", "process filter when", "}]"},
+        {"events: [{event: cs, when: {", "vendor model", "}}]"},
+        {"collectors: {cgroup: {", "include exclude presets events", "}}"},
+        {"collectors: {cpu: {", "cpus enabled", "}}"},
+        {"collectors: {process: {targets: [{name: a, pid: 1, ", "comm cmdline", "}]}}"},
+        {"{", "presets exclude_cpus", "}"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(places); i++)
+        for (char *keys = (char *)TEXT("%s", places[i][1]), *key; (key = strsep(&keys, " "));)
+            REFUSED(TEXT("%s%s: %s", places[i][0], key, places[i][2]), TEXT("'%s' is empty", key));
+    REFUSED("samplers:\n- name: a\n  process:\n  event: cs\n", "c.yml:3:3: 'process' is empty");
+    REFUSED("samplers: [{name: a, event: cs, process: null}]", "'process' is empty");
+    REFUSED("samplers: [{name: a, event: cs, by: ''}]", "'by' is empty");
+    REFUSED("collectors:\n  cgroup:\n    exclude:\n    -\n", "c.yml:4:", "an empty item");
+    assert_string_equal(canonical("events:\nsamplers:\ncollectors:\n  process:\n    targets:\n"),
+                        canonical(""));
+}
+
 TEST(clashing_families_name_both_entries) {
     REFUSED("events:\n- {event: cs, name: x}\n- {event: faults, name: x}", "c.yml:3:11", "'faults'",
             "'cs' from ", "c.yml:2:11");
@@ -232,8 +254,8 @@ int main(void) {
         CASE(an_empty_file_means_the_defaults), CASE(the_file_may_be_a_pipe),
         CASE(yaml_as_people_type_it), CASE(the_examples_load_and_their_canonical_form_is_stable),
         CASE(mistakes_get_a_place_and_the_nearest_name), CASE(bad_values_name_the_cause),
-        CASE(clashing_families_name_both_entries), CASE(bad_usage_exits_with_2),
-        CASE(help_and_version), CASE(mistakes_in_samplers), CASE(buckets_with_units),
-        CASE(samplers_that_can_hardly_be_meant_get_a_warning),
+        CASE(an_empty_value_is_an_error), CASE(clashing_families_name_both_entries),
+        CASE(bad_usage_exits_with_2), CASE(help_and_version), CASE(mistakes_in_samplers),
+        CASE(buckets_with_units), CASE(samplers_that_can_hardly_be_meant_get_a_warning),
         CASE(files_past_the_limits_are_refused), CASE(a_reload_may_bring_the_first_vendor_name));
 }
