@@ -7,7 +7,10 @@
 #include "base/clock.h"
 #include "base/error.h"
 
-enum { MAX_WORKERS = 16 };
+#define CHORE_DEADLINE_NS (2 * NS_PER_SECOND)
+
+// The program has fewer than a dozen kinds of jobs.
+enum { MAX_OF_A_KIND = 4, MAX_WORKERS = 12 * MAX_OF_A_KIND };
 
 TAILQ_HEAD(JobList, Job);
 
@@ -15,7 +18,8 @@ TAILQ_HEAD(JobList, Job);
 static Loop *owner; // NULL while no jobs are taken
 static Watch *progress_watch;
 static Watch watch = {.fd = -1};
-static struct JobList unfinished = TAILQ_HEAD_INITIALIZER(unfinished);
+static struct JobList started = TAILQ_HEAD_INITIALIZER(started);
+static struct JobList held = TAILQ_HEAD_INITIALIZER(held);
 static pthread_t workers[MAX_WORKERS];
 static size_t worker_count;
 
@@ -38,7 +42,9 @@ static void *work(UNUSED void *data) {
         }
         TAILQ_REMOVE(&waiting, job, queued);
         pthread_mutex_unlock(&lock);
+        uint64_t cpu_before_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
         job->run(job);
+        job->cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_before_ns;
         pthread_mutex_lock(&lock);
         TAILQ_INSERT_TAIL(&returned, job, queued);
         busy_count--;
@@ -57,29 +63,87 @@ static Job *take_returned(void) {
     return job;
 }
 
-static void note_deadline(const Job *job) {
-    if (job->deadline_ns && !job->is_late)
-        watch.due_ns = MIN(watch.due_ns ?: UINT64_MAX, job->deadline_ns);
+static void check_by(uint64_t time_ns) {
+    watch.due_ns = MIN(watch.due_ns ?: UINT64_MAX, time_ns);
+}
+
+static int give_to_worker(Job *job) {
+    pthread_mutex_lock(&lock);
+    bool needs_worker = busy_count >= worker_count && worker_count < MAX_WORKERS;
+    if (needs_worker && pthread_create(&workers[worker_count], NULL, work, NULL) == 0)
+        worker_count++;
+    if (worker_count > 0) {
+        TAILQ_INSERT_TAIL(&started, job, unfinished);
+        TAILQ_INSERT_TAIL(&waiting, job, queued);
+        busy_count++;
+        pthread_cond_signal(&has_work);
+    }
+    pthread_mutex_unlock(&lock);
+    return worker_count > 0 ? 0 : -ENOMEM;
+}
+
+static size_t count_started_like(const Job *job, bool only_late) {
+    size_t count = 0;
+    const Job *other = NULL;
+    TAILQ_FOREACH (other, &started, unfinished)
+        if (other->run == job->run && (other->is_late || !only_late))
+            count++;
+    return count;
+}
+
+static void mark_late(Job *job) {
+    if (job->is_late)
+        return;
+    job->is_late = true;
+    if (job->late && !job->is_abandoned)
+        job->late(job);
+}
+
+static void finish(Job *job) {
+    Chore *chore = job->chore;
+    if (chore) {
+        uint64_t pause_ns = chore->pause_factor * job->cost_ns;
+        chore->due_ns = monotonic_ns() + MIN(pause_ns, chore->max_pause_ns ?: UINT64_MAX);
+        chore->job = NULL;
+    }
+    job->done(job);
+}
+
+static void check_held(Job *job) {
+    if (job->is_abandoned) {
+        TAILQ_REMOVE(&held, job, unfinished);
+        finish(job);
+    } else if (count_started_like(job, false) < MAX_OF_A_KIND) {
+        TAILQ_REMOVE(&held, job, unfinished);
+        if (job->deadline_ns)
+            job->deadline_ns += monotonic_ns() - job->held_ns;
+        job->held_ns = 0;
+        give_to_worker(job); // it can't fail, since others of its kind have had one
+        check_by(monotonic_ns());
+    } else if (count_started_like(job, true) == MAX_OF_A_KIND) {
+        mark_late(job);
+    }
 }
 
 static void check_jobs(UNUSED void *data) {
     eventfd_read(watch.fd, &(eventfd_t){0});
-    for (Job *job; (job = take_returned());) {
-        TAILQ_REMOVE(&unfinished, job, unfinished);
-        job->done(job);
-    }
-
-    progress_watch->due_ns = monotonic_ns();
     watch.due_ns = 0;
-    Job *job = NULL;
-    TAILQ_FOREACH (job, &unfinished, unfinished) {
-        if (job->deadline_ns && !job->is_late && job->deadline_ns <= monotonic_ns()) {
-            job->is_late = true;
-            if (job->late)
-                job->late(job);
-        }
-        note_deadline(job);
+    for (Job *job; (job = take_returned());) {
+        TAILQ_REMOVE(&started, job, unfinished);
+        finish(job);
     }
+    Job *job = NULL;
+    TAILQ_FOREACH (job, &started, unfinished) {
+        if (job->deadline_ns && job->deadline_ns <= monotonic_ns())
+            mark_late(job);
+        else if (job->deadline_ns)
+            check_by(job->deadline_ns);
+    }
+    for (Job *first = TAILQ_FIRST(&held), *next; first; first = next) {
+        next = TAILQ_NEXT(first, unfinished);
+        check_held(first);
+    }
+    progress_watch->due_ns = monotonic_ns();
 }
 
 int jobs_open(Loop *loop, Watch *progress) {
@@ -96,20 +160,46 @@ int jobs_open(Loop *loop, Watch *progress) {
 int job_start(Job *job) {
     if (!owner)
         return -ECANCELED;
-    pthread_mutex_lock(&lock);
-    bool needs_worker = busy_count >= worker_count && worker_count < MAX_WORKERS;
-    if (needs_worker && pthread_create(&workers[worker_count], NULL, work, NULL) == 0)
-        worker_count++;
-    if (worker_count > 0) {
-        job->is_late = false;
-        TAILQ_INSERT_TAIL(&unfinished, job, unfinished);
-        TAILQ_INSERT_TAIL(&waiting, job, queued);
-        busy_count++;
-        note_deadline(job);
-        pthread_cond_signal(&has_work);
+    if (count_started_like(job, false) >= MAX_OF_A_KIND) {
+        job->held_ns = monotonic_ns();
+        TAILQ_INSERT_TAIL(&held, job, unfinished);
+        check_by(job->held_ns);
+    } else {
+        TRY(give_to_worker(job));
+        if (job->deadline_ns)
+            check_by(job->deadline_ns);
     }
-    pthread_mutex_unlock(&lock);
-    return worker_count > 0 ? 0 : -ENOMEM;
+    return 0;
+}
+
+void job_abandon(Job *job) {
+    job->is_abandoned = true;
+    job->chore = NULL;
+    if (job->held_ns)
+        check_by(monotonic_ns());
+}
+
+bool chore_is_due(const Chore *chore) {
+    return !chore->job && monotonic_ns() >= chore->due_ns;
+}
+
+int chore_start(Chore *chore, Job *job) {
+    job->deadline_ns = monotonic_ns() + CHORE_DEADLINE_NS;
+    int result = job->is_abandoned ? -ENOMEM : job_start(job);
+    if (result < 0) {
+        job->is_abandoned = true;
+        job->done(job);
+        return result;
+    }
+    job->chore = chore;
+    chore->job = job;
+    return 0;
+}
+
+void chore_abandon(Chore *chore) {
+    if (chore->job)
+        job_abandon(chore->job);
+    chore->job = NULL;
 }
 
 void jobs_note_progress(void) {
@@ -123,11 +213,11 @@ bool jobs_close(void) {
     loop_remove(owner, &watch);
     owner = NULL;
     uint64_t deadline_ns = monotonic_ns() + NS_PER_SECOND;
-    while (!TAILQ_EMPTY(&unfinished) && monotonic_ns() < deadline_ns) {
+    while (!TAILQ_EMPTY(&started) && monotonic_ns() < deadline_ns) {
         poll(&(struct pollfd){.fd = watch.fd, .events = POLLIN}, 1, 100);
         check_jobs(NULL);
     }
-    if (!TAILQ_EMPTY(&unfinished))
+    if (!TAILQ_EMPTY(&started))
         return false;
 
     pthread_mutex_lock(&lock);

@@ -1,10 +1,9 @@
 #include "collectors/core/workloads/lookups.h"
 
 #include "base/clock.h"
+#include "base/dict.h"
 #include "base/log.h"
-#include "base/table.h"
 
-#define DEADLINE_NS (2 * NS_PER_SECOND)
 #define RETRY_NS NS_PER_SECOND
 #define MAX_LATE_PAUSE_NS (30 * NS_PER_SECOND)
 #define GATHER_NS (250 * NS_PER_MS) // so that containers that start together share a job
@@ -12,11 +11,9 @@
 // Some names never come, so a search for late ones is followed by a pause this many times as long.
 enum { LATE_PAUSE_FACTOR = 2000 };
 
-typedef struct Wanted {
-    TAILQ_ENTRY(Wanted) link;
+typedef struct {
     NameSearch search;
     uint64_t since_ns;
-    char path[];
 } Wanted;
 
 typedef struct {
@@ -26,7 +23,6 @@ typedef struct {
     VECTOR(NameSearch) searches;
     NameCache cache;
     bool takes_late_ones;
-    uint64_t cost_ns;
 } NameJob;
 
 typedef struct {
@@ -41,13 +37,12 @@ struct Lookups {
     Loop *loop;
     LookupListener listener;
     Watch timer;
-    TAILQ_HEAD(WantedList, Wanted) wanted; // oldest first
-    struct WantedList late;
+    Dict wanted; // by path
+    Dict late;   // likewise, for cgroups that are served without their whole name
     uint64_t late_due_ns;
-    Table by_path;
-    Job *name_job;
-    Job *pod_job;
-    PodScan last_scan; // only `pod_job` and its end use it
+    Chore names;
+    Chore pod;
+    PodScan last_scan; // only the runs of `pod` use it
 };
 
 static void come_back_in(Lookups *lookups, uint64_t delay_ns) {
@@ -55,17 +50,12 @@ static void come_back_in(Lookups *lookups, uint64_t delay_ns) {
 }
 
 static Wanted *find_wanted(const Lookups *lookups, const char *path) {
-    return table_get(&lookups->by_path, path, strlen(path));
-}
-
-static struct WantedList *list_of(Lookups *lookups, const Wanted *wanted) {
-    return wanted->search.is_late ? &lookups->late : &lookups->wanted;
+    size_t size = strlen(path) + 1;
+    return dict_get(&lookups->wanted, path, size) ?: dict_get(&lookups->late, path, size);
 }
 
 static void unwant(Lookups *lookups, Wanted *wanted) {
-    table_remove(&lookups->by_path, wanted->path, strlen(wanted->path));
-    TAILQ_REMOVE(list_of(lookups, wanted), wanted, link);
-    free(wanted);
+    dict_remove(wanted->search.is_late ? &lookups->late : &lookups->wanted, wanted);
 }
 
 void lookups_unwant_name(Lookups *lookups, const char *path) {
@@ -77,16 +67,13 @@ void lookups_unwant_name(Lookups *lookups, const char *path) {
 static int want(Lookups *lookups, FoundCgroup cgroup, bool is_late) {
     if (find_wanted(lookups, cgroup.path))
         return 0;
-    size_t length = strlen(cgroup.path);
-    TRY(table_reserve(&lookups->by_path, 1));
-    Wanted *wanted = calloc(1, sizeof *wanted + length + 1);
+    Wanted *wanted = dict_put(is_late ? &lookups->late : &lookups->wanted, cgroup.path,
+                              strlen(cgroup.path) + 1, sizeof *wanted);
     if (!wanted)
         return -ENOMEM;
-    cgroup.path = memcpy(wanted->path, cgroup.path, length);
-    wanted->search = (NameSearch){.cgroup = cgroup, .is_late = is_late};
-    wanted->since_ns = monotonic_ns();
-    table_put(&lookups->by_path, wanted->path, length, wanted);
-    TAILQ_INSERT_TAIL(list_of(lookups, wanted), wanted, link);
+    cgroup.path = dict_key(wanted);
+    *wanted =
+        (Wanted){.search = {.cgroup = cgroup, .is_late = is_late}, .since_ns = monotonic_ns()};
     come_back_in(lookups, is_late ? RETRY_NS : GATHER_NS);
     return 0;
 }
@@ -101,25 +88,13 @@ int lookups_want_late_name(Lookups *lookups, FoundCgroup cgroup) {
 
 static void search_names(Job *job) {
     NameJob *names = (NameJob *)job;
-    uint64_t cpu_before_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     FOR_EACH (search, names->searches)
         naming_search(names->lookups->tree, &names->cache, search);
-    names->cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_before_ns;
 }
 
-static void free_name_job(NameJob *names) {
-    name_cache_clear(&names->cache);
-    arena_free(&names->arena);
-    free(names);
-}
-
-static void take_names(Job *job) {
-    NameJob *names = (NameJob *)job;
-    Lookups *lookups = names->lookups;
-    lookups->name_job = NULL;
+static void take_names(Lookups *lookups, const NameJob *names) {
     if (names->takes_late_ones)
-        lookups->late_due_ns =
-            monotonic_ns() + MIN(LATE_PAUSE_FACTOR * names->cost_ns, MAX_LATE_PAUSE_NS);
+        lookups->late_due_ns = lookups->names.due_ns;
     FOR_EACH (search, names->searches) {
         Wanted *wanted = find_wanted(lookups, search->cgroup.path);
         if (wanted)
@@ -131,7 +106,15 @@ static void take_names(Job *job) {
         lookups->listener.on_name(lookups->listener.data, search->cgroup.path, search->name,
                                   search->is_final);
     }
-    free_name_job(names);
+}
+
+static void end_name_job(Job *job) {
+    NameJob *names = (NameJob *)job;
+    if (!job->is_abandoned)
+        take_names(names->lookups, names);
+    name_cache_clear(&names->cache);
+    arena_free(&names->arena);
+    free(names);
 }
 
 static void warn_of_names(Job *job) {
@@ -140,42 +123,37 @@ static void warn_of_names(Job *job) {
              ((NameJob *)job)->lookups->tree->paths->rootfs);
 }
 
-static void add_searches(NameJob *names, const struct WantedList *list) {
-    const Wanted *wanted = NULL;
-    TAILQ_FOREACH (wanted, list, link) {
+static void add_searches(NameJob *names, const Dict *all) {
+    for (const Wanted *wanted = dict_oldest(all); wanted; wanted = dict_next(wanted)) {
         NameSearch search = wanted->search;
-        search.cgroup.path = arena_text(&names->arena, wanted->path, strlen(wanted->path));
+        search.cgroup.path = arena_printf(&names->arena, "%s", search.cgroup.path);
         ARENA_APPEND(&names->arena, names->searches, search);
     }
 }
 
 static void start_name_job(Lookups *lookups, bool takes_late_ones) {
-    bool has_work = takes_late_ones || !TAILQ_EMPTY(&lookups->wanted);
-    NameJob *names = lookups->name_job || !has_work ? NULL : malloc(sizeof *names);
+    bool has_work = takes_late_ones || dict_count(&lookups->wanted) > 0;
+    NameJob *names = lookups->names.job || !has_work ? NULL : malloc(sizeof *names);
     if (!names)
         return;
-    *names = (NameJob){.job = {search_names, take_names, warn_of_names,
-                               .deadline_ns = monotonic_ns() + DEADLINE_NS},
+    *names = (NameJob){.job = {.run = search_names, .done = end_name_job, .late = warn_of_names},
                        .lookups = lookups,
                        .cache.rootfs = lookups->tree->paths->rootfs,
                        .takes_late_ones = takes_late_ones};
     add_searches(names, &lookups->wanted);
     if (takes_late_ones)
         add_searches(names, &lookups->late);
-    if (names->arena.failed || job_start(&names->job) < 0)
-        free_name_job(names);
-    else
-        lookups->name_job = &names->job;
+    names->job.is_abandoned = names->arena.failed;
+    chore_start(&lookups->names, &names->job);
 }
 
 // While the job hangs, no name can come.
 static void give_up_on_names(Lookups *lookups) {
-    for (Wanted *wanted = TAILQ_FIRST(&lookups->wanted), *next; wanted; wanted = next) {
-        next = TAILQ_NEXT(wanted, link);
+    for (Wanted *wanted; (wanted = dict_oldest(&lookups->wanted));) {
         if (monotonic_ns() - wanted->since_ns < NAME_WAIT_NS)
             return;
         char path[PATH_MAX];
-        path_format(path, "%s", wanted->path);
+        path_format(path, "%s", wanted->search.cgroup.path);
         unwant(lookups, wanted);
         lookups->listener.on_name(lookups->listener.data, path, (ContainerName){0}, false);
     }
@@ -191,7 +169,10 @@ static void scan_pod(Job *job) {
 static void take_pod(Job *job) {
     PodJob *pod = (PodJob *)job;
     Lookups *lookups = pod->lookups;
-    lookups->pod_job = NULL;
+    if (job->is_abandoned) {
+        free(pod);
+        return;
+    }
     if (pod->scan.was_denied && !lookups->last_scan.was_denied)
         log_warn("a container of this pod is out of reach; run the exporter with that one's user, "
                  "group and capabilities, grant CAP_SYS_PTRACE, or mount the host's cgroups");
@@ -207,16 +188,11 @@ static void take_pod(Job *job) {
 }
 
 static bool start_pod_job(Lookups *lookups) {
-    PodJob *pod = lookups->pod_job ? NULL : malloc(sizeof *pod);
+    PodJob *pod = lookups->pod.job ? NULL : malloc(sizeof *pod);
     if (!pod)
         return false;
-    *pod = (PodJob){.job = {scan_pod, take_pod, .deadline_ns = monotonic_ns() + DEADLINE_NS},
-                    .lookups = lookups};
-    if (job_start(&pod->job) < 0)
-        free(pod);
-    else
-        lookups->pod_job = &pod->job;
-    return lookups->pod_job;
+    *pod = (PodJob){.job = {.run = scan_pod, .done = take_pod}, .lookups = lookups};
+    return chore_start(&lookups->pod, &pod->job) == 0;
 }
 
 // Processes come and go without a word from inotify.
@@ -224,42 +200,41 @@ void lookups_hurry(Lookups *lookups) {
     bool scans_pod = lookups->tree->pod.view == POD_BY_PROCESSES;
     if (!scans_pod || !start_pod_job(lookups))
         start_name_job(lookups, false);
-    if (lookups->name_job && lookups->name_job->is_late)
+    if (lookups->names.job && lookups->names.job->is_late)
         give_up_on_names(lookups);
-    if (scans_pod || lookups->by_path.count > 0)
+    if (scans_pod || dict_count(&lookups->wanted) + dict_count(&lookups->late) > 0)
         come_back_in(lookups, RETRY_NS);
 }
 
 static void on_timer(void *data) {
     Lookups *lookups = data;
-    if (!TAILQ_EMPTY(&lookups->late) && monotonic_ns() >= lookups->late_due_ns)
+    if (dict_count(&lookups->late) > 0 && monotonic_ns() >= lookups->late_due_ns)
         start_name_job(lookups, true);
     lookups_hurry(lookups);
 }
 
 bool lookups_are_busy(const Lookups *lookups) {
-    return job_is_awaited(lookups->name_job) || job_is_awaited(lookups->pod_job);
+    return job_is_awaited(lookups->names.job) || job_is_awaited(lookups->pod.job);
 }
 
 Lookups *lookups_open(const CgroupTree *tree, Loop *loop, LookupListener listener) {
     Lookups *lookups = malloc(sizeof *lookups);
     if (!lookups)
         return NULL;
-    *lookups = (Lookups){tree, loop, listener, .timer = {-1, 0, on_timer, lookups}};
-    TAILQ_INIT(&lookups->wanted);
-    TAILQ_INIT(&lookups->late);
+    *lookups =
+        (Lookups){.tree = tree,
+                  .loop = loop,
+                  .listener = listener,
+                  .timer = {.fd = -1, .fire = on_timer, .data = lookups},
+                  .names = {.pause_factor = LATE_PAUSE_FACTOR, .max_pause_ns = MAX_LATE_PAUSE_NS}};
     loop_add(loop, &lookups->timer);
     return lookups;
 }
 
 void lookups_close(Lookups *lookups) {
     loop_remove(lookups->loop, &lookups->timer);
-    TAILQ_CONCAT(&lookups->wanted, &lookups->late, link);
-    for (Wanted *wanted = TAILQ_FIRST(&lookups->wanted), *next; wanted; wanted = next) {
-        next = TAILQ_NEXT(wanted, link);
-        free(wanted);
-    }
-    table_free(&lookups->by_path);
+    dict_clear(&lookups->wanted);
+    dict_clear(&lookups->late);
     arena_free(&lookups->last_scan.arena);
     free(lookups);
 }
