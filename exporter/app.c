@@ -94,7 +94,7 @@ static void on_loaded(void *data, Setup *setup, bool is_same, const Error *failu
     if (failure || (is_same && !runner_has_failures(&app->runner)))
         end_reload(app, failure);
     else
-        changes_apply(&app->changes, setup, end_reload, app);
+        reloader_apply(&app->reloader, setup, end_reload, app);
 }
 
 void app_reload(App *app, AppCallback *done, void *data) {
@@ -117,7 +117,7 @@ static void on_rescanned(void *data, Setup *setup, UNUSED bool is_same, const Er
     if (failure)
         end_rescan(app, failure);
     else
-        changes_apply(&app->changes, setup, end_rescan, app);
+        reloader_apply(&app->reloader, setup, end_rescan, app);
 }
 
 void app_rescan(App *app, AppCallback *done, void *data) {
@@ -163,9 +163,9 @@ static int start_collectors(App *app, Error *error) {
     TRY(runner_open(&app->runner, &app->options->paths, &app->setup->config.excluded_cpus,
                     &app->loop, error));
     app->runner.context.keeper = app->has_keeper ? &app->keeper : NULL;
-    changes_open(&app->changes, &app->runner);
+    reloader_open(&app->reloader, &app->runner);
     Outcome outcome = {0};
-    changes_apply(&app->changes, app->setup, note_outcome, &outcome);
+    reloader_apply(&app->reloader, app->setup, note_outcome, &outcome);
     setup_release(&app->setup);
     while (!outcome.has_ended)
         loop_turn(&app->loop);
@@ -271,7 +271,7 @@ bool app_close(App *app) {
     timeline_close(&app->timeline);
     policy_close(&app->policy);
     own_cost_close(&app->own_cost);
-    changes_close(&app->changes);
+    reloader_close(&app->reloader);
     runner_close(&app->runner);
     if (app->has_keeper)
         close_fd(&app->keeper.socket);

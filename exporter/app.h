@@ -33,7 +33,7 @@ typedef struct {
     Watch signals;
 
     Runner runner;
-    Changes changes;
+    Reloader reloader;
     void (*on_read)(void *data);
     void *read_data;
     AppRequest reloading;

@@ -9,10 +9,6 @@
 #define READ_DEADLINE_NS (5 * NS_PER_SECOND)
 #define CHECK_DEADLINE_NS (120 * NS_PER_SECOND)
 
-// Each keeps a worker until its file system answers.
-enum { MAX_HUNG_JOBS = 4 };
-static int hung_jobs;
-
 typedef struct {
     Job job;
     const Options *options;
@@ -103,23 +99,24 @@ static void run_rescan(Job *job) {
 static void on_late(Job *job) {
     const Loading *loading = (Loading *)job;
     Error error;
-    if (job->run == run_reading)
+    if (job->held_ns)
+        error_format(&error, "earlier reloads still hang; restart the exporter");
+    else if (job->run == run_reading)
         error_format(&error,
                      "%s: reading it hangs; make it a regular file, on a file system that answers",
                      loading->options->config_file);
     else
         error_format(&error, "checking the config hangs; see that the files which it names, sysfs "
                              "and tracefs answer");
-    hung_jobs++;
+    job_abandon(job);
     loading->done(loading->data, NULL, false, &error);
 }
 
 static void finish(Loading *loading) {
-    if (loading->job.is_late)
-        hung_jobs--;
-    else if (loading->result < 0)
+    bool is_awaited = !loading->job.is_abandoned;
+    if (is_awaited && loading->result < 0)
         loading->done(loading->data, NULL, false, &loading->error);
-    else
+    else if (is_awaited)
         loading->done(loading->data, loading->setup, loading->is_same, NULL);
     setup_release(&loading->setup);
     setup_release(&loading->running);
@@ -139,7 +136,7 @@ static void start(Loading *loading, void (*run)(Job *job), uint64_t timeout_ns) 
 
 static void on_done(Job *job) {
     Loading *loading = (Loading *)job;
-    if (job->run == run_reading && !job->is_late && loading->result == 0)
+    if (job->run == run_reading && !job->is_abandoned && loading->result == 0)
         start(loading, run_checks, CHECK_DEADLINE_NS);
     else
         finish(loading);
@@ -148,10 +145,6 @@ static void on_done(Job *job) {
 // After a failure it has called `done`.
 static Loading *loading_new(const Options *options, Setup *running, LoadingCallback *done,
                             void *data) {
-    if (hung_jobs >= MAX_HUNG_JOBS) {
-        done(data, NULL, false, &(Error){"earlier reloads still hang; restart the exporter"});
-        return NULL;
-    }
     Loading *loading = malloc(sizeof *loading);
     if (!loading) {
         done(data, NULL, false, &(Error){"out of memory"});

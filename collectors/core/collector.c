@@ -23,7 +23,7 @@ void setup_release(Setup **setup) {
     free(held);
 }
 
-Instance *instance_new(const Collector *type, Context *context, Setup *setup) {
+Instance *instance_new(const Collector *type, size_t index, Context *context, Setup *setup) {
     Arena arena = {0};
     Instance *instance = arena_alloc(&arena, sizeof *instance);
     void *state = arena_alloc(&arena, type->state_size);
@@ -32,6 +32,7 @@ Instance *instance_new(const Collector *type, Context *context, Setup *setup) {
         return NULL;
     }
     *instance = (Instance){.type = type,
+                           .index = index,
                            .context = context,
                            .setup = setup_hold(setup),
                            .settings = config_settings(&setup->config, &type->section),

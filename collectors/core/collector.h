@@ -20,8 +20,8 @@ typedef struct Setup {
     Catalog catalog;
 } Setup;
 
-// Only on the loop. The first returns its argument.
-Setup *setup_hold(Setup *setup);
+// Only on the loop.
+Setup *setup_hold(Setup *setup); // returns its argument
 void setup_release(Setup **setup);
 
 // The process that starts unwinders; see exporter/sandbox/keeper.h.
@@ -60,6 +60,7 @@ typedef struct {
 // One collector under one config.
 typedef struct Instance {
     const struct Collector *type;
+    size_t index; // in the registry
     Context *context;
     Setup *setup;
     const void *settings; // of its section of the config
@@ -105,8 +106,8 @@ typedef struct Collector {
     // Frees what is left; also if it never started. One that ran has just been read.
     void (*close)(Instance *self);
 
-    // These look only at the config and the host. The first is beyond its key `enabled`.
-    bool (*has_work)(const Config *config);
+    // These look only at the config and the host.
+    bool (*has_work)(const Config *config); // beyond its key `enabled`
     bool (*uses_workloads)(const Config *config);
     int (*check)(const Config *config, const Catalog *catalog, Error *error); // opens no event
     Capabilities (*needs)(const Config *config, const Catalog *catalog, bool at_start);
@@ -119,7 +120,7 @@ static inline bool always(UNUSED const Config *config) {
 }
 
 // NULL when memory runs out.
-Instance *instance_new(const Collector *type, Context *context, Setup *setup);
+Instance *instance_new(const Collector *type, size_t index, Context *context, Setup *setup);
 
 // Calls its `close`, and withdraws its families. Takes NULL.
 void instance_close(Instance *instance);

@@ -8,34 +8,36 @@
 #include "base/text.h"
 #include "collectors/linux/host/self.h"
 
-#define RETRY_NS (3 * NS_PER_SECOND)
+// A try can take a run of the BPF verifier.
+#define MIN_RETRY_PAUSE_NS NS_PER_SECOND
+#define MAX_RETRY_PAUSE_NS (256 * NS_PER_SECOND)
 #define RELOAD_DEADLINE_NS (120 * NS_PER_SECOND)
 
-typedef enum { CHANGE_FIRST, CHANGE_RELOAD, CHANGE_RETRY } ChangeKind;
+typedef enum { AT_START, AT_RELOAD, AT_RETRY } Occasion;
 
-typedef struct Change {
+typedef struct Transaction {
     Job job;
-    Changes *changes;
-    ChangeKind kind;
+    Reloader *reloader;
+    Occasion occasion;
     Setup *setup;
     Instance *instances[MAX_COLLECTORS];
     const Instance *running[MAX_COLLECTORS];
     Preparation preparation;
     PmuPlan pmu;
     CgroupTree tree; // if the workloads have yet to be opened
-} Change;
+} Transaction;
 
-static void prepare(Change *change, size_t index) {
-    Instance *instance = change->instances[index];
-    Preparation *preparation = &change->preparation;
+static void prepare(Transaction *transaction, size_t index) {
+    Instance *instance = transaction->instances[index];
+    Preparation *preparation = &transaction->preparation;
     Error error = {""};
     int result = 0;
     if (instance_uses_workloads(instance) && !preparation->tree) {
-        result = cgroup_tree_locate(&change->tree, change->setup->catalog.paths,
-                                    &change->setup->config.workloads, &error);
-        preparation->tree = result == 0 ? &change->tree : NULL;
+        result = cgroup_tree_locate(&transaction->tree, transaction->setup->catalog.paths,
+                                    &transaction->setup->config.workloads, &error);
+        preparation->tree = result == 0 ? &transaction->tree : NULL;
     }
-    preparation->old = change->running[index];
+    preparation->old = transaction->running[index];
     if (result == 0)
         result = instance->type->prepare(instance, preparation, &error);
     if (instance->arena.failed || instance->statuses.arena.failed)
@@ -45,20 +47,20 @@ static void prepare(Change *change, size_t index) {
 }
 
 static void prepare_all(Job *job) {
-    Change *change = (Change *)job;
+    Transaction *transaction = (Transaction *)job;
     // Closing a tracepoint holds a lock, which the loop would meet as it starts the instances.
     closing_wait();
     for (size_t i = 0; i < MAX_COLLECTORS; i++)
-        if (change->instances[i])
-            prepare(change, i);
+        if (transaction->instances[i])
+            prepare(transaction, i);
 }
 
 // The last steps that can fail. They change nothing that is served.
-static int make_room(Change *change, Instance *instance) {
+static int make_room(Transaction *transaction, Instance *instance) {
     Context *context = instance->context;
     if (instance_uses_workloads(instance) && !context->workloads &&
         !(context->workloads =
-              workloads_open(&change->tree, context->loop, &context->store, &context->limits)))
+              workloads_open(&transaction->tree, context->loop, &context->store, &context->limits)))
         return -ENOMEM;
     FOR_EACH (declared, instance->families)
         if (!((*declared)->family = store_declare(&context->store, &(*declared)->spec)))
@@ -72,26 +74,26 @@ static bool has_failed_alike(const Instance *old, const Instance *instance) {
 }
 
 // A failure that the running config has too is no reason to refuse.
-static int judge(Change *change, Error *error) {
+static int check_prepared(Transaction *transaction, Error *error) {
     for (size_t i = 0; i < MAX_COLLECTORS; i++) {
-        Instance *instance = change->instances[i];
+        Instance *instance = transaction->instances[i];
         if (!instance)
             continue;
-        if (!instance->failure.message[0] && make_room(change, instance) < 0)
+        if (!instance->failure.message[0] && make_room(transaction, instance) < 0)
             error_format(&instance->failure, "out of memory");
-        if (change->kind == CHANGE_RELOAD && instance->failure.message[0] &&
-            !has_failed_alike(change->changes->runner->instances[i], instance))
+        if (transaction->occasion == AT_RELOAD && instance->failure.message[0] &&
+            !has_failed_alike(transaction->reloader->runner->instances[i], instance))
             return FAIL(error, -EINVAL, "%s collector: %s", instance->type->section.name,
                         instance->failure.message);
     }
     return 0;
 }
 
-// Afterwards the change has the old instance, closed.
-static void replace(Change *change, size_t index) {
-    Runner *runner = change->changes->runner;
+// Afterwards the transaction has the old instance, closed.
+static void replace(Transaction *transaction, size_t index) {
+    Runner *runner = transaction->reloader->runner;
     Instance *old = runner->instances[index];
-    Instance *instance = change->instances[index];
+    Instance *instance = transaction->instances[index];
     if (instance && instance->failure.message[0]) {
         if (!has_failed_alike(old, instance))
             log_error("%s collector: %s", instance->type->section.name, instance->failure.message);
@@ -105,174 +107,191 @@ static void replace(Change *change, size_t index) {
     }
     instance_close(old);
     runner->earlier_read_errors[index] += old ? old->read_errors : 0;
-    SWAP(runner->instances[index], change->instances[index]);
+    SWAP(runner->instances[index], transaction->instances[index]);
 }
 
-static void commit(Change *change) {
-    Runner *runner = change->changes->runner;
+static void commit(Transaction *transaction) {
+    Runner *runner = transaction->reloader->runner;
     Workloads *workloads = runner->context.workloads;
-    bool is_retry = change->kind == CHANGE_RETRY;
+    bool is_retry = transaction->occasion == AT_RETRY;
     FOR_EACH_INSTANCE (old, runner)
         if (old->is_running && !is_retry)
             old->type->read(old);
 
     // The old instances leave those CPUs first, so that the new ones inherit nothing there.
-    runner_exclude_cpus(runner, &change->setup->config.excluded_cpus);
+    runner_exclude_cpus(runner, &transaction->setup->config.excluded_cpus);
     // CPUs may have changed since the catalog was loaded.
-    if (change->kind == CHANGE_RELOAD)
-        catalog_reload_cpus(&change->setup->catalog);
+    if (transaction->occasion == AT_RELOAD)
+        catalog_reload_cpus(&transaction->setup->catalog);
     bool has_changed = !is_retry;
     for (size_t i = MAX_COLLECTORS; i-- > 0;) {
-        if (is_retry &&
-            (!change->instances[i] || has_failed_alike(runner->instances[i], change->instances[i])))
+        if (is_retry && (!transaction->instances[i] ||
+                         has_failed_alike(runner->instances[i], transaction->instances[i])))
             continue;
-        replace(change, i);
+        replace(transaction, i);
         has_changed = true;
     }
     if (!has_changed)
         return;
-    pmu_commit_plan(&runner->pmu, &change->pmu);
+    pmu_commit_plan(&runner->pmu, &transaction->pmu);
     if (workloads)
-        workloads_configure(workloads, &change->setup->config.workloads);
-    SWAP(runner->setup, change->setup);
+        workloads_configure(workloads, &transaction->setup->config.workloads);
+    SWAP(runner->setup, transaction->setup);
 }
 
-static void free_change(Change *change) {
+static void free_transaction(Transaction *transaction) {
     for (size_t i = 0; i < MAX_COLLECTORS; i++)
-        instance_close(change->instances[i]);
+        instance_close(transaction->instances[i]);
     for (size_t i = 0; i < MAX_COLLECTORS; i++)
-        instance_release(&change->instances[i]);
-    setup_release(&change->setup);
-    free(change);
+        instance_release(&transaction->instances[i]);
+    setup_release(&transaction->setup);
+    free(transaction);
 }
 
-static void answer(Changes *changes, const Error *failure) {
-    ChangeCallback *done = changes->done;
-    changes->done = NULL;
-    done(changes->data, failure);
+static void answer(Reloader *reloader, const Error *failure) {
+    ReloadCallback *done = reloader->done;
+    reloader->done = NULL;
+    done(reloader->data, failure);
 }
 
-static void on_settled(void *changes) {
-    answer(changes, NULL);
+static void on_settled(void *reloader) {
+    answer(reloader, NULL);
 }
 
 static void on_late(Job *job) {
-    answer(((Change *)job)->changes, &(Error){"opening the new config's events hangs; look in the "
-                                              "kernel's log, and restart the exporter"});
+    answer(((Transaction *)job)->reloader,
+           &(Error){"opening the new config's events hangs; look in the "
+                    "kernel's log, and restart the exporter"});
 }
 
-static void start_wanted(Changes *changes);
+static void plan_retry(Reloader *reloader, bool after_retry) {
+    reloader->retry_pause_ns =
+        after_retry ? MIN(2 * reloader->retry_pause_ns, MAX_RETRY_PAUSE_NS) : MIN_RETRY_PAUSE_NS;
+    reloader->retry.due_ns = 0;
+    FOR_EACH_INSTANCE (instance, reloader->runner) {
+        if (instance->is_running)
+            continue;
+        reloader->retry.due_ns = monotonic_ns() + reloader->retry_pause_ns;
+        log_debug("%s collector: trying again in %.0f s", instance->type->section.name,
+                  ns_to_seconds(reloader->retry_pause_ns));
+    }
+}
+
+static void start_wanted(Reloader *reloader);
 
 static void on_prepared(Job *job) {
-    Change *change = (Change *)job;
-    Changes *changes = change->changes;
-    Runner *runner = changes->runner;
-    changes->current = NULL;
+    Transaction *transaction = (Transaction *)job;
+    Reloader *reloader = transaction->reloader;
+    Runner *runner = reloader->runner;
+    reloader->current = NULL;
     runner->is_catalog_lent = false;
-    bool is_awaited = change->kind != CHANGE_RETRY && !job->is_late;
+    bool is_retry = transaction->occasion == AT_RETRY;
+    bool is_awaited = !is_retry && !job->is_late;
     Error error = {""};
-    int result = job->is_late ? -ETIMEDOUT : judge(change, &error);
+    int result = job->is_late ? -ETIMEDOUT : check_prepared(transaction, &error);
     if (result == 0)
-        commit(change);
-    free_change(change);
+        commit(transaction);
+    free_transaction(transaction);
 
-    FOR_EACH_INSTANCE (instance, runner)
-        if (!instance->is_running)
-            changes->retry.due_ns = monotonic_ns() + RETRY_NS;
+    if (result == 0)
+        plan_retry(reloader, is_retry);
     if (!is_awaited) {
-        start_wanted(changes);
+        start_wanted(reloader);
         return;
     }
     // Loading and preparing leave much memory free.
     malloc_trim(0);
     self_drop_read_only_data();
     if (result == 0)
-        runner_settle(runner, on_settled, changes);
+        runner_settle(runner, on_settled, reloader);
     else
-        answer(changes, &error);
+        answer(reloader, &error);
 }
 
-static int add_instances(Change *change) {
-    Runner *runner = change->changes->runner;
+static int add_instances(Transaction *transaction) {
+    Runner *runner = transaction->reloader->runner;
     CollectorList collectors = registry_collectors();
     for (size_t i = 0; i < collectors.count; i++) {
         const Instance *old = runner->instances[i];
-        change->running[i] = old && old->is_running ? old : NULL;
-        if (!registry_is_enabled(collectors.items[i], &change->setup->config) ||
-            (change->kind == CHANGE_RETRY && change->running[i]))
+        transaction->running[i] = old && old->is_running ? old : NULL;
+        if (!registry_is_enabled(collectors.items[i], &transaction->setup->config) ||
+            (transaction->occasion == AT_RETRY && transaction->running[i]))
             continue;
-        if (!(change->instances[i] =
-                  instance_new(collectors.items[i], &runner->context, change->setup)))
+        if (!(transaction->instances[i] =
+                  instance_new(collectors.items[i], i, &runner->context, transaction->setup)))
             return -ENOMEM;
     }
     return 0;
 }
 
-static int start_change(Changes *changes, Setup *setup, ChangeKind kind) {
-    Runner *runner = changes->runner;
+static int start_transaction(Reloader *reloader, Setup *setup, Occasion occasion) {
+    Runner *runner = reloader->runner;
     const Context *context = &runner->context;
-    Change *change = malloc(sizeof *change);
-    if (!change)
+    Transaction *transaction = malloc(sizeof *transaction);
+    if (!transaction)
         return -ENOMEM;
     runner_follow_cpus(runner, false);
     CpuSet counted = cpuset_without(&context->cpus.host_online, &setup->config.excluded_cpus);
-    *change = (Change){.job = {.run = prepare_all, .done = on_prepared, .late = on_late},
-                       .changes = changes,
-                       .kind = kind,
-                       .setup = setup_hold(setup),
-                       .preparation = {counted, (size_t)context->cpus.slot_count,
-                                       context->workloads ? &context->workloads->tree : NULL,
-                                       &change->pmu, NULL},
-                       .pmu = pmu_begin_plan(&runner->pmu)};
-    if (kind == CHANGE_RELOAD) {
-        change->job.deadline_ns = monotonic_ns() + RELOAD_DEADLINE_NS;
-        change->pmu.cgroups_take_counters = false;
+    *transaction =
+        (Transaction){.job = {.run = prepare_all, .done = on_prepared, .late = on_late},
+                      .reloader = reloader,
+                      .occasion = occasion,
+                      .setup = setup_hold(setup),
+                      .preparation = {.online = counted,
+                                      .cpu_slots = (size_t)context->cpus.slot_count,
+                                      .tree = context->workloads ? &context->workloads->tree : NULL,
+                                      .pmu = &transaction->pmu},
+                      .pmu = pmu_begin_plan(&runner->pmu)};
+    if (occasion == AT_RELOAD) {
+        transaction->job.deadline_ns = monotonic_ns() + RELOAD_DEADLINE_NS;
+        transaction->pmu.cgroups_take_counters = false;
     }
-    int result = add_instances(change) ?: job_start(&change->job);
+    int result = add_instances(transaction) ?: job_start(&transaction->job);
     if (result < 0) {
-        free_change(change);
+        free_transaction(transaction);
         return result;
     }
-    changes->current = change;
-    runner->is_catalog_lent = kind == CHANGE_RETRY;
+    reloader->current = transaction;
+    runner->is_catalog_lent = occasion == AT_RETRY;
     return 0;
 }
 
-static void start_wanted(Changes *changes) {
-    if (!changes->wanted || changes->current)
+static void start_wanted(Reloader *reloader) {
+    if (!reloader->wanted || reloader->current)
         return;
-    int result = start_change(changes, changes->wanted,
-                              changes->runner->setup ? CHANGE_RELOAD : CHANGE_FIRST);
-    setup_release(&changes->wanted);
+    int result = start_transaction(reloader, reloader->wanted,
+                                   reloader->runner->setup ? AT_RELOAD : AT_START);
+    setup_release(&reloader->wanted);
     if (result < 0)
-        answer(changes, &(Error){"out of memory, or of threads"});
+        answer(reloader, &(Error){"out of memory, or of threads"});
 }
 
-void changes_apply(Changes *changes, Setup *setup, ChangeCallback *done, void *data) {
-    if (changes->current && changes->current->job.is_late) {
+void reloader_apply(Reloader *reloader, Setup *setup, ReloadCallback *done, void *data) {
+    if (reloader->current && reloader->current->job.is_late) {
         done(data, &(Error){"an earlier reload still hangs; restart the exporter"});
         return;
     }
-    changes->wanted = setup_hold(setup);
-    changes->done = done;
-    changes->data = data;
-    start_wanted(changes);
+    reloader->wanted = setup_hold(setup);
+    reloader->done = done;
+    reloader->data = data;
+    start_wanted(reloader);
 }
 
 static void on_retry(void *data) {
-    Changes *changes = data;
-    if (changes->current || changes->done ||
-        start_change(changes, changes->runner->setup, CHANGE_RETRY) < 0)
-        changes->retry.due_ns = monotonic_ns() + RETRY_NS;
+    Reloader *reloader = data;
+    if (reloader->current || reloader->done ||
+        start_transaction(reloader, reloader->runner->setup, AT_RETRY) < 0)
+        reloader->retry.due_ns = monotonic_ns() + reloader->retry_pause_ns;
 }
 
-void changes_open(Changes *changes, Runner *runner) {
-    *changes = (Changes){runner, .retry = {-1, 0, on_retry, changes}};
-    loop_add(runner->context.loop, &changes->retry);
+void reloader_open(Reloader *reloader, Runner *runner) {
+    *reloader =
+        (Reloader){.runner = runner, .retry = {.fd = -1, .fire = on_retry, .data = reloader}};
+    loop_add(runner->context.loop, &reloader->retry);
 }
 
-void changes_close(Changes *changes) {
-    if (changes->runner)
-        loop_remove(changes->runner->context.loop, &changes->retry);
-    setup_release(&changes->wanted);
+void reloader_close(Reloader *reloader) {
+    if (reloader->runner)
+        loop_remove(reloader->runner->context.loop, &reloader->retry);
+    setup_release(&reloader->wanted);
 }

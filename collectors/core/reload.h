@@ -2,27 +2,29 @@
 //
 // A worker prepares the new instances while the old ones count. If one fails, all are dropped and
 // nothing has changed. Otherwise each takes over from its predecessor, within one turn of the loop.
-// The first config is no different, except that a collector that fails is let be and tried again.
+// The first config is no different, except that a collector that fails is let be and tried again,
+// after a pause that doubles each time.
 #pragma once
 
 #include "collectors/core/runner.h"
 
 // `failure` is NULL on success.
-typedef void ChangeCallback(void *data, const Error *failure);
+typedef void ReloadCallback(void *data, const Error *failure);
 
 typedef struct {
     Runner *runner;
-    struct Change *current;
+    struct Transaction *current;
     Watch retry; // of the collectors that have failed
+    uint64_t retry_pause_ns;
 
     // What was asked for, until it is answered.
     Setup *wanted; // until its turn comes
-    ChangeCallback *done;
+    ReloadCallback *done;
     void *data;
-} Changes;
+} Reloader;
 
-void changes_open(Changes *changes, Runner *runner);
-void changes_close(Changes *changes);
+void reloader_open(Reloader *reloader, Runner *runner);
+void reloader_close(Reloader *reloader);
 
 // One at a time. `done` comes once the setup counts or is refused, and may come at once.
-void changes_apply(Changes *changes, Setup *setup, ChangeCallback *done, void *data);
+void reloader_apply(Reloader *reloader, Setup *setup, ReloadCallback *done, void *data);

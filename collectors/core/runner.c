@@ -10,17 +10,24 @@
 #define REFRESH_NS NS_PER_SECOND
 #define WAIT_NS (3 * NS_PER_SECOND)
 
-static CollectorMask bit_of(const Runner *runner, Instance *const *place) {
-    return 1U << (place - runner->instances);
+Instance *runner_instance_from(const Runner *runner, size_t index) {
+    for (; index < registry_collectors().count; index++)
+        if (runner->instances[index])
+            return runner->instances[index];
+    return NULL;
+}
+
+static CollectorMask bit_of(const Instance *instance) {
+    return 1U << instance->index;
 }
 
 #define FOR_EACH_RUNNING(instance, runner, wanted)                                                 \
     FOR_EACH_INSTANCE (instance, runner)                                                           \
-        if (instance->is_running && bit_of(runner, place_) & (wanted))
+        if (instance->is_running && bit_of(instance) & (wanted))
 
 static bool any_uses_workloads(const Runner *runner, CollectorMask wanted) {
     FOR_EACH_INSTANCE (instance, runner)
-        if (bit_of(runner, place_) & wanted && instance_uses_workloads(instance))
+        if (bit_of(instance) & wanted && instance_uses_workloads(instance))
             return true;
     return false;
 }
@@ -126,10 +133,9 @@ static bool is_busy(const Runner *runner, CollectorMask wanted) {
 
 static void read_collectors(Runner *runner, CollectorMask wanted) {
     FOR_EACH_RUNNING (instance, runner, wanted) {
-        size_t index = (size_t)(place_ - runner->instances);
         uint64_t start_ns = monotonic_ns();
-        runner->results[index] = instance->type->read(instance);
-        runner->durations_ns[index] = monotonic_ns() - start_ns;
+        runner->results[instance->index] = instance->type->read(instance);
+        runner->durations_ns[instance->index] = monotonic_ns() - start_ns;
     }
     Workloads *workloads = workloads_for(runner, wanted);
     if (workloads)
@@ -166,13 +172,18 @@ static void on_progress(void *data) {
 }
 
 void runner_read(Runner *runner, CollectorMask wanted, void (*done)(void *data), void *data) {
-    runner->reading = (Waiter){done, data, wanted, false, monotonic_ns() + WAIT_NS};
+    runner->reading = (Waiter){
+        .done = done, .data = data, .wanted = wanted, .deadline_ns = monotonic_ns() + WAIT_NS};
     advance(runner, &runner->reading);
 }
 
 void runner_settle(Runner *runner, void (*done)(void *data), void *data) {
     refresh_collectors(runner, ALL_COLLECTORS, false);
-    runner->settling = (Waiter){done, data, ALL_COLLECTORS, true, monotonic_ns() + WAIT_NS};
+    runner->settling = (Waiter){.done = done,
+                                .data = data,
+                                .wanted = ALL_COLLECTORS,
+                                .has_caught_up = true,
+                                .deadline_ns = monotonic_ns() + WAIT_NS};
     advance(runner, &runner->settling);
 }
 
@@ -186,10 +197,11 @@ void runner_note_delivery(Runner *runner, CollectorMask delivered) {
 
 int runner_open(Runner *runner, const HostPaths *paths, const CpuSet *excluded_cpus, Loop *loop,
                 Error *error) {
-    *runner = (Runner){.context = {.paths = paths, .loop = loop, .pmu = &runner->pmu},
-                       .tick = {-1, monotonic_ns() + REFRESH_NS, on_tick, runner},
-                       .uevents = {uevents_open(), 0, on_uevent, runner},
-                       .progress = {-1, 0, on_progress, runner}};
+    *runner = (Runner){
+        .context = {.paths = paths, .loop = loop, .pmu = &runner->pmu},
+        .tick = {.fd = -1, .due_ns = monotonic_ns() + REFRESH_NS, .fire = on_tick, .data = runner},
+        .uevents = {.fd = uevents_open(), .fire = on_uevent, .data = runner},
+        .progress = {.fd = -1, .fire = on_progress, .data = runner}};
     store_init(&runner->context.store);
     loop_add(loop, &runner->tick);
     loop_add(loop, &runner->uevents);
@@ -267,9 +279,9 @@ void runner_describe(const Runner *runner, CollectorMask wanted, Store *facts) {
     static const FamilySpec pmu_info = {
         "perf_pmu_info", METRIC_GAUGE,
         .help = "The PMUs of this host, and the CPU that they belong to."};
-    for (size_t i = 0; i < MAX_COLLECTORS; i++)
-        if (runner->instances[i] && wanted & 1U << i)
-            describe_instance(runner, i, facts);
+    FOR_EACH_INSTANCE (instance, runner)
+        if (bit_of(instance) & wanted)
+            describe_instance(runner, instance->index, facts);
     const Catalog *catalog = &runner->setup->catalog;
     const CpuModel *cpu = &catalog->cpu;
     FOR_EACH (pmu, catalog->pmus)
@@ -310,7 +322,7 @@ int runner_find(const Runner *runner, const char *name, CollectorMask *bit, Erro
     CLEANUP(buffer_free) Buffer names = {0};
     FOR_EACH_INSTANCE (instance, runner) {
         if (text_equal(instance->type->section.name, name)) {
-            *bit = bit_of(runner, place_);
+            *bit = bit_of(instance);
             return 0;
         }
         buffer_add_item(&names, instance->type->section.name);

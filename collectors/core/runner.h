@@ -1,5 +1,5 @@
 // Runs the collectors: keeps them up with the host, and reads them into the store. The failure of
-// one never reaches the others. Which instances run is for change.h to say.
+// one never reaches the others. Which instances run is for reload.h to say.
 #pragma once
 
 #include "collectors/core/counting/owner.h"
@@ -33,10 +33,12 @@ typedef struct {
     Waiter settling;
 } Runner;
 
+// The first instance whose index is at least that, or NULL.
+Instance *runner_instance_from(const Runner *runner, size_t index);
+
 #define FOR_EACH_INSTANCE(instance, runner)                                                        \
-    for (Instance *const *place_ = (runner)->instances, *instance;                                 \
-         place_ < (runner)->instances + registry_collectors().count; place_++)                     \
-        if ((instance = *place_))
+    for (Instance *instance = runner_instance_from(runner, 0); instance;                           \
+         instance = runner_instance_from(runner, instance->index + 1))
 
 // Call runner_close either way, and after jobs_close.
 int runner_open(Runner *runner, const HostPaths *paths, const CpuSet *excluded_cpus, Loop *loop,

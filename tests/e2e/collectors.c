@@ -110,11 +110,26 @@ TEST(a_scrape_of_one_collector_searches_for_no_processes) {
     assert_between(scrapes_that_open(path, exporter, "exclude[]=process"), 0, FEW);
 }
 
+TEST(a_collector_that_cannot_start_is_tried_ever_less_often) {
+    const char *config = "collectors: {cpu: {cpus: '1000'}}";
+    uint64_t started_ns = monotonic_ns();
+    Exporter *exporter =
+        EXPORTER(.config = config, .flags = ARGS("--log.level=debug", "--web.enable-lifecycle"));
+    WAIT_UNTIL(strstr(exporter_log(exporter), "cpu collector: trying again in 4 s"));
+    assert_between(ns_to_seconds(monotonic_ns() - started_ns), 1 + 2, INFINITY);
+    assert_int_equal(count_occurrences(exporter_log(exporter), "trying again in 1 s"), 1);
+    assert_int_equal(count_occurrences(exporter_log(exporter), "trying again in 2 s"), 1);
+
+    assert_int_equal(reload(exporter, config).status, 200);
+    WAIT_UNTIL(count_occurrences(exporter_log(exporter), "trying again in 1 s") == 2);
+}
+
 int main(void) {
     require_root();
     return RUN_CASES(CASE(a_flag_turns_one_collector_on_or_off_whatever_the_file_says),
                      CASE(the_flags_need_no_file_and_outlast_a_reload),
                      CASE(a_flag_for_an_unknown_collector_is_bad_usage),
                      CASE(a_scrape_of_one_collector_reads_no_events_of_another),
-                     CASE(a_scrape_of_one_collector_searches_for_no_processes));
+                     CASE(a_scrape_of_one_collector_searches_for_no_processes),
+                     CASE(a_collector_that_cannot_start_is_tried_ever_less_often));
 }
