@@ -1,4 +1,5 @@
 // The manual says what the program does.
+#include <ctype.h>
 #include <glob.h>
 
 #include "base/file.h"
@@ -13,6 +14,23 @@ static bool has_name(NameList names, const char *name) {
     return false;
 }
 
+static void assert_documented(const char *page, NameList documented, NameList real) {
+    FOR_EACH (name, real)
+        if (!has_name(documented, *name))
+            FAIL_TEST("%s lacks %s", page, *name);
+    FOR_EACH (name, documented)
+        if (!has_name(real, *name))
+            FAIL_TEST("%s lists %s, which the program lacks", page, *name);
+}
+
+// The words of a table's cell that are in backquotes.
+static NameList quoted_in(char *cell) {
+    NameList words = {0};
+    for (const char *word; strsep(&cell, "`") && (word = strsep(&cell, "`"));)
+        ARENA_APPEND(&test_arena, words, word);
+    return words;
+}
+
 static const char *replace(const char *text, const char *old, const char *new) {
     const char *found = strstr(text, old);
     return found ? TEXT("%.*s%s%s", (int)(found - text), text, new, found + strlen(old)) : text;
@@ -24,11 +42,12 @@ static NameList documented_families(void) {
     NameList names = {0};
     char *rest = strstr(read_text(source_file("docs/metrics.md")), "\n| Family |");
     for (char *line; (line = strsep(&rest, "\n")) && line[0] != '#';) {
-        char *cell = text_after(line, "| `") ? strsep(&(char *){line + 1}, "|") : NULL;
-        for (const char *name; strsep(&cell, "`") && (name = strsep(&cell, "`"));)
+        strsep(&line, "|");
+        NameList patterns = quoted_in(strsep(&line, "|"));
+        FOR_EACH (name, patterns)
             for (size_t i = 0; i < ARRAY_SIZE(scopes); i++)
                 ARENA_APPEND(&test_arena, names,
-                             replace(replace(replace(name, "<scope>", scopes[i]), "<event>", "x"),
+                             replace(replace(replace(*name, "<scope>", scopes[i]), "<event>", "x"),
                                      "<name>", "x"));
     }
     return names;
@@ -74,20 +93,49 @@ TEST(the_manual_lists_exactly_the_exported_families) {
     if (metric(scrape(EXPORTER(.config = "events: ['no:such']")), "perf_event_tracepoint_missing") >
         0)
         ARENA_APPEND(&test_arena, exported, "perf_event_tracepoint_missing");
-    NameList documented = documented_families();
-    FOR_EACH (name, exported)
-        if (!has_name(documented, *name))
-            FAIL_TEST("docs/metrics.md lacks %s", *name);
-    FOR_EACH (name, documented)
-        if (!has_name(exported, *name))
-            FAIL_TEST("docs/metrics.md lists %s, which isn't exported", *name);
+    assert_documented("docs/metrics.md", documented_families(), exported);
 }
 
-TEST(the_manual_names_every_flag) {
-    const char *page = read_text(source_file("docs/configuration.md"));
-    const char *help = process_output(ARGS(built_file("perf_event_exporter"), "--help"));
-    while ((help = strstr(help + 1, " --")))
-        assert_contains(page, TEXT("%.*s", (int)strcspn(help + 1, "=\n,"), help + 1));
+// Each as --flag, or as --flag=default.
+static NameList documented_flags(void) {
+    NameList flags = {0};
+    char *rest = strstr(read_text(source_file("docs/configuration.md")), "\n| Flag |");
+    for (char *line; (line = strsep(&rest, "\n")) && line[0] != '#';) {
+        strsep(&line, "|");
+        NameList names = quoted_in(strsep(&line, "|"));
+        NameList defaults = quoted_in(strsep(&line, "|"));
+        for (size_t i = 0; i < names.count; i++)
+            if (text_after(names.items[i], "--"))
+                ARENA_APPEND(&test_arena, flags,
+                             i < defaults.count ? TEXT("%s=%s", names.items[i], defaults.items[i])
+                                                : names.items[i]);
+    }
+    return flags;
+}
+
+// In the same form. A value in capitals, such as FILE, is no default.
+static NameList flags_in_help(void) {
+    NameList flags = {0};
+    char *rest =
+        strstr(process_output(ARGS(built_file("perf_event_exporter"), "--help")), "\nFlags:");
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        if (!text_after(line, "  -"))
+            continue;
+        for (char *word; (word = strsep(&line, ", "));) {
+            char *equals = strchr(word, '=');
+            if (equals && isupper((unsigned char)equals[1]))
+                *equals = '\0';
+            if (text_after(word, "--"))
+                ARENA_APPEND(&test_arena, flags, word);
+        }
+    }
+    return flags;
+}
+
+TEST(the_manual_lists_exactly_the_flags_and_their_defaults) {
+    NameList flags = flags_in_help();
+    REQUIRE(has_name(flags, "--web.listen-address=:9465") && has_name(flags, "--config.file"));
+    assert_documented("docs/configuration.md", documented_flags(), flags);
 }
 
 TEST(the_configs_in_the_manual_load) {
@@ -119,7 +167,7 @@ static SeriesCost documented_cost(const char *source) {
     REQUIRE(row);
     char *rest = NULL;
     size_t at_first = strtoul(row + strlen(row_start), &rest, 10);
-    return (SeriesCost){at_first, strtoul(rest + strlen(" | "), NULL, 10)};
+    return (SeriesCost){.at_first = at_first, .at_most = strtoul(rest + strlen(" | "), NULL, 10)};
 }
 
 static size_t container_series(Launch launch) {
@@ -166,6 +214,7 @@ TEST(a_container_has_as_many_series_as_the_manual_says) {
 int main(void) {
     require_root();
     return RUN_CASES(CASE(the_manual_lists_exactly_the_exported_families),
-                     CASE(the_manual_names_every_flag), CASE(the_configs_in_the_manual_load),
+                     CASE(the_manual_lists_exactly_the_flags_and_their_defaults),
+                     CASE(the_configs_in_the_manual_load),
                      CASE(a_container_has_as_many_series_as_the_manual_says));
 }

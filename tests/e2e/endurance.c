@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <signal.h>
 
+#include "base/file.h"
 #include "support/credentials.h"
 #include "support/exporter.h"
 
@@ -13,10 +14,13 @@ typedef struct {
     Buffer body;
     Arena arena;
     const Exposition *last;
+    double faults_when_asked; // of the busy process
 } Scraper;
 
 typedef struct {
     Exporter *exporter;
+    const Process *busy;
+    double faults_at_start; // of the busy process, once the exporter was counting
     CURLM *multi;
     Scraper scrapers[CLIENTS];
     struct pollfd slow[SLOW_CLIENTS];
@@ -42,6 +46,27 @@ static size_t append(char *bytes, size_t size, size_t count, void *buffer) {
     return size * count;
 }
 
+// By the kernel's own account: the fields minflt and majflt.
+static double faults_of_process(const Process *process) {
+    char stat[1024] = "";
+    file_read_value(stat, sizeof stat, "/proc/%d/stat", process->pid);
+    char *rest = strrchr(stat, ')');
+    REQUIRE(rest);
+    double faults = 0;
+    for (int field = 2; field <= 12; field++) {
+        const char *word = strsep(&rest, " ");
+        REQUIRE(word);
+        if (field == 10 || field == 12)
+            faults += strtod(word, NULL);
+    }
+    return faults;
+}
+
+static void ask(Run *run, Scraper *scraper) {
+    scraper->faults_when_asked = faults_of_process(run->busy);
+    curl_multi_add_handle(run->multi, scraper->handle);
+}
+
 static void start_scraper(Run *run, Scraper *scraper) {
     CURL *handle = scraper->handle = http_client();
     curl_easy_setopt(handle, CURLOPT_URL, TEXT("%s/metrics", run->exporter->url));
@@ -53,7 +78,7 @@ static void start_scraper(Run *run, Scraper *scraper) {
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, append);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, &scraper->body);
     curl_easy_setopt(handle, CURLOPT_PRIVATE, scraper);
-    curl_multi_add_handle(run->multi, handle);
+    ask(run, scraper);
 }
 
 // Each scraper keeps only its last exposition, in an arena of its own.
@@ -66,7 +91,11 @@ static void check_scrape(Run *run, Scraper *scraper, CURLcode result) {
     SWAP(own, test_arena);
     const Exposition *now = exposition_parse(TEXT("%s", buffer_string(&scraper->body)));
     assert_no_counter_fell(scraper->last ?: now, now);
-    assert_between(metric(now, "perf_cgroup_page_faults_total{cgroup='/busy'}"), 0, INFINITY);
+    // Every fault up to the request is there, whatever was reloaded meanwhile, and none twice. One
+    // may have been under way when counting began.
+    assert_between(metric(now, "perf_cgroup_page_faults_total{cgroup='/busy'}"),
+                   scraper->faults_when_asked - run->faults_at_start - 1,
+                   faults_of_process(run->busy));
     double *bytes = &run->peak_bytes[run->window];
     double *descriptors = &run->peak_descriptors[run->window];
     *bytes = fmax(*bytes, metric(now, "process_resident_memory_bytes") +
@@ -88,7 +117,7 @@ static void scrape_all(Run *run) {
             curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &scraper);
             check_scrape(run, scraper, message->data.result);
             curl_multi_remove_handle(run->multi, scraper->handle);
-            curl_multi_add_handle(run->multi, scraper->handle);
+            ask(run, scraper);
         }
         curl_multi_poll(run->multi, NULL, 0, 10, NULL);
     }
@@ -107,7 +136,7 @@ static void pester(Run *run) {
             continue;
         }
         close_fd(&slow->fd);
-        *slow = (struct pollfd){tcp_open(run->exporter->port, true), POLLRDHUP, 0};
+        *slow = (struct pollfd){.fd = tcp_open(run->exporter->port, true), .events = POLLRDHUP};
         tcp_send(slow->fd, openings[i % 3]);
     }
 }
@@ -166,9 +195,10 @@ static void soak(Run *run, double seconds) {
 TEST(twenty_clients_scrape_through_churn_and_reloads) {
     static Run run;
     cgroup_create("/busy");
-    work_start("/busy", ANY_CPU, ARGS("pace", "5000"));
+    run.busy = work_start("/busy", ANY_CPU, ARGS("pace", "5000"));
     run.exporter =
         EXPORTER(.config = config_for(0), .web = TEXT("basic_auth_users: {a: %s}", bcrypt("b", 4)));
+    run.faults_at_start = faults_of_process(run.busy);
     run.multi = curl_multi_init();
     for (size_t i = 0; i < SLOW_CLIENTS; i++)
         run.slow[i].fd = -1;
