@@ -15,7 +15,6 @@ sources = files(
   'sampler/collector.c',
   'sampler/dimensions.c',
   'sampler/family.c',
-  'sampler/functions.c',
   'sampler/pairs.c',
   'sampler/profile.c',
   'sampler/resolve.c',

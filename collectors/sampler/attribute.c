@@ -105,26 +105,20 @@ bool attribute_charge(const SampleOrigin *origin, const Sampler *sampler, const 
 // A sample that counts for this workload, which may be NULL, and for those around it. The series by
 // function have to wait for its stack.
 static void observe(const SampleOrigin *origin, const Charge *charge, Workload *owner,
-                    SeriesSet *set, SampleKey *key, const Observation *observation) {
+                    SamplerSeries *set, SampleKey *key, const Observation *observation) {
     if (origin->profile) {
         SampleFacts facts = {.weight = observation->amount, .pid = charge->pid, .workload = owner};
         memcpy(facts.comm, charge->comm, COMM_SIZE);
         profile_add(origin->profile, origin->sample, &facts, key,
                     !charge->in_interrupt && charge->tid == origin->sample->tid);
     }
-    if (set->sampler->by_function)
-        return;
-    if (!owner || !set->sampler->by_cgroup)
-        series_observe(set, key, observation);
-    for (; owner && set->sampler->by_cgroup; owner = workloads_parent(owner)) {
-        key->workload = owner;
-        series_observe(set, key, observation);
-    }
+    if (!set->sampler->by_function)
+        series_observe(set, key, owner, observation);
 }
 
 // One outside a hierarchy of which we see only a part belongs to no workload.
 static SampleFate observe_in_cgroup(const SampleOrigin *origin, const Charge *charge,
-                                    SeriesSet *set, SampleKey *key,
+                                    SamplerSeries *set, SampleKey *key,
                                     const Observation *observation) {
     const Sampler *sampler = set->sampler;
     uint64_t id = charge->cgroup_id;
@@ -140,7 +134,7 @@ static SampleFate observe_in_cgroup(const SampleOrigin *origin, const Charge *ch
 }
 
 SampleFate attribute_add(const SampleOrigin *origin, const Charge *charge, SampleKey *key,
-                         Observation *observation, SeriesSet *set) {
+                         Observation *observation, SamplerSeries *set) {
     const Sampler *sampler = set->sampler;
     if (charge->is_left_out || (charge->in_interrupt && sampler->keeps_to_pod))
         return SAMPLE_TAKEN;

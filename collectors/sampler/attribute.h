@@ -40,4 +40,4 @@ bool attribute_weigh(const SampleOrigin *origin, const Sampler *sampler, const R
 
 // Takes a key with all its values, and an observation with its weight and amount.
 SampleFate attribute_add(const SampleOrigin *origin, const Charge *charge, SampleKey *key,
-                         Observation *observation, SeriesSet *set);
+                         Observation *observation, SamplerSeries *set);

@@ -113,7 +113,7 @@ SampleFate pairs_start(Pairs *pairs, const SampleOrigin *origin, const Sampler *
 }
 
 static SampleFate add_pair(const Start *start, const SampleOrigin *origin, const RawSample *sample,
-                           SeriesSet *set) {
+                           SamplerSeries *set) {
     if (start->charge.is_left_out)
         return SAMPLE_TAKEN;
     SampleKey key;
@@ -132,7 +132,7 @@ static bool is_same_call(const Sampler *sampler, const Start *start, const RawSa
 }
 
 SampleFate pairs_end(Pairs *pairs, const SampleOrigin *origin, const RawSample *sample,
-                     SeriesSet *set) {
+                     SamplerSeries *set) {
     PairKey key;
     Start *start = NULL;
     if (find_key(&set->sampler->main, sample, origin->cpu, &key))

@@ -21,7 +21,7 @@ SampleFate pairs_start(Pairs *pairs, const SampleOrigin *origin, const Sampler *
 
 // Takes a sample of `event`.
 SampleFate pairs_end(Pairs *pairs, const SampleOrigin *origin, const RawSample *sample,
-                     SeriesSet *set);
+                     SamplerSeries *set);
 
 // For pairs by thread: this one will end nothing any more.
 void pairs_forget_thread(Pairs *pairs, uint32_t tid);

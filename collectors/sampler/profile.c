@@ -4,15 +4,14 @@
 #include "base/text.h"
 #include "collectors/helper/frame.h"
 #include "collectors/linux/events/probe_point.h"
-#include "collectors/sampler/functions.h"
 
 struct Profile {
     ProfileInfo info;
     size_t users;           // its sampler, and each sample that waits for a stack
     const Sampler *sampler; // NULL once it is closed
     Profiler *profiler;
-    FunctionSeries functions;
-    uint64_t stacks[2]; // truncated and complete, that have yet to go to the store
+    SamplerSeries *series; // its sampler's
+    uint64_t stacks[2];    // truncated and complete, that have yet to go to the store
     Series *stack_series[2];
 };
 
@@ -66,16 +65,12 @@ static const char *function_of(const Sampler *sampler, const Unwound *stack) {
 
 static void add_to_series(Profile *profile, const PendingSample *pending, Workload *workload,
                           const Unwound *stack) {
-    const char *function = function_of(profile->sampler, stack);
     SampleKey key;
     memcpy(&key, pending->bytes, pending->key_size);
-    key.workload = NULL;
-    if (!profile->sampler->by_cgroup || key.in_interrupt) {
-        functions_add(&profile->functions, &key, function, pending->facts.weight);
-        return;
-    }
-    for (key.workload = workload; key.workload; key.workload = workloads_parent(key.workload))
-        functions_add(&profile->functions, &key, function, pending->facts.weight);
+    Observation observation = {.amount = pending->facts.weight,
+                               .function = function_of(profile->sampler, stack),
+                               .now_ns = monotonic_ns()};
+    series_observe(profile->series, &key, workload, &observation);
 }
 
 static double pprof_units_per_count(const Sampler *sampler) {
@@ -90,7 +85,8 @@ static void take_stack(Awaited *awaited, const Unwound *stack) {
         const char *path = pending->bytes + pending->key_size;
         Workload *workload =
             workloads_find(profiler->stream->context->workloads, path, strlen(path));
-        if (profile->sampler->by_function)
+        bool has_lost_workload = profile->sampler->by_cgroup && path[0] && !workload;
+        if (profile->sampler->max_functions > 0 && !has_lost_workload)
             add_to_series(profile, pending, workload, stack);
         SampleFacts facts = pending->facts;
         facts.workload = workload;
@@ -139,29 +135,20 @@ static void describe(ProfileInfo *info, const Sampler *sampler) {
 }
 
 static bool measures_alike(const Profile *earlier, const Sampler *sampler, const Family *family) {
-    return earlier && earlier->functions.family == family &&
+    return earlier && earlier->series->family == family &&
            text_equal(earlier->sampler->main.event.text, sampler->main.event.text) &&
            earlier->sampler->by_cgroup == sampler->by_cgroup &&
            dimensions_equal(earlier->sampler->dimensions, sampler->dimensions);
 }
 
-// For a sampler that measures alike.
-static bool has_alike_series(const FunctionSeries *set, const Sampler *sampler, Instance *owner) {
-    const Sampler *before = set->sampler;
-    return before->by_function == sampler->by_function &&
-           before->config->max_series <= sampler->config->max_series &&
-           set->slots == profile_settings(config_of(owner))->max_functions;
-}
-
-Profile *profile_open(Profiler *profiler, const Sampler *sampler, Instance *owner, Family *family,
-                      const EventStatus *status, Profile **earlier) {
+Profile *profile_open(Profiler *profiler, SamplerSeries *series, const EventStatus *status,
+                      Profile **earlier) {
     static uint64_t ids;
+    const Sampler *sampler = series->sampler;
     Profile *profile = NULL;
-    if (measures_alike(*earlier, sampler, family)) {
+    if (measures_alike(*earlier, sampler, series->family)) {
         SWAP(profile, *earlier);
         TAILQ_REMOVE(&profiler->profiles, &profile->info, link);
-        if (!has_alike_series(&profile->functions, sampler, owner))
-            functions_close(&profile->functions);
     } else if ((profile = calloc(1, sizeof *profile))) {
         *profile = (Profile){{.id = ++ids, .since_ns = kernel_monotonic_ns()}, .users = 1};
     } else {
@@ -169,9 +156,9 @@ Profile *profile_open(Profiler *profiler, const Sampler *sampler, Instance *owne
     }
     profile->sampler = sampler;
     profile->profiler = profiler;
+    profile->series = series;
     profile->info.status = status;
     describe(&profile->info, sampler);
-    functions_configure(&profile->functions, sampler, owner, family);
     TAILQ_INSERT_TAIL(&profiler->profiles, &profile->info, link);
     return profile;
 }
@@ -180,26 +167,20 @@ void profile_close(Profile **profile) {
     Profile *self = *profile;
     if (!self)
         return;
-    functions_close(&self->functions);
     for (size_t i = 0; i < ARRAY_SIZE(self->stack_series); i++)
-        store_release(&self->functions.context->store, &self->stack_series[i]);
+        store_release(&self->series->context->store, &self->stack_series[i]);
     TAILQ_REMOVE(&self->profiler->profiles, &self->info, link);
     self->sampler = NULL;
     release(self);
     *profile = NULL;
 }
 
-void profile_refresh(Profile *profile) {
-    functions_expire(&profile->functions);
-}
-
 void profile_publish(Profile *profile, Family *stacks) {
     static const char *const results[] = {"truncated", "complete"};
-    functions_settle(&profile->functions);
     for (size_t i = 0; i < ARRAY_SIZE(results); i++) {
         Series **series = &profile->stack_series[i];
         LabelList labels = LABELS({"sampler", profile->info.name}, {"result", results[i]});
-        if (!*series && !(*series = store_hold(&profile->functions.context->store, stacks, NULL,
+        if (!*series && !(*series = store_hold(&profile->series->context->store, stacks, NULL,
                                                labels, unix_time_seconds())))
             continue;
         series_add(*series, (double)profile->stacks[i], 1);

@@ -8,16 +8,14 @@
 typedef struct Profile Profile;
 
 // Takes over `*earlier`, which may be NULL, if it measures the same. NULL when memory runs out.
-Profile *profile_open(Profiler *profiler, const Sampler *sampler, Instance *owner, Family *family,
-                      const EventStatus *status, Profile **earlier);
+Profile *profile_open(Profiler *profiler, SamplerSeries *series, const EventStatus *status,
+                      Profile **earlier);
 void profile_close(Profile **profile);
 
 // `facts` lacks the profile and the time, and its weight is the sampler's amount. `is_of_task` is
 // false if the running task is not the one that is charged; its own frames are then left out.
 void profile_add(Profile *profile, const RawSample *sample, const SampleFacts *facts,
                  const SampleKey *key, bool is_of_task);
-
-void profile_refresh(Profile *profile);
 
 // Takes the family that counts stacks.
 void profile_publish(Profile *profile, Family *stacks);

@@ -127,8 +127,7 @@ void running_follow_task(Running *running, TaskChange change) {
 
 void running_start(Running *running, Records *records) {
     running->records = records;
-    series_init(&running->series, running->sampler, running->owner->context,
-                running->declared->family);
+    series_init(&running->series, running->sampler, running->owner, running->declared->family);
 }
 
 // Their attrs are alike wherever they are set.
@@ -173,9 +172,8 @@ void running_take_over(Running *running, Running *earlier) {
 void running_open_profile(Running *running, Running *earlier) {
     Profiler *profiler = running->records->profiler;
     if (running->sampler->stack_size && profiler && !running->profile)
-        running->profile =
-            profile_open(profiler, running->sampler, running->owner, running->declared->family,
-                         running->status, earlier ? &earlier->profile : &(Profile *){NULL});
+        running->profile = profile_open(profiler, &running->series, running->status,
+                                        earlier ? &earlier->profile : &(Profile *){NULL});
 }
 
 void running_add_sources(Running *running) {
@@ -238,11 +236,7 @@ bool running_is_busy(const Running *running) {
 void running_refresh(Running *running) {
     if (running_is_refused(running))
         return;
-    uint64_t now_ns = monotonic_ns();
-    uint64_t linger_ns = config_of(running->owner)->workloads.linger_ns;
-    series_expire(&running->series, now_ns - MIN(linger_ns, now_ns));
-    if (running->profile)
-        profile_refresh(running->profile);
+    series_expire(&running->series);
     if (running->events.items[0].source)
         series_add_zeros(&running->series);
 }
@@ -252,6 +246,7 @@ void running_publish(Running *running, const Declared *const *stats) {
     FOR_EACH (event, running->events)
         if (event->probe)
             probe_count_losses(event->probe);
+    series_settle(&running->series);
     EventState state = running->status->state;
     running->declared->family->is_withheld = state != STATE_COUNTING;
     FOR_EACH (event, running->events) {

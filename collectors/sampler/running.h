@@ -38,7 +38,7 @@ typedef struct Running {
     EventStatus *status;
     const char *key; // the same for a sampler whose sources can stay open
     VECTOR(RunningEvent) events;
-    SeriesSet series;
+    SamplerSeries series;
     Pairs pairs;
     Members members;
     Profile *profile; // from running_open_profile on, if it has stacks

@@ -16,6 +16,7 @@ typedef struct {
     uint64_t off_cpu_rate;        // the most samples a second, if the event is off-cpu
     uint32_t stack_size;          // 0 without stacks
     bool by_function;
+    size_t max_functions; // 0 unless it is by function
     bool by_cgroup;
     bool keeps_to_pod; // in a sidecar
     bool needs_cgroup; // for either of those

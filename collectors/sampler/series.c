@@ -2,24 +2,25 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/text.h"
 
-typedef struct SampledSeries {
-    TAILQ_ENTRY(SampledSeries) link;
-    TAILQ_ENTRY(SampledSeries) spare_link;
-    bool is_spare;
-    Series *series;
+_Static_assert(2 + MAX_DIMENSIONS <= MAX_MORE_LABELS, "a sampler's labels must fit in TopRules");
+
+typedef struct SampledRow {
+    Series *series; // or else
+    TopSeries functions;
     uint64_t updated_ns;
     size_t lines; // that it takes of the workloads' max_series
-    size_t key_size;
-    char key[];
-} SampledSeries;
+    bool is_spare;
+    TAILQ_ENTRY(SampledRow) spare_link;
+} SampledRow;
 
-#define FOR_EACH_SAMPLED(sampled, set)                                                             \
-    for (SampledSeries *sampled = TAILQ_FIRST(&(set)->all), *next_;                                \
-         sampled && (next_ = TAILQ_NEXT(sampled, link), true); sampled = next_)
+typedef struct {
+    Label pairs[2 + MAX_DIMENSIONS];
+    ValueText texts[MAX_DIMENSIONS];
+} LabelTexts;
 
-LabelList sample_labels(const Sampler *sampler, const SampleKey *key, SampleLabels *room) {
+// Those beside the workload's; without a key, those of the overflow series.
+static LabelList labels_of(const Sampler *sampler, const SampleKey *key, LabelTexts *room) {
     Label *pairs = room->pairs;
     pairs[0] = (Label){"cgroup", sampler->by_cgroup && !key ? OTHER_LABEL : NULL};
     if (key && key->in_interrupt)
@@ -31,93 +32,124 @@ LabelList sample_labels(const Sampler *sampler, const SampleKey *key, SampleLabe
                 : OTHER_LABEL;
         pairs[1 + dimension->position] = (Label){dimension->label, value};
     }
-    return (LabelList){pairs, 1 + sampler->dimensions.count};
+    size_t count = 1 + sampler->dimensions.count;
+    if (!key && sampler->by_function)
+        pairs[count++] = (Label){"function", OTHER_LABEL};
+    return (LabelList){pairs, count};
 }
 
-// Without a key, the overflow series.
-static Series *hold(const SeriesSet *set, const SampleKey *key) {
-    SampleLabels room;
-    Subject *subject = key && key->workload ? &key->workload->subject : NULL;
-    return store_hold(&set->context->store, set->family, subject,
-                      sample_labels(set->sampler, key, &room), unix_time_seconds());
+static TopRules function_rules(const SamplerSeries *set, LabelList labels) {
+    return (TopRules){.store = &set->context->store,
+                      .family = set->family,
+                      .label = "function",
+                      .slots = set->sampler->max_functions,
+                      .counts_per_unit = set->sampler->counts_per_unit,
+                      .idle_ns = set->linger_ns,
+                      .more = labels};
+}
+
+static void apply_to_functions(const SamplerSeries *set, SampledRow *row,
+                               void (*action)(TopSeries *top, const TopRules *rules)) {
+    if (!set->sampler->by_function)
+        return;
+    LabelTexts room;
+    TopRules rules = function_rules(set, labels_of(set->sampler, dict_key(row), &room));
+    action(&row->functions, &rules);
+}
+
+static Subject *subject_of(const SampledRow *row) {
+    const SampleKey *key = dict_key(row);
+    return key->workload ? &key->workload->subject : NULL;
+}
+
+// A row takes room for all its functions at once.
+static size_t max_rows(const Sampler *sampler) {
+    return sampler->config->max_series / (sampler->max_functions + 1);
 }
 
 // A histogram has a line for each bucket, its sum and its count.
 static size_t lines_of(const Sampler *sampler) {
     if (!sampler->by_cgroup)
         return 0;
-    return sampler->config->histogram ? sampler->layout.bound_count + 3 : 1;
+    return sampler->config->histogram ? sampler->layout.bound_count + 3
+                                      : sampler->max_functions + 1;
 }
 
-static bool take_lines(const SeriesSet *set, size_t lines) {
+static bool take_lines(const SamplerSeries *set, size_t lines) {
     return lines == 0 || workloads_take_series(set->context->workloads, lines);
 }
 
-static void give_lines(const SeriesSet *set, size_t lines) {
+static void give_lines(const SamplerSeries *set, size_t lines) {
     if (lines > 0)
         workloads_give_series(set->context->workloads, lines);
 }
 
-static void set_spare(SeriesSet *set, SampledSeries *sampled, bool is_spare) {
-    if (is_spare && !sampled->is_spare)
-        TAILQ_INSERT_TAIL(&set->spare, sampled, spare_link);
-    else if (!is_spare && sampled->is_spare)
-        TAILQ_REMOVE(&set->spare, sampled, spare_link);
-    sampled->is_spare = is_spare;
+static void set_spare(SamplerSeries *set, SampledRow *row, bool is_spare) {
+    if (is_spare && !row->is_spare)
+        TAILQ_INSERT_TAIL(&set->spare, row, spare_link);
+    else if (!is_spare && row->is_spare)
+        TAILQ_REMOVE(&set->spare, row, spare_link);
+    row->is_spare = is_spare;
 }
 
-static void destroy(SeriesSet *set, SampledSeries *sampled) {
-    set_spare(set, sampled, false);
-    table_remove(&set->by_key, sampled->key, sampled->key_size);
-    TAILQ_REMOVE(&set->all, sampled, link);
-    give_lines(set, sampled->lines);
-    store_release(&set->context->store, &sampled->series);
+static void destroy(SamplerSeries *set, SampledRow *row) {
+    set_spare(set, row, false);
+    give_lines(set, row->lines);
+    apply_to_functions(set, row, top_series_drop);
+    store_release(&set->context->store, &row->series);
     limits_hold(&set->context->limits, &set->held_by, LIMIT_NONE);
-    free(sampled);
+    dict_remove(&set->rows, row);
 }
 
-static SampledSeries *create(SeriesSet *set, const SampleKey *key) {
+static bool hold_series(const SamplerSeries *set, SampledRow *row) {
+    LabelTexts room;
+    LabelList labels = labels_of(set->sampler, dict_key(row), &room);
+    if (set->sampler->by_function) {
+        TopRules rules = function_rules(set, labels);
+        return top_series_open(&row->functions, &rules, subject_of(row), unix_time_seconds()) == 0;
+    }
+    row->series =
+        store_hold(&set->context->store, set->family, subject_of(row), labels, unix_time_seconds());
+    return row->series;
+}
+
+static SampledRow *create(SamplerSeries *set, const SampleKey *key) {
     size_t lines = lines_of(set->sampler);
-    if (set->by_key.count >= set->sampler->config->max_series || !take_lines(set, lines))
+    if (dict_count(&set->rows) >= max_rows(set->sampler) || !take_lines(set, lines))
         return NULL;
-    SampledSeries *sampled =
-        table_reserve(&set->by_key, 1) == 0 ? malloc(sizeof *sampled + sample_key_size(key)) : NULL;
-    Series *series = sampled ? hold(set, key) : NULL;
-    if (!series) {
+    SampledRow *row = dict_put(&set->rows, key, sample_key_size(key), sizeof *row);
+    if (!row) {
         give_lines(set, lines);
-        free(sampled);
         return NULL;
     }
-    *sampled = (SampledSeries){.series = series, .lines = lines, .key_size = sample_key_size(key)};
-    memcpy(sampled->key, key, sampled->key_size);
-    table_put(&set->by_key, sampled->key, sampled->key_size, sampled);
-    TAILQ_INSERT_TAIL(&set->all, sampled, link);
-    return sampled;
+    row->lines = lines;
+    if (hold_series(set, row))
+        return row;
+    destroy(set, row);
+    return NULL;
 }
 
-static bool is_dead(const SampledSeries *sampled) {
-    const Subject *subject = sampled->series->key.subject;
+static bool is_dead(const SampledRow *row) {
+    const Subject *subject = subject_of(row);
     return subject && (subject->has_ended || !subject->is_served);
 }
 
-// A live workload matters more than the last values of a removed one.
-static bool drop_a_dead_one(SeriesSet *set) {
-    uint64_t endings = set->context->workloads->endings;
-    SampledSeries *last_dead = NULL;
-    if (set->endings != endings) {
-        FOR_EACH_SAMPLED (sampled, set) {
-            if (!is_dead(sampled))
-                continue;
-            TAILQ_REMOVE(&set->all, sampled, link);
-            if (last_dead)
-                TAILQ_INSERT_AFTER(&set->all, last_dead, sampled, link);
-            else
-                TAILQ_INSERT_HEAD(&set->all, sampled, link);
-            last_dead = sampled;
-        }
+static void put_dead_ones_first(Dict *rows) {
+    SampledRow *row = dict_oldest(rows);
+    for (size_t left = dict_count(rows); left > 0; left--) {
+        SampledRow *next = dict_next(row);
+        if (!is_dead(row))
+            dict_touch(rows, row);
+        row = next;
     }
-    set->endings = endings;
-    SampledSeries *first = TAILQ_FIRST(&set->all);
+}
+
+// A live workload matters more than the last values of a removed one.
+static bool drop_a_dead_one(SamplerSeries *set) {
+    if (set->endings != set->context->workloads->endings)
+        put_dead_ones_first(&set->rows);
+    set->endings = set->context->workloads->endings;
+    SampledRow *first = dict_oldest(&set->rows);
     if (!first || !is_dead(first))
         return false;
     destroy(set, first);
@@ -125,33 +157,34 @@ static bool drop_a_dead_one(SeriesSet *set) {
     return true;
 }
 
-static Series *find_or_create(SeriesSet *set, const SampleKey *key, uint64_t now_ns) {
-    SampledSeries *sampled = table_get(&set->by_key, key, sample_key_size(key)) ?: create(set, key);
-    if (!sampled && !TAILQ_EMPTY(&set->spare)) {
+static SampledRow *find_or_create(SamplerSeries *set, const SampleKey *key) {
+    SampledRow *row = dict_get(&set->rows, key, sample_key_size(key)) ?: create(set, key);
+    if (!row && !TAILQ_EMPTY(&set->spare)) {
         destroy(set, TAILQ_FIRST(&set->spare));
-        sampled = create(set, key);
+        row = create(set, key);
     }
     bool is_live = key->workload ? !key->workload->subject.has_ended : key->in_interrupt;
-    if (!sampled && is_live && drop_a_dead_one(set))
-        sampled = create(set, key);
-    if (sampled) {
-        set_spare(set, sampled, false);
-        sampled->updated_ns = now_ns;
-        return sampled->series;
-    }
-    if (!set->other && (set->other = hold(set, NULL)))
+    if (!row && is_live && drop_a_dead_one(set))
+        row = create(set, key);
+    return row;
+}
+
+// NULL when memory runs out.
+static Series *overflow(SamplerSeries *set) {
+    limits_hold(&set->context->limits, &set->held_by, LIMIT_SERIES);
+    if (set->overflow)
+        return set->overflow;
+    LabelTexts room;
+    set->overflow = store_hold(&set->context->store, set->family, NULL,
+                               labels_of(set->sampler, NULL, &room), unix_time_seconds());
+    if (set->overflow)
         log_warn("the sampler %s has reached its max_series, or that of collectors.cgroup; the "
                  "rest goes under " OTHER_LABEL,
                  set->sampler->config->name.text);
-    limits_hold(&set->context->limits, &set->held_by, LIMIT_SERIES);
-    return set->other;
+    return set->overflow;
 }
 
-void series_observe(SeriesSet *set, const SampleKey *key, const Observation *observation) {
-    Series *series = find_or_create(set, key, observation->now_ns);
-    double counts_per_unit = set->sampler->counts_per_unit;
-    if (!series)
-        return;
+static void add(Series *series, const Observation *observation, double counts_per_unit) {
     series_add(series, (double)(series->histogram ? observation->weight : observation->amount),
                counts_per_unit);
     if (!series->histogram)
@@ -161,6 +194,36 @@ void series_observe(SeriesSet *set, const SampleKey *key, const Observation *obs
         &series->histogram->exemplars[histogram_observe(series->histogram, value, 1)];
     *exemplar = observation->exemplar;
     exemplar->value = value;
+}
+
+static void observe_key(SamplerSeries *set, const SampleKey *key, const Observation *observation) {
+    SampledRow *row = find_or_create(set, key);
+    if (row) {
+        set_spare(set, row, false);
+        row->updated_ns = observation->now_ns;
+    }
+    Series *series = row ? row->series : overflow(set);
+    if (series) {
+        add(series, observation, set->sampler->counts_per_unit);
+    } else if (row) {
+        TopRules rules = function_rules(set, NO_LABELS); // only a new series needs labels
+        top_series_add(&row->functions, &rules, observation->function, (double)observation->amount);
+    }
+}
+
+void series_observe(SamplerSeries *set, SampleKey *key, Workload *owner,
+                    const Observation *observation) {
+    key->workload = set->sampler->by_cgroup ? owner : NULL;
+    do
+        observe_key(set, key, observation);
+    while (key->workload && (key->workload = workloads_parent(key->workload)));
+}
+
+void series_settle(SamplerSeries *set) {
+    if (!set->sampler->by_function)
+        return;
+    for (SampledRow *row = dict_oldest(&set->rows); row; row = dict_next(row))
+        apply_to_functions(set, row, top_series_settle);
 }
 
 // A series for each workload and CPU would be too many, and so would one of a process target in
@@ -173,9 +236,9 @@ static bool are_labels_known(const Sampler *sampler) {
 }
 
 // Zeros must not keep a new workload from being counted, so they leave half of that limit alone.
-static bool has_room_for_a_zero(const SeriesSet *set) {
+static bool has_room_for_a_zero(const SamplerSeries *set) {
     const Workloads *workloads = set->context->workloads;
-    if (set->by_key.count >= set->sampler->config->max_series)
+    if (dict_count(&set->rows) >= max_rows(set->sampler))
         return false;
     if (!workloads || !set->sampler->by_cgroup)
         return true;
@@ -183,17 +246,17 @@ static bool has_room_for_a_zero(const SeriesSet *set) {
 }
 
 // For each value of this dimension and of those after it.
-static void add_zeros(SeriesSet *set, SampleKey *key, size_t index) {
+static void add_zeros(SamplerSeries *set, SampleKey *key, size_t index) {
     const Dimensions *dimensions = &set->sampler->dimensions;
     if (index == dimensions->count) {
-        SampledSeries *sampled = NULL;
-        if (has_room_for_a_zero(set) && !table_get(&set->by_key, key, sample_key_size(key)))
-            sampled = create(set, key);
+        SampledRow *row = NULL;
+        if (has_room_for_a_zero(set) && !dict_get(&set->rows, key, sample_key_size(key)))
+            row = create(set, key);
         // One that a reload had dropped is back with its total, and keeps its place like any other.
-        if (sampled && series_value(sampled->series) > 0)
-            sampled->updated_ns = monotonic_ns();
-        else if (sampled)
-            set_spare(set, sampled, true);
+        if (row && series_value(row->series) > 0)
+            row->updated_ns = monotonic_ns();
+        else if (row)
+            set_spare(set, row, true);
         return;
     }
     const CpuWatch *cpus = &set->context->cpus;
@@ -208,7 +271,7 @@ static void add_zeros(SeriesSet *set, SampleKey *key, size_t index) {
     }
 }
 
-void series_add_zeros(SeriesSet *set) {
+void series_add_zeros(SamplerSeries *set) {
     const Sampler *sampler = set->sampler;
     const Workloads *workloads = sampler->by_cgroup ? set->context->workloads : NULL;
     uint64_t versions = 1 + set->context->cpus.version + (workloads ? workloads->version : 0);
@@ -229,65 +292,80 @@ void series_add_zeros(SeriesSet *set) {
     }
 }
 
-void series_expire(SeriesSet *set, uint64_t idle_since_ns) {
+void series_expire(SamplerSeries *set) {
+    const Sampler *sampler = set->sampler;
     const Workloads *workloads = set->context->workloads;
     uint64_t version = workloads ? workloads->version : 0;
+    uint64_t now_ns = monotonic_ns();
+    uint64_t idle_since_ns = now_ns - MIN(set->linger_ns, now_ns);
     if (version == set->expired_version && idle_since_ns <= set->oldest_update_ns)
         return;
     set->expired_version = version;
-    set->oldest_update_ns = monotonic_ns();
-    bool keeps_idle_ones = are_labels_known(set->sampler);
-    FOR_EACH_SAMPLED (sampled, set) {
-        const Subject *subject = sampled->series->key.subject;
-        bool is_delivered =
-            sampled->updated_ns <= set->family->delivered_ns && series_is_served(sampled->series);
-        bool is_idle = is_delivered && sampled->updated_ns < idle_since_ns;
+    set->oldest_update_ns = now_ns;
+    // A row's idle functions end by themselves.
+    bool keeps_idle_ones =
+        are_labels_known(sampler) || (sampler->by_function && sampler->dimensions.count == 0);
+    for (SampledRow *row = dict_oldest(&set->rows), *next; row; row = next) {
+        next = dict_next(row);
+        const Subject *subject = subject_of(row);
+        bool is_delivered = row->updated_ns <= set->family->delivered_ns &&
+                            series_is_served(row->series ?: row->functions.other);
+        bool is_idle = is_delivered && row->updated_ns < idle_since_ns;
         if ((subject && !subject->is_served) || (is_idle && !keeps_idle_ones))
-            destroy(set, sampled);
+            destroy(set, row);
         else if (is_idle)
-            set_spare(set, sampled, true);
-        else if (!sampled->is_spare)
-            set->oldest_update_ns = MIN(set->oldest_update_ns, sampled->updated_ns);
+            set_spare(set, row, true);
+        else if (!row->is_spare)
+            set->oldest_update_ns = MIN(set->oldest_update_ns, row->updated_ns);
     }
 }
 
-void series_take_over(SeriesSet *set, SeriesSet *old) {
-    if (set->family != old->family || set->sampler->by_cgroup != old->sampler->by_cgroup ||
-        set->sampler->by_function ||
-        !dimensions_equal(set->sampler->dimensions, old->sampler->dimensions))
+static bool have_alike_rows(const Sampler *a, const Sampler *b) {
+    return a->by_cgroup == b->by_cgroup && a->by_function == b->by_function &&
+           a->max_functions == b->max_functions && dimensions_equal(a->dimensions, b->dimensions);
+}
+
+void series_take_over(SamplerSeries *set, SamplerSeries *old) {
+    if (set->family != old->family || !have_alike_rows(set->sampler, old->sampler))
         return;
-    SWAP(set->other, old->other);
-    SWAP(set->by_key, old->by_key);
+    series_settle(old); // the new event may count in another unit
+    SWAP(set->overflow, old->overflow);
+    SWAP(set->rows, old->rows);
     SWAP(set->held_by, old->held_by);
-    TAILQ_CONCAT(&set->all, &old->all, link);
     TAILQ_CONCAT(&set->spare, &old->spare, spare_link);
-    while (set->by_key.count > set->sampler->config->max_series && !TAILQ_EMPTY(&set->spare))
+    while (dict_count(&set->rows) > max_rows(set->sampler) && !TAILQ_EMPTY(&set->spare))
         destroy(set, TAILQ_FIRST(&set->spare));
     size_t lines = lines_of(set->sampler);
-    FOR_EACH_SAMPLED (sampled, set) {
-        bool fits = set->by_key.count <= set->sampler->config->max_series;
-        if (fits && lines != sampled->lines) {
-            give_lines(set, sampled->lines);
+    for (SampledRow *row = dict_oldest(&set->rows), *next; row; row = next) {
+        next = dict_next(row);
+        bool fits = dict_count(&set->rows) <= max_rows(set->sampler);
+        if (fits && lines != row->lines) {
+            give_lines(set, row->lines);
             fits = take_lines(set, lines);
-            sampled->lines = fits ? lines : 0;
+            row->lines = fits ? lines : 0;
         }
         if (!fits)
-            destroy(set, sampled);
+            destroy(set, row);
     }
 }
 
-void series_init(SeriesSet *set, const Sampler *sampler, Context *context, Family *family) {
-    *set = (SeriesSet){.sampler = sampler, .context = context, .family = family};
-    TAILQ_INIT(&set->all);
+void series_init(SamplerSeries *set, const Sampler *sampler, const Instance *owner,
+                 Family *family) {
+    *set = (SamplerSeries){.sampler = sampler,
+                           .context = owner->context,
+                           .family = family,
+                           .linger_ns = config_of(owner)->workloads.linger_ns};
     TAILQ_INIT(&set->spare);
 }
 
-void series_free(SeriesSet *set) {
+void series_free(SamplerSeries *set) {
     if (!set->context)
         return;
-    FOR_EACH_SAMPLED (sampled, set)
-        destroy(set, sampled);
+    for (SampledRow *row; (row = dict_oldest(&set->rows));) {
+        apply_to_functions(set, row, top_series_close);
+        destroy(set, row);
+    }
+    dict_clear(&set->rows);
     limits_hold(&set->context->limits, &set->held_by, LIMIT_NONE);
-    store_release(&set->context->store, &set->other);
-    table_free(&set->by_key);
+    store_release(&set->context->store, &set->overflow);
 }

@@ -37,6 +37,8 @@ int stacks_resolve(Arena *arena, const Config *config, Sampler *sampler, Error *
     if (!sampler_has_stacks(own))
         return 0;
     sampler->by_function = sampler_is_by(own, "function");
+    if (sampler->by_function)
+        sampler->max_functions = profile_settings(config)->max_functions;
     if (sampler->by_function && own->histogram)
         return FAIL(error, -EINVAL,
                     "%s: a histogram can't be split by function; use 'stacks: true' for its "

@@ -200,3 +200,11 @@ void top_series_close(TopSeries *top, const TopRules *rules) {
     store_leave(rules->store, &top->other);
     *top = (TopSeries){0};
 }
+
+void top_series_drop(TopSeries *top, const TopRules *rules) {
+    top_series_settle(top, rules);
+    FOR_EACH (contender, top->contenders)
+        store_release(rules->store, &contender->series);
+    store_release(rules->store, &top->other);
+    top_series_close(top, rules);
+}

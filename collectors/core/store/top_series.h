@@ -50,3 +50,6 @@ void top_series_settle(TopSeries *top, const TopRules *rules);
 
 // Settles, and lets go of the series as store_leave does.
 void top_series_close(TopSeries *top, const TopRules *rules);
+
+// Closes, but hides an ended subject's final values too, as store_release does.
+void top_series_drop(TopSeries *top, const TopRules *rules);
