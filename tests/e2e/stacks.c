@@ -152,9 +152,42 @@ TEST(a_perf_map_names_compiled_code_also_when_memory_is_used_again) {
     assert_share(text, "*py::new*", "*", 0.25);
 }
 
+#define FAULTS_BY_FUNCTION "name: faults, event: page-faults, by: [cgroup, function]"
+
+TEST(a_target_outside_the_selected_cgroups_has_its_functions_too) {
+    // With a slot for every function that faults, none of their weight goes to __other__.
+    const char *config = "events: [page-faults]\n"
+                         "samplers: [{" FAULTS_BY_FUNCTION ", process: p}]\n"
+                         "collectors:\n"
+                         "  cgroup: {include: [/b], engine: events}\n"
+                         "  profile: {" ROOMY ", stack_size: 1KiB, max_functions: 500}\n"
+                         "  process: {targets: [{name: p, comm: profiled}]}\n";
+    Exporter *exporter = EXPORTER(.config = config);
+    scrape(exporter);
+    run_profiled("/a", profiled(), ARGS("touch_first=200"));
+    assert_between(metric(scrape(exporter), "perf_sampled_faults_total{function='profiled_first'}"),
+                   200, 210);
+}
+
+TEST(the_functions_of_a_removed_cgroup_make_room_for_those_of_a_live_one) {
+    Exporter *exporter =
+        EXPORTER(.config = profile_config("{" FAULTS_BY_FUNCTION ", max_series: 2}",
+                                          ROOMY ", stack_size: 1KiB, max_functions: 1"));
+    Process *work = run_profiled("/a", profiled(), ARGS("touch_first=200"));
+    assert_int_equal(series_count(scrape(exporter), "perf_sampled_faults_total{cgroup='/a'}"), 2);
+    probed_finish(work);
+    cgroup_remove("/a");
+    scrape(exporter);
+    run_profiled("/b", profiled(), ARGS("touch_first=200"));
+    assert_int_equal(series_count(scrape(exporter), "perf_sampled_faults_total{cgroup='/b'}"), 2);
+    assert_int_equal(series_count(exporter->last, "perf_sampled_faults_total{cgroup='/a'}"), 0);
+}
+
 int main(void) {
     require_root();
-    return RUN_CASES(CASE(cpu_time_goes_to_the_function_that_spent_it),
+    return RUN_CASES(CASE(a_target_outside_the_selected_cgroups_has_its_functions_too),
+                     CASE(the_functions_of_a_removed_cgroup_make_room_for_those_of_a_live_one),
+                     CASE(cpu_time_goes_to_the_function_that_spent_it),
                      CASE(page_faults_split_three_to_one_and_sum_to_the_counter),
 #if HAVE_BPF
                      CASE(blocked_time_goes_to_the_function_that_waited),
