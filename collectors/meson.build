@@ -19,10 +19,8 @@ sources = files(
   'sampler/profile.c',
   'sampler/resolve.c',
   'sampler/running.c',
-  'sampler/sampled_event.c',
   'sampler/sampler.c',
   'sampler/series.c',
-  'sampler/stacks.c',
   'scheduler/collector.c',
   'uncore.c',
 )

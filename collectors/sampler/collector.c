@@ -9,7 +9,6 @@
 #include "collectors/sampler/checks.h"
 #include "collectors/sampler/resolve.h"
 #include "collectors/sampler/running.h"
-#include "collectors/sampler/stacks.h"
 #include "config/schema.h"
 
 // A short-lived process's files are best found soon, so stacks don't wait for the next refresh.

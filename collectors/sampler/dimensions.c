@@ -76,14 +76,14 @@ static int parse_label(Word by, Dimension *dimension, Error *error) {
     const char *field = text_after(by.text, "field_");
     const char *printed = text_after(by.text, "text_");
     if (field || printed) {
-        *dimension =
-            (Dimension){field ? BY_FIELD : BY_TEXT, by.text, .field_name = field ?: printed};
+        *dimension = (Dimension){
+            .kind = field ? BY_FIELD : BY_TEXT, .label = by.text, .field_name = field ?: printed};
         return names_check(by, error);
     }
     int kind = text_index(by.text, plain_labels);
     if (kind < 0)
         return fail_unknown_label(by, error);
-    *dimension = (Dimension){(DimensionKind)kind, .label = plain_labels[kind]};
+    *dimension = (Dimension){.kind = (DimensionKind)kind, .label = plain_labels[kind]};
     return 0;
 }
 

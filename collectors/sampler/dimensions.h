@@ -4,7 +4,7 @@
 
 #include "collectors/linux/events/field_printer.h"
 #include "collectors/linux/perf/record.h"
-#include "collectors/sampler/sampled_event.h"
+#include "collectors/sampler/sampler.h"
 
 #define INTERRUPT_LABEL "__interrupt__"
 
@@ -21,7 +21,7 @@ typedef enum {
     BY_TEXT, // a field, as the tracepoint prints it
 } DimensionKind;
 
-typedef struct {
+typedef struct Dimension {
     DimensionKind kind;
     const char *label;
     size_t position; // as it was written
@@ -30,10 +30,6 @@ typedef struct {
     TraceField field;
     FieldPrinter *printer; // from dimensions_open on
 } Dimension;
-
-// Those of an opening event come first, and each part is sorted by label. So the order in the
-// config makes no difference, and a closing event only appends to the key.
-typedef VECTOR(Dimension) Dimensions;
 
 // Leaves out `cgroup` and `function`. A field is looked for in `event`, and then in `since`, which
 // may be NULL.

@@ -105,8 +105,11 @@ SampleFate pairs_start(Pairs *pairs, const SampleOrigin *origin, const Sampler *
     }
     Start *start = dict_put(&pairs->starts, key.bytes, key.size, sizeof *start + values->size);
     if (start) {
-        *start = (Start){sample->time_ns, gaps_of(origin), number_in(sample, sampler->since->call),
-                         *charge, values->size};
+        *start = (Start){.time_ns = sample->time_ns,
+                         .gaps = gaps_of(origin),
+                         .call = number_in(sample, sampler->since->call),
+                         .charge = *charge,
+                         .values_size = values->size};
         memcpy(start->values, values->bytes, values->size);
     }
     return SAMPLE_TAKEN;

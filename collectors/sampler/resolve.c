@@ -4,12 +4,17 @@
 #include "collectors/linux/events/probe_point.h"
 #include "collectors/linux/events/terms.h"
 #include "collectors/profile/settings.h"
+#include "collectors/sampler/dimensions.h"
 #include "collectors/sampler/family.h"
-#include "collectors/sampler/stacks.h"
 
 // The kernel's timer for clocks ticks no faster, and would leave the weights too small.
 enum { MIN_CLOCK_PERIOD_NS = 10000 };
 enum { DEFAULT_FREQUENCY = 99, MAX_FREQUENCY = 1000000 };
+enum { DEFAULT_OFF_CPU_RATE = 99, MAX_STACK_BYTES = 65528 };
+
+bool sampler_is_off_cpu(const SamplerConfig *config) {
+    return strcasecmp(config->event.text, "off-cpu") == 0;
+}
 
 static bool is_clock(const SampledEvent *sampled) {
     const Encoding *encoding = sampled->event.encodings.items;
@@ -226,13 +231,62 @@ static int resolve_whom_to_charge(Arena *arena, Sampler *sampler, Error *error) 
     return 0;
 }
 
+// In place of resolve_rate.
+static int resolve_off_cpu(Sampler *sampler, Error *error) {
+    const SamplerConfig *config = sampler->config;
+    if (config->period || config->since.text || config->weight.text || config->unit.text ||
+        config->histogram)
+        return FAIL(error, -EINVAL,
+                    "%s: a sample of off-cpu stands for the time of many sleeps, so it takes no "
+                    "'period', 'since', 'weight', 'unit' or 'histogram'; 'frequency' caps its "
+                    "samples a second",
+                    config->name.origin);
+    Event *event = &sampler->main.event;
+    event->text = "off-cpu";
+    event->stem = "off_cpu";
+    event->unit = "seconds";
+    FOR_EACH (encoding, event->encodings)
+        encoding->counts_per_unit = 1e9;
+    sampler->off_cpu_rate = config->frequency ?: DEFAULT_OFF_CPU_RATE;
+    sampler->period = 1;
+    sampler->main.sample_type |= PERF_SAMPLE_RAW;
+    return 0;
+}
+
+// Once all else is resolved.
+static int resolve_stacks(Arena *arena, const Config *config, Sampler *sampler, Error *error) {
+    const SamplerConfig *own = sampler->config;
+    if (sampler->off_cpu_rate)
+        sampler->weight = (TraceField){.kind = FIELD_UNSIGNED, .size = sizeof(uint64_t)};
+    if (!sampler_has_stacks(own))
+        return 0;
+    sampler->by_function = sampler_is_by(own, "function");
+    if (sampler->by_function)
+        sampler->max_functions = profile_settings(config)->max_functions;
+    if (sampler->by_function && own->histogram)
+        return FAIL(error, -EINVAL,
+                    "%s: a histogram can't be split by function; use 'stacks: true' for its "
+                    "profile, or a second sampler",
+                    own->name.origin);
+    if (sampler->task.kind || own->key.count > 0)
+        sampler_warn(arena, sampler,
+                     "its event often fires in another task than the one that is charged, and such "
+                     "a sample has only the kernel's frames");
+    sampler->stack_size = (uint32_t)MIN(
+        roundup(profile_settings(config)->stack_size, sizeof(uint64_t)), MAX_STACK_BYTES);
+    sampler->main.sample_type |= RECORD_STACKS;
+    // A profile's samples name their workload, even if the series don't.
+    (sampler->since ?: &sampler->main)->sample_type |= PERF_SAMPLE_CGROUP;
+    return 0;
+}
+
 static int resolve(Arena *arena, const Config *whole, const Catalog *catalog, Sampler *sampler,
                    Error *error) {
     const SamplerConfig *config = sampler->config;
     EventEntry entry = sampler_entry(config, false);
     TRY(sampled_event_resolve(arena, catalog, &entry, &sampler->main, error));
     if (sampler_is_off_cpu(config))
-        TRY(stacks_resolve_off_cpu(sampler, error));
+        TRY(resolve_off_cpu(sampler, error));
     TRY(resolve_since(arena, catalog, sampler, error));
     TRY(check_unsafe(config, error));
     TRY(resolve_process(whole, sampler, error));
@@ -244,7 +298,7 @@ static int resolve(Arena *arena, const Config *whole, const Catalog *catalog, Sa
     TRY(sampled_event_check_fields(&sampler->main, config->weight, error));
     sampler->weight = sampled_event_use_field(arena, &sampler->main, config->weight.text, true);
     TRY(resolve_whom_to_charge(arena, sampler, error));
-    TRY(stacks_resolve(arena, whole, sampler, error));
+    TRY(resolve_stacks(arena, whole, sampler, error));
     const Event *first = &sampler_first(sampler)->event;
     if (first->problem && !sampler->main.event.problem)
         event_set_problem(arena, &sampler->main.event, first->problem, first->reason);

@@ -9,3 +9,5 @@ int samplers_resolve(Arena *arena, const Config *config, const Catalog *catalog,
 
 // One of the sampler's two events as an entry, with the keys that apply to it.
 EventEntry sampler_entry(const SamplerConfig *config, bool for_since);
+
+bool sampler_is_off_cpu(const SamplerConfig *config);

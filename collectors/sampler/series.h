@@ -7,7 +7,7 @@
 
 #include "base/dict.h"
 #include "collectors/core/store/top_series.h"
-#include "collectors/sampler/sampler.h"
+#include "collectors/sampler/dimensions.h"
 
 // The label values of a sample. It has no padding up to its last value, so its bytes are the key.
 typedef struct {
