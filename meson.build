@@ -64,5 +64,12 @@ exporter = executable(
   install: true,
 )
 
+executable(
+  'generate_table',
+  'collectors/linux/events/tables/generate.c',
+  c_args: strict,
+  dependencies: collectors_layer,
+)
+
 subdir('deploy')
 subdir('tests')

@@ -137,6 +137,16 @@ TEST(json_tables_inherit_and_win_over_the_built_in_ones) {
     assert_encodes(with_tables(machine), "br_retired", " config=0x1234 ");
 }
 
+TEST(json_tables_put_the_opcode_filter_where_the_kernel_has_it) {
+    scratch_file("tables/a.json", "[{\"EventName\": \"FAR.MISS\", \"Unit\": \"CHA\", "
+                                  "\"EventCode\": \"0x35\", \"Filter\": \"config1=0x40433\"}]");
+    Machine machine = x86(FUTURE_CPU);
+    machine_set("uncore_cha_0/type", "32");
+    machine_set("uncore_cha_0/cpumask", "0");
+    machine_set("uncore_cha_0/format/event", "config:0-7");
+    assert_encodes(with_tables(machine), "far.miss", " config1=0x4043300000000 ");
+}
+
 static void assert_tables_refused(const char *message) {
     const Process *process = run_on(with_tables(x86(FUTURE_CPU)), ARGS("once", "--duration=0"));
     assert_int_equal(process->status, 2);
@@ -198,5 +208,6 @@ int main(void) {
         CASE(a_name_takes_terms), CASE(perfs_other_modifiers),
         CASE(a_weak_group_falls_apart_only_if_it_must), CASE(json_tables_serve_a_newer_cpu),
         CASE(json_tables_inherit_and_win_over_the_built_in_ones),
+        CASE(json_tables_put_the_opcode_filter_where_the_kernel_has_it),
         CASE(broken_and_huge_tables_are_named), CASE(a_reload_can_bring_the_first_name_of_libpfm4));
 }

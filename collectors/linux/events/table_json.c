@@ -14,17 +14,19 @@ enum { MAX_FILES = 256, MAX_EVENTS = 50000, MAX_VALUE_BYTES = 200, MAX_MAPFILE_B
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789_-.:="
 
-// The keys that matter. Those from UMASK on are plain terms.
+// The keys that matter. Those from CODE on are numbers, and those from UMASK on are plain terms.
 // clang-format off
 typedef enum {
-    NAME, STANDARD, UNIT, COMPAT, SCALE, FILTER, CODE, EXTENSION, CONFIG, EVENT_ID, MSR, MSR_VALUE,
-    UMASK_EXTENSION, UMASK, PORT_MASK, FC_MASK, KEY_COUNT = FC_MASK + 11
+    NAME, STANDARD, UNIT, COMPAT, SCALE, FILTER,
+    CODE, EXTENSION, CONFIG, EVENT_ID, MSR, MSR_VALUE, UMASK_EXTENSION,
+    UMASK, COUNTER_MASK, INVERT, EDGE, ANY_THREAD, PORT_MASK, FC_MASK, READ_WRITE_MASK, NODE_TYPE,
+    ALL_CORES, ALL_SLICES, SLICE_ID, THREAD_MASK, KEY_COUNT
 } Key;
 static const char *const keys[KEY_COUNT][2] = {
     {"EventName"}, {"ArchStdEvent"}, {"Unit"}, {"Compat"}, {"ScaleUnit"}, {"Filter"},
     {"EventCode"}, {"ExtSel"}, {"ConfigCode"}, {"EventidCode"}, {"MSRIndex"}, {"MSRValue"},
-    {"UMaskExt"}, {"UMask", "umask"}, {"PortMask", "ch_mask"}, {"FCMask", "fc_mask"},
-    {"CounterMask", "cmask"}, {"Invert", "inv"}, {"EdgeDetect", "edge"}, {"AnyThread", "any"},
+    {"UMaskExt"}, {"UMask", "umask"}, {"CounterMask", "cmask"}, {"Invert", "inv"},
+    {"EdgeDetect", "edge"}, {"AnyThread", "any"}, {"PortMask", "ch_mask"}, {"FCMask", "fc_mask"},
     {"RdWrMask", "rdwrmask"}, {"NodeType", "type"}, {"EnAllCores", "enallcores"},
     {"EnAllSlices", "enallslices"}, {"SliceId", "sliceid"}, {"ThreadMask", "threadmask"},
 };
@@ -33,18 +35,18 @@ static const char *const keys[KEY_COUNT][2] = {
 typedef struct {
     const char *texts[KEY_COUNT]; // in lower case; NULL where it has none
     uint64_t numbers[KEY_COUNT];
-} Entry;
+} JsonEvent;
 
 typedef struct {
     Arena arena;
     bool is_reading_standard;
-    Table standard; // the architecture's entries, by name
-    Entry entry;    // so far
+    Table standard;  // the architecture's entries, by name
+    JsonEvent entry; // so far
     char values[KEY_COUNT][MAX_VALUE_BYTES + 1];
     size_t event_count;
     const char *pmu; // of the last heading
     Buffer out;
-} Reader;
+} JsonReader;
 
 static const char *translate(const char *word, const char *const pairs[][2]) {
     for (; (*pairs)[0]; pairs++)
@@ -77,7 +79,23 @@ static const char *msr_term(uint64_t msr) {
     return msr == 0x3f7 ? "frontend" : "unknown_msr";
 }
 
-static void add_terms(Buffer *out, Entry entry) {
+static void add_term(Buffer *out, const char *separator, const char *name, uint64_t value) {
+    buffer_printf(out, value < 10 ? "%s%s=%" PRIu64 : "%s%s=%#" PRIx64, separator, name, value);
+}
+
+// Skylake's CHA has two filter registers, and the kernel takes the one for opcodes in the upper
+// half of config1. Some of perf's entries give it in the lower half, where it filters nothing.
+static void add_filter(Buffer *out, const JsonEvent *entry) {
+    const char *config1 = text_after(entry->texts[FILTER], "config1=");
+    uint64_t value = 0;
+    if (text_equal(entry->texts[UNIT], "cha") && config1 && text_to_u64(config1, &value) == 0 &&
+        value <= UINT32_MAX)
+        add_term(out, ",", "config1", value << 32);
+    else
+        buffer_printf(out, ",%s", entry->texts[FILTER]);
+}
+
+static void add_terms(Buffer *out, JsonEvent entry) {
     // The vendor's codes for these only number a fixed counter; the kernel wants the general event.
     static const char *const fixed[][2] = {{"inst_retired.any", "event=0xc0"},
                                            {"cpu_clk_unhalted.thread", "event=0x3c"},
@@ -92,27 +110,27 @@ static void add_terms(Buffer *out, Entry entry) {
         return;
     }
     if (entry.texts[CONFIG])
-        buffer_printf(out, "config=%#" PRIx64, numbers[CONFIG]);
+        add_term(out, "", "config", numbers[CONFIG]);
     else if (entry.texts[EVENT_ID])
-        buffer_printf(out, "eventid=%#" PRIx64, numbers[EVENT_ID]);
+        add_term(out, "", "eventid", numbers[EVENT_ID]);
     else
-        buffer_printf(out, "event=%#" PRIx64, numbers[CODE] | numbers[EXTENSION] << 8);
+        add_term(out, "", "event", numbers[CODE] | numbers[EXTENSION] << 8);
     if (!numbers[PORT_MASK] && !numbers[FC_MASK])
         numbers[UMASK] |= numbers[UMASK_EXTENSION] << 8;
     for (Key key = UMASK; key < KEY_COUNT; key++)
         if (numbers[key])
-            buffer_printf(out, ",%s=%#" PRIx64, keys[key][1], numbers[key]);
+            add_term(out, ",", keys[key][1], numbers[key]);
     if (numbers[MSR])
-        buffer_printf(out, ",%s=%#" PRIx64, msr_term(numbers[MSR]), numbers[MSR_VALUE]);
+        add_term(out, ",", msr_term(numbers[MSR]), numbers[MSR_VALUE]);
     if (entry.texts[FILTER])
-        buffer_printf(out, ",%s", entry.texts[FILTER]);
+        add_filter(out, &entry);
 }
 
 static bool is_made_of(const char *text, const char *characters) {
     return text[0] && !text[strspn(text, characters)];
 }
 
-static int add_event(Reader *reader, const Entry *entry, Error *error) {
+static int add_event(JsonReader *reader, const JsonEvent *entry, Error *error) {
     const char *name = entry->texts[NAME];
     const char *pmu = pmu_of(&reader->arena, entry->texts[UNIT]);
     if (!is_made_of(name, NAME_CHARACTERS))
@@ -129,14 +147,14 @@ static int add_event(Reader *reader, const Entry *entry, Error *error) {
     add_terms(&reader->out, *entry);
     char *unit = NULL;
     double bytes = strtod(entry->texts[SCALE] ?: "", &unit);
-    if (text_equal(unit, "bytes") && bytes >= 1 && bytes <= UINT32_MAX)
-        buffer_printf(&reader->out, " %.10g", bytes);
+    if (text_equal(unit, "bytes") && bytes > 0 && bytes <= UINT32_MAX)
+        buffer_printf(&reader->out, " %.10G", bytes);
     buffer_add_char(&reader->out, '\n');
     return 0;
 }
 
-static int keep_standard(Reader *reader, const Entry *entry, Error *error) {
-    Entry *kept = arena_alloc(&reader->arena, sizeof *kept);
+static int keep_standard(JsonReader *reader, const JsonEvent *entry, Error *error) {
+    JsonEvent *kept = arena_alloc(&reader->arena, sizeof *kept);
     if (!kept)
         return FAIL_NO_MEMORY(error);
     *kept = *entry;
@@ -151,9 +169,9 @@ static int keep_standard(Reader *reader, const Entry *entry, Error *error) {
 }
 
 // Metrics are inherited in the same way, so a name that is no event's is no mistake.
-static void inherit(const Reader *reader, Entry *entry) {
+static void inherit(const JsonReader *reader, JsonEvent *entry) {
     const char *name = entry->texts[STANDARD];
-    const Entry *standard = table_get(&reader->standard, name, strlen(name));
+    const JsonEvent *standard = table_get(&reader->standard, name, strlen(name));
     for (Key key = 0; standard && key < KEY_COUNT; key++) {
         if (entry->texts[key])
             continue;
@@ -162,9 +180,9 @@ static void inherit(const Reader *reader, Entry *entry) {
     }
 }
 
-static int end_entry(Reader *reader, Error *error) {
-    Entry entry = reader->entry;
-    reader->entry = (Entry){0};
+static int end_entry(JsonReader *reader, Error *error) {
+    JsonEvent entry = reader->entry;
+    reader->entry = (JsonEvent){0};
     if (entry.texts[STANDARD])
         inherit(reader, &entry);
     if (!entry.texts[NAME])
@@ -175,7 +193,7 @@ static int end_entry(Reader *reader, Error *error) {
                                        : add_event(reader, &entry, error);
 }
 
-static int take_value(Reader *reader, Key key, const char *text, Error *error) {
+static int take_value(JsonReader *reader, Key key, const char *text, Error *error) {
     if (strlen(text) > MAX_VALUE_BYTES)
         return FAIL(error, -EINVAL, "a value of %s is over %d bytes long", keys[key][0],
                     MAX_VALUE_BYTES);
@@ -193,7 +211,7 @@ static int take_value(Reader *reader, Key key, const char *text, Error *error) {
 }
 
 static int visit(const char *path, const char *text, void *data, Error *error) {
-    Reader *reader = data;
+    JsonReader *reader = data;
     if (!text)
         return text_equal(path, "[") ? end_entry(reader, error) : 0;
     for (Key key = 0; key < KEY_COUNT; key++)
@@ -202,7 +220,7 @@ static int visit(const char *path, const char *text, void *data, Error *error) {
     return 0;
 }
 
-static int read_files(Reader *reader, const char *directory, Error *error) {
+static int read_files(JsonReader *reader, const char *directory, Error *error) {
     NameList names = {0};
     int result = directory_list(&reader->arena, directory, &names);
     if (result < 0)
@@ -260,7 +278,8 @@ static const char *find_architecture(Arena *arena, const char *directory, const 
     return NULL;
 }
 
-static int read_table(Reader *reader, const char *directory, const CpuModel *cpu, Error *error) {
+static int read_table(JsonReader *reader, const char *directory, const CpuModel *cpu,
+                      Error *error) {
     Arena *arena = &reader->arena;
     const char *architecture = find_architecture(arena, directory, cpu);
     if (architecture) {
@@ -287,7 +306,7 @@ static int read_table(Reader *reader, const char *directory, const CpuModel *cpu
 
 int table_json_read(Arena *arena, const char *directory, const CpuModel *cpu, const char **table,
                     Error *error) {
-    Reader reader = {0};
+    JsonReader reader = {0};
     int result = read_table(&reader, directory, cpu, error);
     *table = reader.out.length > 0 ? arena_text(arena, reader.out.data, reader.out.length) : NULL;
     if (reader.arena.failed || reader.out.failed || arena->failed)

@@ -1,5 +1,5 @@
-// Reads perf's JSON event tables into the text that tables.h describes. tables/generate.py does
-// the same conversion for the built-in ones.
+// Reads perf's JSON event tables into the text that tables.h describes: at run time, and for
+// tables/generate.c, which makes the built-in ones.
 #pragma once
 
 #include "base/arena.h"

@@ -1,0 +1,156 @@
+// Prints one vendor's built-in table, in the format of tables.h, from what table_json.c makes of
+// perf's JSON. For each of intel, amd and arm:
+//
+//   ninja -C build generate_table
+//   build/generate_table amd linux-source-7.3 linux-source-6.12 >amd.txt
+//
+// The trees are from Debian's packages of those names; tools/perf/pmu-events is enough of each. The
+// first decides. The others add the names that it has dropped, which people's perf still has.
+// Read the diff before you keep it: Linux 7.3-rc7 lacks umasks above 0xff that intel.txt has.
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/table.h"
+#include "base/text.h"
+#include "collectors/linux/events/table_json.h"
+
+typedef struct {
+    const char *name;
+    const char *architecture;
+    const char *models; // their directories
+} TableVendor;
+
+static const TableVendor vendors[] = {
+    {.name = "intel",
+     .architecture = "x86",
+     .models = "skylakex cascadelakex icelakex snowridgex sapphirerapids emeraldrapids "
+               "graniterapids sierraforest grandridge clearwaterforest alderlake alderlaken "
+               "meteorlake lunarlake arrowlake pantherlake novalake"},
+    {.name = "amd",
+     .architecture = "x86",
+     .models = "amdzen1 amdzen2 amdzen3 amdzen4 amdzen5 amdzen6"},
+    {.name = "arm",
+     .architecture = "arm64",
+     .models = "arm/neoverse-n1 arm/neoverse-v1 arm/neoverse-n2-v2 arm/neoverse-n3 "
+               "arm/neoverse-v3 ampere/ampereone ampere/ampereonex"},
+};
+
+// An event's line stands once, under a heading with all the models that have it.
+typedef struct {
+    const char *heading;
+    const char *line;
+} TableRow;
+
+static Arena arena;
+static VECTOR(TableRow *) rows;
+static Table rows_by_key;
+static Table tree_by_event; // which tree has given a model's event
+
+static int put(Table *table, const char *key, void *value, Error *error) {
+    return table_put(table, key, strlen(key), value) < 0 ? FAIL_NO_MEMORY(error) : 0;
+}
+
+static int add_line(const char *tree, const char *model, const char *pmu, const char *line,
+                    Error *error) {
+    const char *event = arena_printf(&arena, "%s %.*s", model, (int)strcspn(line, " "), line);
+    const char *giver = table_get(&tree_by_event, event, strlen(event));
+    if (!giver)
+        TRY(put(&tree_by_event, event, (void *)tree, error));
+    else if (giver != tree)
+        return 0;
+    const char *key = arena_printf(&arena, "%s %s", pmu, line);
+    TableRow *row = table_get(&rows_by_key, key, strlen(key));
+    if (!row) {
+        if (!(row = arena_alloc(&arena, sizeof *row)))
+            return FAIL_NO_MEMORY(error);
+        *row = (TableRow){.heading = pmu, .line = line};
+        ARENA_APPEND(&arena, rows, row);
+        TRY(put(&rows_by_key, key, row, error));
+    }
+    if (!text_has_word(row->heading, model))
+        row->heading = arena_printf(&arena, "%s %s", row->heading, model);
+    return 0;
+}
+
+static const char *path_in(const char *tree, const TableVendor *vendor, const char *name) {
+    return arena_printf(&arena, "%s/tools/perf/pmu-events/arch/%s/%s", tree, vendor->architecture,
+                        name);
+}
+
+static int add_model(const char *tree, const char *directory, Error *error) {
+    const char *text = NULL;
+    TRY(table_json_read(&arena, directory, &(CpuModel){0}, &text, error));
+    const char *pmu = "";
+    for (char *rest = (char *)text, *line; (line = strsep(&rest, "\n")) && line[0];) {
+        if (line[0] == '@')
+            pmu = strsep(&line, " ");
+        else
+            TRY(add_line(tree, basename(directory), pmu, line, error));
+    }
+    return 0;
+}
+
+// The lines of mapfile.csv are PATTERN,VERSION,DIRECTORY,TYPE.
+static int print_models(const char *tree, const TableVendor *vendor, Error *error) {
+    CLEANUP(buffer_free) Buffer text = {0};
+    const char *path = path_in(tree, vendor, "mapfile.csv");
+    int result = file_read(path, 1 << 20, &text);
+    if (result < 0)
+        return FAIL(error, result, "%s: %s", path, file_strerror(result));
+    for (char *rest = (char *)buffer_string(&text), *line; (line = strsep(&rest, "\n"));) {
+        const char *pattern = strsep(&line, ",");
+        strsep(&line, ",");
+        const char *directory = strsep(&line, ",");
+        if (!directory || !text_has_word(vendor->models, directory))
+            continue;
+        printf("=%s %s\n", basename(directory), pattern);
+        if (text_equal(directory, "arm/neoverse-v3"))
+            puts("=neoverse-v3 0x00000000410fd840"); // Linux maps only the V3AE's part number
+    }
+    return 0;
+}
+
+static int compare_rows(const void *a, const void *b) {
+    const TableRow *one = *(TableRow *const *)a;
+    const TableRow *other = *(TableRow *const *)b;
+    return strcmp(one->heading, other->heading) ?: strcmp(one->line, other->line);
+}
+
+static int print_table(const TableVendor *vendor, NameList trees, Error *error) {
+    printf("# Generated by generate.c; don't edit.\n"
+           "# Names and encodings by Intel, AMD, Arm, Ampere and the perf developers, from\n"
+           "# tools/perf/pmu-events");
+    FOR_EACH (tree, trees)
+        printf(" %s %s", tree == trees.items ? "in" : "and", basename(*tree));
+    puts(".");
+    TRY(print_models(trees.items[0], vendor, error));
+    char *rest = (char *)arena_printf(&arena, "%s", vendor->models);
+    for (const char *model; (model = strsep(&rest, " "));) {
+        FOR_EACH (tree, trees) {
+            const char *directory = path_in(*tree, vendor, model);
+            if (tree == trees.items || file_try("%s", directory) != -ENOENT)
+                TRY(add_model(*tree, directory, error));
+        }
+    }
+    if (arena.failed || !rows.items)
+        return FAIL_NO_MEMORY(error);
+    qsort(rows.items, rows.count, sizeof(TableRow *), compare_rows);
+    const char *heading = NULL;
+    FOR_EACH (row, rows) {
+        if (!text_equal((*row)->heading, heading))
+            puts(heading = (*row)->heading);
+        puts((*row)->line);
+    }
+    return 0;
+}
+
+int main(int argc, const char **argv) {
+    Error error = {"usage: generate_table intel|amd|arm TREE..."};
+    for (size_t i = 0; argc > 2 && i < ARRAY_SIZE(vendors); i++) {
+        NameList trees = {.items = argv + 2, .count = (size_t)argc - 2};
+        if (text_equal(argv[1], vendors[i].name) && print_table(&vendors[i], trees, &error) == 0)
+            return 0;
+    }
+    fprintf(stderr, "%s\n", error.message);
+    return 1;
+}
