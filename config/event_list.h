@@ -5,6 +5,3 @@
 #include "config/values.h"
 
 int event_list_parse(Arena *arena, Word list, EntryList *entries, Error *error);
-
-// Whether the text stops between the two slashes of pmu/terms/.
-bool event_list_is_cut_short(const char *text);

@@ -1,14 +1,11 @@
 sources = files(
   'config.c',
-  'entries.c',
   'event_list.c',
   'printer.c',
-  'quantities.c',
   'reader.c',
   'samplers.c',
   'targets.c',
   'types.c',
-  'unknown_key.c',
   'web.c',
 )
 

@@ -91,10 +91,6 @@ int reader_mapping(Reader *reader, const Field *fields, const yaml_node_t *node,
 int reader_each(Reader *reader, const Field *field, const yaml_node_t *node, ItemReader *read,
                 void *value);
 
-// unknown_key.c
-void reader_list_keys(const Field *fields, Buffer *keys);
-int reader_fail_unknown_key(Reader *reader, const Field *fields, Word key);
-
 // samplers.c
 extern const Field sampler_fields[];
 

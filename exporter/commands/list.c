@@ -3,7 +3,6 @@
 
 #include "base/text.h"
 #include "collectors/linux/events/generic.h"
-#include "collectors/linux/events/listing.h"
 #include "collectors/linux/events/parse.h"
 #include "collectors/linux/events/presets.h"
 #include "collectors/linux/events/vendor.h"
@@ -91,7 +90,7 @@ static int add_preset(EventListing *listing, const Preset *preset, Error *error)
 int command_list(App *app, WordList operands, Error *error) {
     EventListing listing = {.catalog = &app->setup->catalog,
                             .pattern = operands.count > 0 ? operands.items[0].text : ""};
-    listing_each_name(&app->setup->catalog, add_name, &listing);
+    event_each_name(&app->setup->catalog, add_name, &listing);
     int result = 0;
     for (const Preset *preset = presets; preset->name && result == 0; preset++)
         if (is_wanted(&listing, "presets", preset->name))

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "collectors/linux/events/filter.h"
+#include "collectors/linux/events/fields.h"
 #include "collectors/linux/host/self.h"
 
 #define GRANT(capability, short_name)                                                              \

@@ -1,4 +1,5 @@
-// The fields of a tracepoint's raw record. Their places differ between kernels.
+// The fields of a tracepoint's raw record, and filters on them. Their places differ between
+// kernels.
 #pragma once
 
 #include "collectors/linux/events/event.h"
@@ -29,6 +30,10 @@ static inline bool field_is_number(TraceField field) {
 bool field_read_number(TraceField field, const uint8_t *raw, size_t raw_size, uint64_t *value);
 bool field_read_text(TraceField field, const uint8_t *raw, size_t raw_size, const char **text,
                      size_t *length);
+
+// Finds the fault in the tracepoint's filter, since all that the kernel says of it is EINVAL.
+// Leaves the reason as it is if it finds none.
+void filter_explain(const Event *tracepoint, Error *reason);
 
 // Reads the tracepoint's format file, and cuts it in two before what follows "print fmt:".
 int format_read(const Event *tracepoint, Buffer *layout, const char **printing, Error *error);

@@ -6,8 +6,6 @@
 #include "base/nearest.h"
 #include "base/text.h"
 #include "collectors/linux/events/generic.h"
-#include "collectors/linux/events/listing.h"
-#include "collectors/linux/events/modifiers.h"
 #include "collectors/linux/events/names.h"
 #include "collectors/linux/events/preset_table.h"
 #include "collectors/linux/events/probe_point.h"
@@ -17,6 +15,12 @@
 #include "collectors/linux/events/vendor.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:=*?[]!"
+
+// The letters after an event, as in cycles:uk. The ambiguous ones also occur in libpfm4's names,
+// as in L2_LINES_IN:S, where they are no modifiers.
+#define UNAMBIGUOUS_MODIFIERS "ukhGHDp"
+#define MODIFIER_LETTERS UNAMBIGUOUS_MODIFIERS "IPeWSbX"
+#define MODIFIER_ADVICE "the modifiers are u, k, h, G, H, I, D, e, p, P, W, S, b and X"
 
 typedef struct {
     Arena *arena;
@@ -36,6 +40,54 @@ typedef struct {
     event_set_problem(                                                                             \
         (parser)->arena, &(parser)->event, problem,                                                \
         arena_printf((parser)->arena, "%s: " format, (parser)->event.text, ##__VA_ARGS__))
+
+// The length of the text without its trailing :sections of these letters.
+static size_t modifiers_start(const char *text, const char *letters) {
+    size_t start = strlen(text);
+    for (size_t i = start; i > 0 && (text[i - 1] == ':' || strchr(letters, text[i - 1])); i--)
+        if (text[i - 1] == ':')
+            start = i - 1;
+    return start;
+}
+
+// Naming one of a set of modes excludes the others. S, b and X only steer perf itself.
+static void set_flags(const char *letters, PerfSpec *spec) {
+    struct perf_event_attr *attr = &spec->attr;
+    if (strpbrk(letters, "ukh")) {
+        attr->exclude_user = !strchr(letters, 'u');
+        attr->exclude_kernel = !strchr(letters, 'k');
+        attr->exclude_hv = !strchr(letters, 'h');
+    }
+    if (strpbrk(letters, "GH")) {
+        attr->exclude_guest = !strchr(letters, 'G');
+        attr->exclude_host = !strchr(letters, 'H');
+    }
+    attr->pinned = strchr(letters, 'D') != NULL;
+    attr->exclusive = strchr(letters, 'e') != NULL;
+    attr->exclude_idle = strchr(letters, 'I') != NULL;
+    spec->is_most_precise = strchr(letters, 'P') != NULL;
+    unsigned precision = 0;
+    for (; *letters; letters++)
+        if (*letters == 'p')
+            precision++;
+    attr->precise_ip = MIN(precision, 3) & 3;
+}
+
+// Sets the flags in each encoding, and extends the event's stem. Colons among them are skipped.
+static void modifiers_apply(Arena *arena, const char *letters, Event *event) {
+    // In the order of the letters.
+    static const char *const suffixes[sizeof MODIFIER_LETTERS - 1] = {
+        "_user", "_kernel", "_hypervisor", "_guest", "_host", "", "", "_non_idle"};
+    event->modifiers = "";
+    for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++) {
+        if (!strchr(letters, MODIFIER_LETTERS[i]))
+            continue;
+        event->stem = arena_printf(arena, "%s%s", event->stem, suffixes[i] ?: "");
+        event->modifiers = arena_printf(arena, "%s%c", event->modifiers, MODIFIER_LETTERS[i]);
+    }
+    FOR_EACH (encoding, event->encodings)
+        set_flags(letters, &encoding->spec);
+}
 
 static void add_encoding(Parser *parser, Encoding encoding) {
     event_add_encoding(parser->arena, parser->catalog, &parser->event, encoding);
@@ -160,6 +212,15 @@ static bool find_vendor_name(Parser *parser, const char *name) {
     return true;
 }
 
+void event_each_name(const Catalog *catalog, NameVisitor *visit, void *data) {
+    generic_each_name(visit, data);
+    FOR_EACH (pmu, catalog->pmus)
+        pmu_each_name(pmu, "events", visit, data);
+    tables_each_name(catalog, visit, data);
+    vendor_each_name(visit, data);
+    tracepoint_each_name(catalog, visit, data);
+}
+
 // libpfm4's EVENT:UMASK has the same form, but is mostly written in capitals.
 static bool names_a_tracepoint(Arena *arena, const char *name) {
     const char *colon = strchr(name, ':');
@@ -176,7 +237,7 @@ static int explain_unknown(Parser *parser, const char *name) {
     if (name[strlen(head)] && generic_find(parser->arena, head, &(Event){0}, &(Encoding){0}))
         return MISTAKE(parser, "unknown modifier in '%s'; " MODIFIER_ADVICE, parser->event.text);
     Nearest nearest = {.typed = name};
-    listing_each_name(catalog, visit_nearest, &nearest);
+    event_each_name(catalog, visit_nearest, &nearest);
     bool is_well_formed =
         name[0] && !name[strspn(name, NAME_CHARACTERS)] && !strchr(":.", name[0]) &&
         (strpbrk(name, ":.") || presets_know_alias(name) || tables_know(parser->arena, name));

@@ -1,4 +1,4 @@
-// perf's syntax for one event.
+// perf's syntax for one event, and the sources of the names in it.
 #pragma once
 
 #include "collectors/linux/events/event.h"
@@ -6,3 +6,6 @@
 // Appends what `text` stands for: one event, or several for a tracepoint wildcard. Only what is
 // wrong on every host is an error; an event that this host lacks comes back without encodings.
 int event_parse(Arena *arena, const Catalog *catalog, Word text, EventList *events, Error *error);
+
+// Visits every event name that some source knows; the PMU of generic ones is "hardware".
+void event_each_name(const Catalog *catalog, NameVisitor *visit, void *data);
