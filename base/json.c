@@ -160,7 +160,8 @@ static int parse(Scan *scan, int fd) {
         .yajl_start_array = on_list,
         .yajl_end_array = on_list_end,
     };
-    yajl_alloc_funcs allocator = {allocate, reallocate, release, scan};
+    yajl_alloc_funcs allocator = {
+        .malloc = allocate, .realloc = reallocate, .free = release, .ctx = scan};
     if (setjmp(scan->way_out) != 0)
         return scan->result;
     return feed(scan, yajl_alloc(&callbacks, &allocator, scan), fd);

@@ -13,13 +13,15 @@ static Field *section_fields(Arena *arena, const Config *config) {
     for (size_t i = 0; fields && i < config->sections.count; i++) {
         const ConfigSection *section = config->sections.items[i];
         ptrdiff_t offset = (char *)config->settings.items[i] - (char *)config->settings.items[0];
-        fields[i] =
-            (Field){section->name, &type_mapping, (size_t)offset, .fields = section->fields};
+        fields[i] = (Field){.key = section->name,
+                            .type = &type_mapping,
+                            .offset = (size_t)offset,
+                            .fields = section->fields};
     }
     return fields;
 }
 
-static int read_sections(Reader *reader, UNUSED const Field *field, const yaml_node_t *node,
+static int read_sections(YamlReader *reader, UNUSED const Field *field, const yaml_node_t *node,
                          void *value) {
     const Config *config = value;
     const Field *fields = section_fields(reader->arena, config);
@@ -60,9 +62,9 @@ static const Field *outline_of(Config *config) {
     memcpy(outline, config_fields, sizeof config_fields);
     for (Field *field = outline; field->key; field++) {
         if (field->type == &type_sections)
-            *field = (Field){field->key, &type_mapping, .fields = sections};
+            *field = (Field){.key = field->key, .type = &type_mapping, .fields = sections};
         else if (field->type == &type_samplers)
-            *field = (Field){field->key, &type_mapping, .fields = sampler_fields};
+            *field = (Field){.key = field->key, .type = &type_mapping, .fields = sampler_fields};
     }
     return outline;
 }
@@ -170,7 +172,7 @@ static int check_patterns(WordList *patterns, const char *const *keywords, Error
 
 static int read_over_defaults(Config *config, const char *name, const char *yaml, size_t length,
                               Error *error) {
-    Reader reader = {
+    YamlReader reader = {
         .arena = &config->arena, .file = name, .error = error, .outline = outline_of(config)};
     TRY(reader_load(&reader, yaml, length, config_fields, config));
     WorkloadConfig *workloads = &config->workloads;

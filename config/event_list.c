@@ -121,7 +121,7 @@ static const Field entry_fields[] = {
 };
 
 // A member has no `events` of its own, so an alias can't make a group hold itself.
-static const Field *const member_fields = &entry_fields[2];
+static const Field *const member_fields = &entry_fields[2]; // from `event` on
 
 typedef struct {
     EntryList *entries;
@@ -129,15 +129,15 @@ typedef struct {
     Word unfinished; // YAML cuts [cpu/event=1,umask=2/] in two at the comma
 } ListState;
 
-static int read_item(Reader *reader, const Field *field, const yaml_node_t *node, void *value);
+static int read_item(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value);
 
-static int finish_text(Reader *reader, ListState *state) {
+static int finish_text(YamlReader *reader, ListState *state) {
     Word text = state->unfinished;
     state->unfinished.text = NULL;
     return text.text ? event_list_parse(reader->arena, text, state->entries, reader->error) : 0;
 }
 
-static int add_text(Reader *reader, const yaml_node_t *node, ListState *state) {
+static int add_text(YamlReader *reader, const yaml_node_t *node, ListState *state) {
     Word word;
     TRY(reader_word(reader, "events", node, &word));
     Word *text = &state->unfinished;
@@ -149,7 +149,7 @@ static int add_text(Reader *reader, const yaml_node_t *node, ListState *state) {
 }
 
 // perf's {cycles,instructions} is, to YAML, a mapping whose keys have no values.
-static bool is_brace_group(Reader *reader, const yaml_node_t *node) {
+static bool is_brace_group(YamlReader *reader, const yaml_node_t *node) {
     if (node->type != YAML_MAPPING_NODE || node->data.mapping.style != YAML_FLOW_MAPPING_STYLE)
         return false;
     for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
@@ -159,7 +159,7 @@ static bool is_brace_group(Reader *reader, const yaml_node_t *node) {
     return true;
 }
 
-static int add_brace_members(Reader *reader, const yaml_node_t *node, ListState *state) {
+static int add_brace_members(YamlReader *reader, const yaml_node_t *node, ListState *state) {
     for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start;
          pair < node->data.mapping.pairs.top; pair++) {
         const yaml_node_t *key = NULL;
@@ -169,11 +169,12 @@ static int add_brace_members(Reader *reader, const yaml_node_t *node, ListState 
     return 0;
 }
 
-static int fail_nested(Reader *reader, const yaml_node_t *node) {
+static int fail_nested(YamlReader *reader, const yaml_node_t *node) {
     return READER_FAIL(reader, node, "a group can't hold a group; list its events directly");
 }
 
-static int read_members(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_members(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                        void *value) {
     EntryList *members = value;
     ListState state = {.entries = members, .in_group = true};
     members->given = true;
@@ -189,7 +190,7 @@ static int read_members(Reader *reader, const Field *field, const yaml_node_t *n
 }
 
 // Splits the text after `event:`, which may be a group in perf's braces.
-static int expand_event(Reader *reader, EventEntry *entry) {
+static int expand_event(YamlReader *reader, EventEntry *entry) {
     EntryList parsed = {0};
     TRY(event_list_parse(reader->arena, entry->event, &parsed, reader->error));
     if (parsed.count > 1)
@@ -201,7 +202,7 @@ static int expand_event(Reader *reader, EventEntry *entry) {
     return 0;
 }
 
-static int read_long_form(Reader *reader, const yaml_node_t *node, bool in_group,
+static int read_long_form(YamlReader *reader, const yaml_node_t *node, bool in_group,
                           EventEntry *entry) {
     TRY(reader_mapping(reader, in_group ? member_fields : entry_fields, node, entry));
     bool has_event = entry->event.text;
@@ -222,7 +223,7 @@ static int read_long_form(Reader *reader, const yaml_node_t *node, bool in_group
     return 0;
 }
 
-static int read_item(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_item(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     ListState *state = value;
     if (node->type == YAML_SCALAR_NODE)
         return add_text(reader, node, state);
@@ -237,7 +238,8 @@ static int read_item(Reader *reader, const Field *field, const yaml_node_t *node
     return 0;
 }
 
-static int read_entries(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_entries(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                        void *value) {
     ListState state = {.entries = value};
     *state.entries = (EntryList){.given = true};
     TRY(reader_each(reader, field, node, read_item, &state));

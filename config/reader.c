@@ -5,12 +5,12 @@
 
 enum { MAX_NODES = 100000, MAX_TEXT_BYTES = 4 << 20, MAX_DEPTH = 32, MAX_ANCHORS = 1000 };
 
-const char *reader_origin(Reader *reader, const yaml_node_t *node) {
+const char *reader_origin(YamlReader *reader, const yaml_node_t *node) {
     return arena_printf(reader->arena, "%s:%zu:%zu", reader->file, node->start_mark.line + 1,
                         node->start_mark.column + 1);
 }
 
-int reader_node(Reader *reader, int index, const yaml_node_t **node) {
+int reader_node(YamlReader *reader, int index, const yaml_node_t **node) {
     *node = yaml_document_get_node(&reader->document, index);
     reader->text_bytes += (*node)->type == YAML_SCALAR_NODE ? (*node)->data.scalar.length : 0;
     if (++reader->nodes > MAX_NODES || reader->text_bytes > MAX_TEXT_BYTES)
@@ -26,7 +26,7 @@ bool reader_is_null(const yaml_node_t *node) {
            text_index((const char *)node->data.scalar.value, nulls) >= 0;
 }
 
-int reader_word(Reader *reader, const char *key, const yaml_node_t *node, Word *word) {
+int reader_word(YamlReader *reader, const char *key, const yaml_node_t *node, Word *word) {
     if (node->type != YAML_SCALAR_NODE)
         return READER_FAIL(reader, node, "'%s' takes a single value here, not a %s", key,
                            node->type == YAML_MAPPING_NODE ? "mapping" : "list");
@@ -41,7 +41,7 @@ int reader_word(Reader *reader, const char *key, const yaml_node_t *node, Word *
     return 0;
 }
 
-int reader_each(Reader *reader, const Field *field, const yaml_node_t *node, ItemReader *read,
+int reader_each(YamlReader *reader, const Field *field, const yaml_node_t *node, ItemReader *read,
                 void *value) {
     if (node->type != YAML_SEQUENCE_NODE)
         return read(reader, field, node, value);
@@ -98,7 +98,7 @@ static void list_keys(const Field *fields, Buffer *keys) {
 }
 
 // The key may be mistyped, misplaced, or from another program's file.
-static int fail_unknown_key(Reader *reader, const Field *fields, Word key) {
+static int fail_unknown_key(YamlReader *reader, const Field *fields, Word key) {
     CLEANUP(buffer_free) Buffer places = {0};
     list_places(reader->arena, reader->outline, NULL, key.text, &places);
     const char *advice = foreign_advice(key.text);
@@ -128,7 +128,7 @@ typedef struct {
     int depth;
 } Merge;
 
-static int read_pair(Reader *reader, const Merge *merge, const yaml_node_t *key_node,
+static int read_pair(YamlReader *reader, const Merge *merge, const yaml_node_t *key_node,
                      const yaml_node_t *value, uint64_t *seen) {
     Word key;
     TRY(reader_word(reader, "a key", key_node, &key));
@@ -152,7 +152,7 @@ static int read_pair(Reader *reader, const Merge *merge, const yaml_node_t *key_
     return field->type->read(reader, field, value, base + field->offset);
 }
 
-static int merge_mapping(Reader *reader, UNUSED const Field *field, const yaml_node_t *node,
+static int merge_mapping(YamlReader *reader, UNUSED const Field *field, const yaml_node_t *node,
                          void *data) {
     Merge *merge = data;
     if (node->type != YAML_MAPPING_NODE) {
@@ -183,7 +183,7 @@ static int merge_mapping(Reader *reader, UNUSED const Field *field, const yaml_n
     return merged ? reader_each(reader, NULL, merged, merge_mapping, merge) : 0;
 }
 
-int reader_mapping(Reader *reader, const Field *fields, const yaml_node_t *node, void *base) {
+int reader_mapping(YamlReader *reader, const Field *fields, const yaml_node_t *node, void *base) {
     return merge_mapping(reader, NULL, node, &(Merge){.fields = fields, .base = base});
 }
 
@@ -199,13 +199,13 @@ static yaml_mark_t position_of(const char *yaml, size_t offset) {
     return position;
 }
 
-static int fail_encoding(Reader *reader, const yaml_parser_t *parser, const char *yaml) {
+static int fail_encoding(YamlReader *reader, const yaml_parser_t *parser, const char *yaml) {
     yaml_mark_t position = position_of(yaml, parser->problem_offset);
     return FAIL(reader->error, -EINVAL, "%s:%zu:%zu: %s; save the file as UTF-8", reader->file,
                 position.line, position.column, parser->problem);
 }
 
-static int fail_syntax(Reader *reader, const yaml_parser_t *parser, const char *yaml) {
+static int fail_syntax(YamlReader *reader, const yaml_parser_t *parser, const char *yaml) {
     if (parser->error == YAML_MEMORY_ERROR || !parser->problem)
         return FAIL_NO_MEMORY(reader->error);
     if (parser->error == YAML_READER_ERROR)
@@ -219,7 +219,7 @@ static int fail_syntax(Reader *reader, const yaml_parser_t *parser, const char *
 }
 
 // Reads the next document; 1 if there was one.
-static int read_document(Reader *reader, const Field *fields, void *base, bool *has_content) {
+static int read_document(YamlReader *reader, const Field *fields, void *base, bool *has_content) {
     const yaml_node_t *root = yaml_document_get_root_node(&reader->document);
     if (!root || reader_is_null(root))
         return root != NULL;
@@ -256,13 +256,13 @@ static bool closes_level(yaml_token_type_t type) {
            type == YAML_FLOW_MAPPING_END_TOKEN;
 }
 
-static int fail_too_many(Reader *reader, yaml_mark_t mark, int limit, const char *what) {
+static int fail_too_many(YamlReader *reader, yaml_mark_t mark, int limit, const char *what) {
     return FAIL(reader->error, -EINVAL, "%s:%zu:%zu: more than %d %s; use fewer", reader->file,
                 mark.line + 1, mark.column + 1, limit, what);
 }
 
 // libyaml's time grows with the square of the depth and of the anchors, so they are counted first.
-static int check_shape(Reader *reader, const char *yaml, size_t length) {
+static int check_shape(YamlReader *reader, const char *yaml, size_t length) {
     CLEANUP(yaml_parser_delete) yaml_parser_t parser = {0};
     if (!yaml_parser_initialize(&parser))
         return FAIL_NO_MEMORY(reader->error);
@@ -287,7 +287,8 @@ static int check_shape(Reader *reader, const char *yaml, size_t length) {
     return 0;
 }
 
-int reader_load(Reader *reader, const char *yaml, size_t length, const Field *fields, void *base) {
+int reader_load(YamlReader *reader, const char *yaml, size_t length, const Field *fields,
+                void *base) {
     reader->root = base;
     reader->outline = reader->outline ?: fields;
     TRY(check_shape(reader, yaml, length));

@@ -7,7 +7,7 @@ enum { MAX_SAMPLERS = 64 };
 static const char *const units[] = {"ns", "us", "bytes", "count", NULL};
 
 // `unit: ms` is mostly meant for the output. Taken for the weight's, it would scale every value.
-static int read_unit(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_unit(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word word;
     TRY(reader_word(reader, field->key, node, &word));
     int index = text_index(word.text, units);
@@ -51,11 +51,12 @@ const Field sampler_fields[] = {
     {0},
 };
 
-static int add_sampler(Reader *reader, UNUSED const Field *field, const yaml_node_t *node,
+static int add_sampler(YamlReader *reader, UNUSED const Field *field, const yaml_node_t *node,
                        void *value) {
     static Word by_cgroup = {"cgroup", CONFIG_DEFAULT_ORIGIN};
     SamplerList *samplers = value;
-    SamplerConfig sampler = {.by = {&by_cgroup, 1, true}, .max_series = 1000};
+    SamplerConfig sampler = {.by = {.items = &by_cgroup, .count = 1, .given = true},
+                             .max_series = 1000};
     TRY(reader_mapping(reader, sampler_fields, node, &sampler));
     if (!sampler.name.text || !sampler.event.text)
         return READER_FAIL(reader, node, "a sampler needs a 'name' and an 'event'");
@@ -65,7 +66,8 @@ static int add_sampler(Reader *reader, UNUSED const Field *field, const yaml_nod
     return 0;
 }
 
-static int read_samplers(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_samplers(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                         void *value) {
     return reader_each(reader, field, node, add_sampler, value);
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     Error *error;
     char *root;                  // the struct of the whole document
     const struct Field *outline; // its keys as nested mappings, to find where a stray one belongs
-} Reader;
+} YamlReader;
 
 typedef struct {
     yaml_emitter_t emitter;
@@ -26,7 +26,7 @@ typedef struct {
 typedef struct Field Field;
 
 typedef struct {
-    int (*read)(Reader *reader, const Field *field, const yaml_node_t *node, void *value);
+    int (*read)(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value);
     // Prints the key and the value, or nothing for a value that was not given.
     void (*print)(Printer *printer, const Field *field, const void *value);
     // It only heads other entries, which may all be commented out. Any other key needs a value.
@@ -79,16 +79,18 @@ extern const FieldType type_targets;       // TargetList
 #define READER_FAIL(reader, node, format, ...)                                                     \
     FAIL((reader)->error, -EINVAL, "%s: " format, reader_origin(reader, node), ##__VA_ARGS__)
 
-typedef int ItemReader(Reader *reader, const Field *field, const yaml_node_t *node, void *value);
+typedef int ItemReader(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                       void *value);
 
-int reader_load(Reader *reader, const char *yaml, size_t length, const Field *fields, void *base);
-int reader_node(Reader *reader, int index, const yaml_node_t **node);
-const char *reader_origin(Reader *reader, const yaml_node_t *node);
+int reader_load(YamlReader *reader, const char *yaml, size_t length, const Field *fields,
+                void *base);
+int reader_node(YamlReader *reader, int index, const yaml_node_t **node);
+const char *reader_origin(YamlReader *reader, const yaml_node_t *node);
 bool reader_is_null(const yaml_node_t *node);
-int reader_word(Reader *reader, const char *key, const yaml_node_t *node, Word *word);
-int reader_mapping(Reader *reader, const Field *fields, const yaml_node_t *node, void *base);
+int reader_word(YamlReader *reader, const char *key, const yaml_node_t *node, Word *word);
+int reader_mapping(YamlReader *reader, const Field *fields, const yaml_node_t *node, void *base);
 // Reads each item of a sequence; anything else counts as a sequence of one.
-int reader_each(Reader *reader, const Field *field, const yaml_node_t *node, ItemReader *read,
+int reader_each(YamlReader *reader, const Field *field, const yaml_node_t *node, ItemReader *read,
                 void *value);
 
 // samplers.c

@@ -23,7 +23,7 @@ static int count_selectors(const ProcessTarget *target) {
     return count;
 }
 
-static int add_target(Reader *reader, UNUSED const Field *field, const yaml_node_t *node,
+static int add_target(YamlReader *reader, UNUSED const Field *field, const yaml_node_t *node,
                       void *value) {
     TargetList *targets = value;
     ProcessTarget target = {0};
@@ -42,7 +42,8 @@ static int add_target(Reader *reader, UNUSED const Field *field, const yaml_node
     return 0;
 }
 
-static int read_targets(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_targets(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                        void *value) {
     return reader_each(reader, field, node, add_target, value);
 }
 

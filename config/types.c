@@ -10,7 +10,7 @@
 
 enum { MAX_BUCKETS = 64 };
 
-static int fail_value(Reader *reader, const Field *field, Word word, const char *expected) {
+static int fail_value(YamlReader *reader, const Field *field, Word word, const char *expected) {
     return FAIL(reader->error, -EINVAL, "%s: '%s' takes %s, not '%s'", word.origin, field->key,
                 expected, word.text);
 }
@@ -20,7 +20,8 @@ static void print_buffer(Printer *printer, const Field *field, Buffer *text) {
     printer_pair(printer, field->key, buffer_string(text));
 }
 
-static int read_mapping(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_mapping(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                        void *value) {
     return reader_mapping(reader, field->fields, node, value);
 }
 
@@ -31,7 +32,7 @@ static void print_mapping(Printer *printer, const Field *field, const void *valu
 
 const FieldType type_mapping = {.read = read_mapping, .print = print_mapping, .is_heading = true};
 
-static int read_bool(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_bool(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     static const char *const no_yes[] = {"false", "true", "no", "yes", "off", "on",
                                          "n",     "y",    "0",  "1",   NULL};
     Word word;
@@ -56,7 +57,8 @@ static void print_flag(Printer *printer, const Field *field, const void *value) 
 
 const FieldType type_flag = {.read = read_bool, .print = print_flag};
 
-static int read_choice(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_choice(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                       void *value) {
     Word word;
     TRY(reader_word(reader, field->key, node, &word));
     int index = text_index(word.text, field->choices);
@@ -78,7 +80,8 @@ static void print_choice(Printer *printer, const Field *field, const void *value
 
 const FieldType type_choice = {.read = read_choice, .print = print_choice};
 
-static int read_count(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_count(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                      void *value) {
     Word word;
     uint64_t count = 0;
     unsigned least = field->type == &type_number ? 0 : 1;
@@ -102,7 +105,8 @@ static void print_count(Printer *printer, const Field *field, const void *value)
 const FieldType type_count = {.read = read_count, .print = print_count};
 const FieldType type_number = {.read = read_count, .print = print_count};
 
-static int read_duration(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_duration(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                         void *value) {
     Word word;
     TRY(reader_word(reader, field->key, node, &word));
     if (text_to_duration(word.text, value) < 0)
@@ -138,7 +142,7 @@ static double parse_quantity(const char *text, const char **unit) {
     return text_to_duration(text, &ns) < 0 ? NAN : (double)ns / 1e9;
 }
 
-static int add_bound(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int add_bound(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Bounds *bounds = value;
     Word word;
     TRY(reader_word(reader, field->key, node, &word));
@@ -160,7 +164,8 @@ static int add_bound(Reader *reader, const Field *field, const yaml_node_t *node
     return 0;
 }
 
-static int read_bounds(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_bounds(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                       void *value) {
     return reader_each(reader, field, node, add_bound, value);
 }
 
@@ -184,7 +189,7 @@ static void print_bounds(Printer *printer, const Field *field, const void *value
 
 const FieldType type_bounds = {.read = read_bounds, .print = print_bounds};
 
-static int read_size(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_size(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word word;
     TRY(reader_word(reader, field->key, node, &word));
     const char *unit = NULL;
@@ -211,7 +216,7 @@ static void print_size(Printer *printer, const Field *field, const void *value) 
 
 const FieldType type_size = {.read = read_size, .print = print_size};
 
-static int add_cpus(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int add_cpus(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word word;
     CpuSet cpus = cpuset_all();
     TRY(reader_word(reader, field->key, node, &word));
@@ -222,7 +227,7 @@ static int add_cpus(Reader *reader, const Field *field, const yaml_node_t *node,
     return 0;
 }
 
-static int read_cpus(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_cpus(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     *(CpuSet *)value = (CpuSet){0};
     TRY(reader_each(reader, field, node, add_cpus, value));
     if (cpuset_count(value) == 0)
@@ -242,7 +247,7 @@ static void print_cpus(Printer *printer, const Field *field, const void *value) 
 
 const FieldType type_cpus = {.read = read_cpus, .print = print_cpus};
 
-static int add_excluded_cpus(Reader *reader, const Field *field, const yaml_node_t *node,
+static int add_excluded_cpus(YamlReader *reader, const Field *field, const yaml_node_t *node,
                              void *value) {
     Word word;
     CpuSet cpus = {0};
@@ -255,7 +260,7 @@ static int add_excluded_cpus(Reader *reader, const Field *field, const yaml_node
     return 0;
 }
 
-static int read_excluded_cpus(Reader *reader, const Field *field, const yaml_node_t *node,
+static int read_excluded_cpus(YamlReader *reader, const Field *field, const yaml_node_t *node,
                               void *value) {
     return reader_each(reader, field, node, add_excluded_cpus, value);
 }
@@ -269,7 +274,7 @@ static void print_excluded_cpus(Printer *printer, const Field *field, const void
 
 const FieldType type_excluded_cpus = {.read = read_excluded_cpus, .print = print_excluded_cpus};
 
-static int read_word(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_word(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word *word = value;
     TRY(reader_word(reader, field->key, node, word));
     if (!word->text[0])
@@ -285,7 +290,8 @@ static void print_word(Printer *printer, const Field *field, const void *value) 
 
 const FieldType type_word = {.read = read_word, .print = print_word};
 
-static int read_keyword(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_keyword(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                        void *value) {
     unsigned index = 0;
     TRY(read_choice(reader, field, node, &index));
     *(Word *)value = (Word){field->choices[index], reader_origin(reader, node)};
@@ -294,7 +300,8 @@ static int read_keyword(Reader *reader, const Field *field, const yaml_node_t *n
 
 const FieldType type_keyword = {.read = read_keyword, .print = print_word};
 
-static int read_regex(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_regex(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                      void *value) {
     TRY(read_word(reader, field, node, value));
     CLEANUP(regex_free) Regex *regex = NULL;
     int result = regex_compile(((Word *)value)->text, &regex, reader->error);
@@ -315,7 +322,7 @@ static void print_optional(Printer *printer, const Field *field, const void *val
 
 const FieldType type_optional = {.read = read_mapping, .print = print_optional};
 
-static int add_word(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int add_word(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     WordList *list = value;
     Word word;
     TRY(read_word(reader, field, node, &word));
@@ -324,7 +331,7 @@ static int add_word(Reader *reader, const Field *field, const yaml_node_t *node,
 }
 
 // A list typed without brackets: "presets: ipc, cache".
-static int add_comma_list(Reader *reader, const Field *field, const yaml_node_t *node,
+static int add_comma_list(YamlReader *reader, const Field *field, const yaml_node_t *node,
                           WordList *list) {
     Word word;
     TRY(reader->skips_empty_values ? reader_word(reader, field->key, node, &word)
@@ -351,7 +358,8 @@ static bool are_same_words(const WordList *a, const WordList *b) {
 
 // A list that repeats the default stays the default, so that what check-config prints means the
 // same as the file that it read.
-static int read_words(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_words(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                      void *value) {
     WordList list = {.given = true};
     if (node->type == YAML_SCALAR_NODE)
         TRY(add_comma_list(reader, field, node, &list));

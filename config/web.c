@@ -6,14 +6,14 @@
 #include "config/schema.h"
 
 // As in Go, an empty value is none.
-static int read_text(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_text(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word *word = value;
     TRY(reader_word(reader, field->key, node, word));
     word->text = word->text[0] ? word->text : NULL;
     return 0;
 }
 
-static int read_path(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_path(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     Word *path = value;
     TRY(read_text(reader, field, node, path));
     const char *slash = strrchr(reader->file, '/');
@@ -23,7 +23,7 @@ static int read_path(Reader *reader, const Field *field, const yaml_node_t *node
     return 0;
 }
 
-static int read_client_auth(Reader *reader, const Field *field, const yaml_node_t *node,
+static int read_client_auth(YamlReader *reader, const Field *field, const yaml_node_t *node,
                             void *value) {
     Word word;
     TRY(read_text(reader, field, node, &word));
@@ -32,7 +32,7 @@ static int read_client_auth(Reader *reader, const Field *field, const yaml_node_
     return is_old_name || !word.text ? 0 : type_choice.read(reader, field, node, value);
 }
 
-static int read_settings(Reader *reader, const Field *field, const yaml_node_t *node,
+static int read_settings(YamlReader *reader, const Field *field, const yaml_node_t *node,
                          Settings *settings) {
     enum { MAX_SETTINGS = 1000 };
     if (node->type != YAML_MAPPING_NODE)
@@ -55,7 +55,8 @@ static int read_settings(Reader *reader, const Field *field, const yaml_node_t *
     return 0;
 }
 
-static int read_users(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_users(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                      void *value) {
     static const char bcrypt[] = "^\\$2[abxy]\\$(0[4-9]|[12][0-9]|3[01])\\$[./A-Za-z0-9]{53}$";
     Settings *users = value;
     TRY(read_settings(reader, field, node, users));
@@ -74,7 +75,8 @@ static int read_users(Reader *reader, const Field *field, const yaml_node_t *nod
     return 0;
 }
 
-static int read_headers(Reader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int read_headers(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                        void *value) {
     static const char *const names[] = {"X-Content-Type-Options",    "X-Frame-Options",
                                         "X-XSS-Protection",          "Content-Security-Policy",
                                         "Strict-Transport-Security", NULL};
@@ -175,7 +177,7 @@ int web_config_parse(Arena *arena, const char *path, const char *yaml, size_t le
     *config = (WebConfig){.tls = {.min_version = TLS_1_2,
                                   .max_version = TLS_1_3,
                                   .prefer_server_cipher_suites = true}};
-    Reader reader = {.arena = arena, .file = path, .error = error, .skips_empty_values = true};
+    YamlReader reader = {.arena = arena, .file = path, .error = error, .skips_empty_values = true};
     TRY(reader_load(&reader, yaml, length, web_fields, config));
     const char *contradiction = find_contradiction(config);
     return contradiction ? FAIL(error, -EINVAL, "%s: %s", path, contradiction) : 0;

@@ -61,7 +61,7 @@ static Conversions split(Arena *arena, const char *printing) {
     const char *format_end = next ? skip_quoted(next) : NULL;
     const char *arguments = format_end;
     while (next && (next = strchr(next, '%')) && next < format_end) {
-        Conversion conversion = {next, skip_conversion(next), NULL, 0};
+        Conversion conversion = {.start = next, .end = skip_conversion(next)};
         next = conversion.end;
         if (conversion.end[-1] == '%')
             continue;

@@ -15,7 +15,7 @@ typedef struct {
     const char *operator_text;
     const char *value;
     const char *joiner;
-} Comparison;
+} FilterComparison;
 
 // Older releases of libtraceevent keep the text that it parses in global variables.
 static pthread_mutex_t parser_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -35,9 +35,11 @@ static int pick_field(struct tep_event *format, const Event *tracepoint, const c
                       TraceField *field, Error *error) {
     const struct tep_format_field *found = tep_find_any_field(format, name);
     if (found && kind_of(found) != FIELD_ABSENT) {
-        *field = (TraceField){kind_of(found), found->flags & TEP_FIELD_IS_DYNAMIC,
-                              found->flags & TEP_FIELD_IS_RELATIVE, (size_t)found->offset,
-                              (size_t)found->size};
+        *field = (TraceField){.kind = kind_of(found),
+                              .is_dynamic = found->flags & TEP_FIELD_IS_DYNAMIC,
+                              .is_relative = found->flags & TEP_FIELD_IS_RELATIVE,
+                              .offset = (size_t)found->offset,
+                              .size = (size_t)found->size};
         return 0;
     }
     CLEANUP(buffer_free) Buffer usable = {0};
@@ -138,8 +140,8 @@ static size_t value_length(const char *text) {
     return close ? (size_t)(close + 1 - text) : strcspn(text, SPACES ")&|");
 }
 
-static Comparison take_comparison(Arena *arena, const char **cursor) {
-    Comparison taken;
+static FilterComparison take_comparison(Arena *arena, const char **cursor) {
+    FilterComparison taken;
     *cursor += strspn(*cursor, SPACES "(!");
     taken.field = take(arena, cursor, strcspn(*cursor, SPACES OPERATOR_CHARACTERS));
     taken.operator_text = take(arena, cursor, strspn(*cursor, OPERATOR_CHARACTERS));
@@ -163,7 +165,7 @@ static int find_kind(const Event *tracepoint, const char *name, FieldKind *kind,
     return *kind ? 0 : result;
 }
 
-static int check(const Event *tracepoint, Comparison it, Error *fault) {
+static int check(const Event *tracepoint, FilterComparison it, Error *fault) {
     static const char *const for_text[] = {"==", "!=", "~", NULL};
     static const char *const for_numbers[] = {"==", "!=", "<", "<=", ">", ">=", "&", NULL};
     if (text_equal(it.operator_text, "="))

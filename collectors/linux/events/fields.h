@@ -15,8 +15,8 @@ typedef struct {
 } TraceField;
 
 // Every tracepoint's record starts with these. The pid is a thread's, in the host's namespace.
-#define COMMON_FLAGS ((TraceField){FIELD_UNSIGNED, .offset = 2, .size = 1})
-#define COMMON_PID ((TraceField){FIELD_UNSIGNED, .offset = 4, .size = 4})
+#define COMMON_FLAGS ((TraceField){.kind = FIELD_UNSIGNED, .offset = 2, .size = 1})
+#define COMMON_PID ((TraceField){.kind = FIELD_UNSIGNED, .offset = 4, .size = 4})
 
 // The error lists the fields that there are.
 int field_find(const Event *tracepoint, const char *name, TraceField *field, Error *error);

@@ -36,7 +36,7 @@ static const char *take_word(Compiler *compiler) {
     return arena_text(compiler->arena, start, (size_t)(compiler->cursor - start));
 }
 
-static int emit(Compiler *compiler, Operation operation) {
+static int emit(Compiler *compiler, FormulaOperation operation) {
     if (operation.code == '#' || operation.code == '<')
         compiler->depth++;
     else
@@ -54,16 +54,17 @@ static int compile_operand(Compiler *compiler) {
     }
     const char *word = take_word(compiler);
     if (isdigit((unsigned char)word[0]))
-        return emit(compiler, (Operation){'#', .number = strtod(word, NULL)});
+        return emit(compiler, (FormulaOperation){.code = '#', .number = strtod(word, NULL)});
     int place = formulas_find(compiler->formulas, word);
-    return place < 0 ? -EINVAL : emit(compiler, (Operation){'<', .place = (size_t)place});
+    return place < 0 ? -EINVAL
+                     : emit(compiler, (FormulaOperation){.code = '<', .place = (size_t)place});
 }
 
 static int compile_product(Compiler *compiler) {
     TRY(compile_operand(compiler));
     for (char code; (code = take(compiler, "*/"));) {
         TRY(compile_operand(compiler));
-        TRY(emit(compiler, (Operation){.code = code}));
+        TRY(emit(compiler, (FormulaOperation){.code = code}));
     }
     return 0;
 }
@@ -72,7 +73,7 @@ static int compile_sum(Compiler *compiler) {
     TRY(compile_product(compiler));
     for (char code; (code = take(compiler, "+-"));) {
         TRY(compile_product(compiler));
-        TRY(emit(compiler, (Operation){.code = code}));
+        TRY(emit(compiler, (FormulaOperation){.code = code}));
     }
     return 0;
 }
@@ -84,7 +85,7 @@ static int compile_step(Compiler *compiler) {
     if (!take(compiler, "=") || formulas->names.count >= FORMULA_MAX_VALUES)
         return -EINVAL;
     TRY(compile_sum(compiler));
-    TRY(emit(compiler, (Operation){'>', .place = formulas->names.count}));
+    TRY(emit(compiler, (FormulaOperation){.code = '>', .place = formulas->names.count}));
     ARENA_APPEND(compiler->arena, formulas->names, name);
     ARENA_APPEND(compiler->arena, formulas->steps,
                  arena_text(compiler->arena, start, (size_t)(compiler->cursor - start)));
@@ -95,7 +96,7 @@ int formulas_compile(Arena *arena, NameList inputs, const char *text, Formulas *
     *formulas = (Formulas){.input_count = inputs.count};
     FOR_EACH (input, inputs)
         ARENA_APPEND(arena, formulas->names, *input);
-    Compiler compiler = {arena, formulas, text, 0};
+    Compiler compiler = {.arena = arena, .formulas = formulas, .cursor = text};
     do
         TRY(compile_step(&compiler));
     while (take(&compiler, ";"));

@@ -11,13 +11,13 @@ typedef struct {
     char code; // an operator; # pushes a number, < pushes a value, and > pops into one
     double number;
     size_t place;
-} Operation;
+} FormulaOperation;
 
 typedef struct {
     NameList names; // of the values: the inputs, then the steps
     size_t input_count;
     NameList steps; // as written
-    VECTOR(Operation) operations;
+    VECTOR(FormulaOperation) operations;
 } Formulas;
 
 // -EINVAL for a mistake in the text.

@@ -43,7 +43,7 @@ static bool claim_clashes(const Claim *claim, const char *family) {
     return names_clash(claim->families[0], family) || names_clash(claim->families[1], family);
 }
 
-static int claim_family(Names *names, Claim *claim, const char *family, Error *error) {
+static int claim_family(ClaimedNames *names, Claim *claim, const char *family, Error *error) {
     for (const char *const *suffix = sample_suffixes; *suffix; suffix++) {
         const char *sample = arena_printf(&names->arena, "%s%s", family, *suffix);
         if (names->arena.failed)
@@ -62,18 +62,18 @@ static int claim_family(Names *names, Claim *claim, const char *family, Error *e
 }
 
 // A preset works out its topdown_retiring, and so stands in for the plain topdown-retiring.
-static bool stands_in(Names *names, const Event *claimed, const Event *event) {
+static bool stands_in(ClaimedNames *names, const Event *claimed, const Event *event) {
     return event_is_derived(claimed) &&
            strstr(event_stem_of(&names->arena, event->text), claimed->stem);
 }
 
-int names_claim(Names *names, const Event *event, Error *error) {
+int names_claim(ClaimedNames *names, const Event *event, Error *error) {
     const char *family = event_name(&names->arena, event, "");
     const char *raw_family = event_name(&names->arena, event, "_raw");
     Claim *claim = arena_alloc(&names->arena, sizeof *claim);
     if (!claim || names->arena.failed)
         return FAIL_NO_MEMORY(error);
-    *claim = (Claim){*event, {family, raw_family}};
+    *claim = (Claim){.event = *event, .families = {family, raw_family}};
     for (const char *const *reserved = names->reserved; *reserved; reserved++)
         if (claim_clashes(claim, *reserved))
             return FAIL(error, -EINVAL,
@@ -89,7 +89,7 @@ int names_claim(Names *names, const Event *event, Error *error) {
     return 1;
 }
 
-void names_free(Names *names) {
+void names_free(ClaimedNames *names) {
     table_free(&names->claims);
     arena_free(&names->arena);
 }

@@ -8,11 +8,11 @@ typedef struct {
     const char *const *reserved;
     Arena arena;
     Table claims; // by each name that a sample of a claimed family may have
-} Names;
+} ClaimedNames;
 
 // 1 for a new event, 0 for one that is there already, an error for another one of the same name.
-int names_claim(Names *names, const Event *event, Error *error);
-void names_free(Names *names);
+int names_claim(ClaimedNames *names, const Event *event, Error *error);
+void names_free(ClaimedNames *names);
 
 // Gives the event the name that the user chose.
 int names_rename(Arena *arena, Event *event, Word name, Error *error);

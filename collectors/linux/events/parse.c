@@ -151,7 +151,7 @@ static void encode_on_pmus(Parser *parser, const char *pmu_name, Terms terms) {
 // With the terms that follow the name, as in uops_issued.any/cmask=1/.
 static void encode_name(Parser *parser, const char *pmu_name, const char *name) {
     Terms terms = {0};
-    ARENA_APPEND(parser->arena, terms, (Term){name, NULL});
+    ARENA_APPEND(parser->arena, terms, (Term){.key = name});
     FOR_EACH (term, parser->terms)
         ARENA_APPEND(parser->arena, terms, *term);
     encode_on_pmus(parser, pmu_name, terms);

@@ -11,15 +11,15 @@ typedef struct {
     Arena *arena;
     const Catalog *catalog;
     Plan *plan;
-    Names names;
+    ClaimedNames names;
     Table groups_by_name;  // to copies that the arena keeps when the plan grows
     size_t first_joinable; // no group before it has `slots` and room
     bool uncore_only;
     bool sums_all_cpus;
     Error *error;
-} Builder;
+} PlanBuilder;
 
-static int add_events(Builder *builder, EventGroup *group, EventList events) {
+static int add_events(PlanBuilder *builder, EventGroup *group, EventList events) {
     FOR_EACH (event, events) {
         if (builder->uncore_only && !event_is_uncore(event))
             continue;
@@ -40,7 +40,7 @@ static bool needs_slots(EventList events) {
 }
 
 // Puts `slots` first. Where another group exports it already, this copy only leads.
-static int lead_with_slots(Builder *builder, EventGroup *group) {
+static int lead_with_slots(PlanBuilder *builder, EventGroup *group) {
     EventList led = {0};
     TRY(event_parse(builder->arena, builder->catalog, (Word){"slots", group->origin}, &led,
                     builder->error));
@@ -70,7 +70,7 @@ static bool share_a_pmu(const Event *a, const Event *b) {
     return a->encodings.count == 0 || b->encodings.count == 0;
 }
 
-static int check_one_pmu(const Builder *builder, EventList events) {
+static int check_one_pmu(const PlanBuilder *builder, EventList events) {
     FOR_EACH (a, events)
         FOR_EACH (b, events)
             if (!share_a_pmu(a, b))
@@ -89,7 +89,7 @@ static bool exports_any(EventList events) {
     return false;
 }
 
-static int add_group(Builder *builder, EventGroup group) {
+static int add_group(PlanBuilder *builder, EventGroup group) {
     if (!exports_any(group.events))
         return 0;
     if (needs_slots(group.events))
@@ -112,7 +112,7 @@ static int add_group(Builder *builder, EventGroup group) {
     return 0;
 }
 
-static int add_preset(Builder *builder, Word name) {
+static int add_preset(PlanBuilder *builder, Word name) {
     const Preset *preset = presets_find(name.text);
     if (!preset) {
         Nearest nearest = {.typed = name.text};
@@ -127,14 +127,17 @@ static int add_preset(Builder *builder, Word name) {
             name.origin, name.text, nearest_guess(nearest).text, buffer_string(&all));
     }
     EventList events = {0};
-    PresetRequest request = {builder->catalog, preset, name.origin, builder->sums_all_cpus};
+    PresetRequest request = {.catalog = builder->catalog,
+                             .preset = preset,
+                             .origin = name.origin,
+                             .sums_all_cpus = builder->sums_all_cpus};
     TRY(preset_resolve(builder->arena, request, &events, builder->error));
     EventGroup group = {.name = preset->name, .origin = name.origin, .is_preset = true};
     TRY(add_events(builder, &group, events));
     return add_group(builder, group);
 }
 
-static int add_group_entry(Builder *builder, const EventEntry *entry) {
+static int add_group_entry(PlanBuilder *builder, const EventEntry *entry) {
     EventGroup group = {.name = entry->group.text,
                         .origin = entry->group.origin ?: entry->members.items[0].event.origin};
     EventList events = {0};
@@ -148,7 +151,7 @@ static int add_group_entry(Builder *builder, const EventEntry *entry) {
 }
 
 // A core has one slots counter, so lone top-down events join the group that holds it.
-static EventGroup *group_to_join(Builder *builder, EventList lone) {
+static EventGroup *group_to_join(PlanBuilder *builder, EventList lone) {
     if (!needs_slots(lone))
         return NULL;
     for (; builder->first_joinable < builder->plan->count; builder->first_joinable++) {
@@ -159,11 +162,11 @@ static EventGroup *group_to_join(Builder *builder, EventList lone) {
     return NULL;
 }
 
-static int add_lone_entry(Builder *builder, const EventEntry *entry) {
+static int add_lone_entry(PlanBuilder *builder, const EventEntry *entry) {
     EventList events = {0};
     TRY(entry_resolve(builder->arena, builder->catalog, entry, &events, builder->error));
     FOR_EACH (event, events) {
-        EventList lone = {event, 1};
+        EventList lone = {.items = event, .count = 1};
         EventGroup own = {.origin = event->origin};
         TRY(add_events(builder, group_to_join(builder, lone) ?: &own, lone));
         TRY(add_group(builder, own));
@@ -172,7 +175,7 @@ static int add_lone_entry(Builder *builder, const EventEntry *entry) {
 }
 
 // An event that comes twice is counted where it comes first, so groups go before lone events.
-static int add_all(Builder *builder, EventSelection selection) {
+static int add_all(PlanBuilder *builder, EventSelection selection) {
     FOR_EACH (name, selection.presets)
         TRY(add_preset(builder, *name));
     EntryList entries;
@@ -189,12 +192,12 @@ static int add_all(Builder *builder, EventSelection selection) {
 
 int plan_build(Arena *arena, const PlanRequest *request, Plan *plan, Error *error) {
     *plan = (Plan){0};
-    Builder builder = {.arena = arena,
-                       .catalog = request->catalog,
-                       .plan = plan,
-                       .names.reserved = request->reserved,
-                       .sums_all_cpus = request->sums_all_cpus,
-                       .error = error};
+    PlanBuilder builder = {.arena = arena,
+                           .catalog = request->catalog,
+                           .plan = plan,
+                           .names.reserved = request->reserved,
+                           .sums_all_cpus = request->sums_all_cpus,
+                           .error = error};
     int result = add_all(&builder, request->selection);
     builder.uncore_only = true;
     result = result ?: add_all(&builder, request->uncore_only);

@@ -187,7 +187,7 @@ int preset_resolve(Arena *arena, PresetRequest request, EventList *events, Error
     Catalog offered = *request.catalog;
     offered.hides_tables = true;
     request.catalog = &offered;
-    Resolver resolver = {arena, request, .error = error};
+    Resolver resolver = {.arena = arena, .request = request, .error = error};
     if (preset->recipes[0].formulas) {
         FOR_EACH (pmu, request.catalog->pmus)
             if (pmu->kind == PMU_CORE)

@@ -29,9 +29,9 @@ typedef struct {
     const char *pmu;
     const char *start;
     const char *end;
-} Section;
+} TableSection;
 
-typedef VECTOR(Section) Sections;
+typedef VECTOR(TableSection) TableSections;
 
 static const char *word_at(Arena *arena, const char *text) {
     return arena_text(arena, text, strcspn(text, " \n"));
@@ -57,20 +57,22 @@ const char *tables_model(Arena *arena, const CpuModel *cpu) {
     return "";
 }
 
-static void add_sections(Arena *arena, const char *table, const char *model, Sections *sections) {
+static void add_sections(Arena *arena, const char *table, const char *model,
+                         TableSections *sections) {
     for (const char *heading = strchr(table, '@'), *next; heading; heading = next) {
         const char *start = strchrnul(heading, '\n');
         next = strchr(start, '@');
         if (text_has_word(heading, model))
-            ARENA_APPEND(
-                arena, *sections,
-                (Section){word_at(arena, heading + 1), start, (next ?: start + strlen(start)) - 1});
+            ARENA_APPEND(arena, *sections,
+                         (TableSection){.pmu = word_at(arena, heading + 1),
+                                        .start = start,
+                                        .end = (next ?: start + strlen(start)) - 1});
     }
 }
 
 // Those that were loaded come first, and so they win.
-static Sections sections_for(Arena *arena, const Catalog *catalog) {
-    Sections sections = {0};
+static TableSections sections_for(Arena *arena, const Catalog *catalog) {
+    TableSections sections = {0};
     if (catalog->hides_tables)
         return sections;
     if (catalog->loaded_table)
@@ -94,7 +96,7 @@ TableEvents tables_find(Arena *arena, const Catalog *catalog, const char *name) 
     const char *key = key_of(arena, name);
     if (arena->failed || strpbrk(name, " \n"))
         return events;
-    Sections sections = sections_for(arena, catalog);
+    TableSections sections = sections_for(arena, catalog);
     FOR_EACH (section, sections) {
         const char *line =
             memmem(section->start, (size_t)(section->end - section->start), key, strlen(key));
@@ -103,8 +105,9 @@ TableEvents tables_find(Arena *arena, const Catalog *catalog, const char *name) 
         const char *terms = line + strlen(key);
         const char *rest = terms + strcspn(terms, " \n");
         ARENA_APPEND(arena, events,
-                     (TableEvent){section->pmu, word_at(arena, terms),
-                                  rest[0] == ' ' ? strtod(rest, NULL) : 0});
+                     (TableEvent){.pmu = section->pmu,
+                                  .terms = word_at(arena, terms),
+                                  .bytes = rest[0] == ' ' ? strtod(rest, NULL) : 0});
     }
     return events;
 }
@@ -140,7 +143,7 @@ static bool has_pmu(const Catalog *catalog, const char *wanted) {
 
 void tables_each_name(const Catalog *catalog, NameVisitor *visit, void *data) {
     CLEANUP(arena_free) Arena arena = {0};
-    Sections sections = sections_for(&arena, catalog);
+    TableSections sections = sections_for(&arena, catalog);
     NameList names = {0};
     FOR_EACH (section, sections) {
         if (!has_pmu(catalog, section->pmu))
@@ -149,7 +152,10 @@ void tables_each_name(const Catalog *catalog, NameVisitor *visit, void *data) {
             ARENA_APPEND(&arena, names, word_at(&arena, line + 1));
     }
     pmu_sort_names(names);
-    FOR_EACH (name, names)
-        if (name == names.items || !text_equal(name[-1], name[0]))
+    const char *previous = NULL;
+    FOR_EACH (name, names) {
+        if (!text_equal(*name, previous))
             visit(TABLES_SOURCE, *name, data);
+        previous = *name;
+    }
 }

@@ -32,7 +32,7 @@ Terms terms_split(Arena *arena, const char *text) {
     while (*(text += strspn(text, ", \t"))) {
         size_t length = strcspn(text, ",");
         size_t key_length = strcspn(text, ",=");
-        Term term = {trimmed(arena, text, key_length), NULL};
+        Term term = {.key = trimmed(arena, text, key_length)};
         if (key_length < length)
             term.value = trimmed(arena, text + key_length + 1, length - key_length - 1);
         ARENA_APPEND(arena, terms, term);

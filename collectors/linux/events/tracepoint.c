@@ -47,9 +47,11 @@ static Tracepoints match(Arena *arena, const Catalog *catalog, const char *patte
         FOR_EACH (name, names) {
             long id = 0;
             if (file_read_integer(&id, "%s/%s/id", directory, *name) == 0)
-                ARENA_APPEND(arena, found,
-                             (Tracepoint){arena_printf(arena, "%s:%s", *subsystem, *name),
-                                          arena_printf(arena, "%s/%s", directory, *name), id});
+                ARENA_APPEND(
+                    arena, found,
+                    (Tracepoint){.name = arena_printf(arena, "%s:%s", *subsystem, *name),
+                                 .directory = arena_printf(arena, "%s/%s", directory, *name),
+                                 .id = id});
         }
     }
     arena->failed |= scratch.failed;
