@@ -7,10 +7,11 @@ import statistics
 import time
 from pathlib import Path
 
-from harness import ROUNDS, Lab, hierarchy, medians, report
+from measure import ROUNDS, medians, report
 from sampling import children_cpu_seconds, value
+from support import BUILD, ROOT, Lab, hierarchy
 
-EXAMPLES = Path(__file__).parents[2] / "config/examples"
+EXAMPLES = ROOT / "config/examples"
 CALLS = 50_000
 PAIRING = """
 presets: []
@@ -21,9 +22,9 @@ samplers:
 LOOP_SET_FD, LOOP_CLR_FD, LOOP_CTL_GET_FREE = 0x4C00, 0x4C01, 0x4C82
 
 
-def run_pairing(build: Path) -> None:
+def run_pairing() -> None:
     print(f"timing {CALLS} calls of fsync; the CPU of the workload and of the tool, per call")
-    with Lab(build) as lab:
+    with Lab() as lab:
         cgroup = lab.cgroup("a")
         missed = []
 
@@ -42,7 +43,7 @@ def run_pairing(build: Path) -> None:
 
         def perf_trace(calls: int) -> float:
             """It runs the workload, so its CPU includes that."""
-            command: list[str | Path] = [build / "tests/workload", cgroup, "0", "fsyncs", str(calls)]
+            command: list[str | Path] = [BUILD / "tests/workload", cgroup, "0", "fsyncs", str(calls)]
             before = children_cpu_seconds()
             perf = lab.process("perf", "trace", "-s", "-e", "fsync", "--", *command)
             assert perf.child.wait() == 0, perf.log.read_text()
@@ -73,9 +74,9 @@ def disk_in_memory(lab: Lab) -> str:
     return path
 
 
-def run_examples(build: Path) -> None:
+def run_examples() -> None:
     print("the time that each example adds to a call, inside and outside the selected cgroups")
-    with Lab(build) as lab:
+    with Lab() as lab:
         places = {"inside": lab.cgroup("a"), "outside": hierarchy()}
         count = 50_000
         actions = {

@@ -5,9 +5,9 @@ import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
 
-from harness import Lab, Server, medians, report, wait_until
+from measure import medians, report
+from support import Lab, Server, wait_for
 
 LIFECYCLE = "--web.enable-lifecycle"
 FAULTS = b"\nperf_cgroup_page_faults_total{"
@@ -42,7 +42,7 @@ def visit_cgroups(lab: Lab) -> None:
 
 
 def wait_for_cgroups(exporter: Server, count: int) -> None:
-    wait_until(lambda: exporter.scrape().count(FAULTS) == count)
+    wait_for(lambda: exporter.scrape().count(FAULTS) == count)
 
 
 def compare_after_reloads(lab: Lab, what: str, first: str, second: str) -> None:
@@ -66,9 +66,9 @@ def compare_after_reloads(lab: Lab, what: str, first: str, second: str) -> None:
         exporter.stop()
 
 
-def run_reloads(build: Path) -> None:
+def run_reloads() -> None:
     print(f"4000 cgroups, {RELOADS} reloads that change a key and change it back")
-    with Lab(build) as lab:
+    with Lab() as lab:
         make_cgroups(lab, 4000)
         compare_after_reloads(lab, "linger", config(), config("linger: 6m"))
         compare_after_reloads(lab, "events", config(), config(events="minor-faults"))
@@ -94,7 +94,7 @@ def fill_with_lingering(lab: Lab, exporter: Server) -> None:
     wait_for_cgroups(exporter, LINGERING)
     for number in range(LINGERING):
         os.rmdir(lab.cgroups / f"jobs.slice/old{number}")
-    wait_until(exporter.is_idle)
+    wait_for(exporter.is_idle)
     assert exporter.scrape().count(FAULTS) == LINGERING
 
 
@@ -106,13 +106,13 @@ def churn_percent(lab: Lab, exporter: Server, prefix: str) -> float:
     return percent
 
 
-def run_churn(build: Path) -> None:
+def run_churn() -> None:
     print(
         f"{CHURN_PER_SECOND} cgroups made and removed a second, "
         f"beside {LINGERING} lingering and 10000 unselected ones"
     )
     # Below a service, the default selection takes nothing.
-    with Lab(build) as lab:
+    with Lab() as lab:
         lab.cgroup("jobs.slice")
         make_cgroups(lab, 10000, "other.service/c")
         for what, samplers in (("default config", ""), ("with a sampler", sampler("a"))):

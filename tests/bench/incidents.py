@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import Exporter, Lab, Process, wait_until
 from profiles import start_in, start_postgres
+from support import Lab, Process, get
 
 DATABASE = "system.slice/postgresql.service"
 CRON = "system.slice/cron.service"
@@ -31,12 +31,6 @@ def fork_all_the_time(lab: Lab, database: list[str]) -> None:
     start_in(lab, CRON, "xargs", "-0", "-a", files, "-n", "1", "-P", "16", "md5sum")
 
 
-def get(exporter: Exporter, path: str) -> str:
-    exporter.connection.close()  # it may have been idle for too long
-    exporter.connection.request("GET", path)
-    return exporter.connection.getresponse().read().decode()
-
-
 def show(page: str, part: str) -> None:
     """The first paragraphs or rows of a part of the page, as text."""
     markup = re.split("</div>|<details>|</table>|</section>", page.partition(f'id="{part}"')[2])[0]
@@ -50,34 +44,33 @@ def show_client(client: Process, when: str) -> None:
     print(f"  pgbench {when}:", re.findall("progress: .*", client.log.read_text())[-1])
 
 
-def play(build: Path, incident: Incident, queries_per_second: int) -> None:
+def play(incident: Incident, queries_per_second: int) -> None:
     print(incident.__name__.replace("_", " "))
-    with Lab(build) as lab:
+    with Lab() as lab:
         database = start_postgres(lab, DATABASE, 1)
-        cron_processes = lab.cgroup(CRON) / "cgroup.procs"
-        lab.callback(wait_until, lambda: not cron_processes.read_text())  # xargs leaves them behind
+        lab.cgroup(CRON)
         load = ["-S", "-c", "8", "-R", str(queries_per_second), "-P", "20", "-T", "600"]
         client = start_in(lab, "system.slice/shop.service", "pgbench", *database, *load)
         exporter = lab.exporter("{}", "--collector.scheduler", "--collector.profile")
         time.sleep(HEALTHY_SECONDS)
         show_client(client, "before")
-        show(get(exporter, f"/workload?cgroup=/{DATABASE}"), "verdict")
+        show(get(f"{exporter.url}workload?cgroup=/{DATABASE}"), "verdict")
         incident(lab, database)
         time.sleep(INCIDENT_SECONDS)
         show_client(client, "during")
         for cgroup in (DATABASE, CRON) if incident is fork_all_the_time else (DATABASE,):
             print(f"  /workload?cgroup=/{cgroup}")
-            page = get(exporter, f"/workload?cgroup=/{cgroup}")
+            page = get(f"{exporter.url}workload?cgroup=/{cgroup}")
             for part in ("verdict", "threads", "culprits", "victims", "processes", "functions"):
                 show(page, part)
         for sampler in ("cpu", "off_cpu"):
             print(f"  the heaviest stacks of {sampler}")
-            stacks = get(exporter, f"/debug/pprof/{sampler}?last=1m&unit=postgresql.service&format=folded")
+            stacks = get(f"{exporter.url}debug/pprof/{sampler}?last=1m&unit=postgresql.service&format=folded")
             for stack in sorted(stacks.splitlines(), key=lambda line: -int(line.split()[-1]))[:2]:
                 print("   ", stack)
 
 
-def run(build: Path) -> None:
-    play(build, lose_an_index, 100)
-    play(build, hold_a_lock, 100)
-    play(build, fork_all_the_time, 2000)
+def run() -> None:
+    play(lose_an_index, 100)
+    play(hold_a_lock, 100)
+    play(fork_all_the_time, 2000)

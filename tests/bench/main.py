@@ -1,6 +1,7 @@
 """./dev bench [NAME...]: medians of interleaved rounds, as ratios to a peer in the same run."""
 
-import signal
+import os
+import resource
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import sampling
 import scaling
 import scrape
 import switches
+from support import Lab
 
 BENCHMARKS = {
     "scrape": scrape.run,
@@ -37,13 +39,14 @@ BENCHMARKS = {
 }
 
 
-def main(build: str, *names: str) -> None:
+def main(*names: str) -> None:
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"unknown benchmark {', '.join(unknown)}; there are: {', '.join(BENCHMARKS)}")
-    # A background job ignores SIGINT, and would pass that on to the loads, which it has to end.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    Lab.program = Path(os.environ.get("BENCH_PROGRAM", Lab.program)).resolve()
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     for name in names or BENCHMARKS:
-        BENCHMARKS[name](Path(build))
+        BENCHMARKS[name]()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import contextlib
 import time
 from pathlib import Path
 
-from harness import EVENTS, Lab, Server, medians, report
+from measure import EVENTS, medians, report
+from support import Lab, Server
 
 INTERVAL_SECONDS = 20  # the timeline's, without scrapes
 INTERVALS = 2
@@ -19,9 +20,9 @@ def visit_all(lab: Lab, cgroups: list[Path]) -> None:
         lab.work(batch[0], -1, *steps)
 
 
-def run_history(build: Path) -> None:
+def run_history() -> None:
     print("1000 cgroups that all run in each interval, 4 software events, no scrapes")
-    with Lab(build) as lab:
+    with Lab() as lab:
         cgroups = [lab.cgroup(f"c{number}") for number in range(1000)]
         exporters = {
             "events engine": lab.exporter("collectors: {cgroup: {engine: events}}", "-e", EVENTS),
@@ -48,9 +49,9 @@ def cpu_ms(exporter: Server, path: str) -> float:
     return (exporter.cpu_seconds() - before) * 1000
 
 
-def run_views(build: Path) -> None:
+def run_views() -> None:
     print("10000 cgroups that have all run, 4 software events, bpf engine and scheduler")
-    with Lab(build) as lab:
+    with Lab() as lab:
         cgroups = [lab.cgroup(f"c{number}") for number in range(10000)]
         config = "collectors: {cgroup: {max_cgroups: 10000, max_series: 400000}}"
         exporter = lab.exporter(config, "-e", EVENTS, SCHEDULER)

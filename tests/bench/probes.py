@@ -3,9 +3,9 @@
 import re
 import subprocess
 from collections.abc import Callable
-from pathlib import Path
 
-from harness import Lab, medians, report
+from measure import medians, report
+from support import BUILD, Lab
 
 CALLS = 50_000
 OFF = "cpu: {enabled: false}, uncore: {enabled: false}"
@@ -21,12 +21,12 @@ def paired(since: str, event: str) -> str:
     return f"{{presets: [], samplers: [{sampler}], collectors: {{{OFF}, {NO_CGROUPS}}}}}"
 
 
-def run(build: Path) -> None:
+def run() -> None:
     print("a probe's hit, as CPU time of the program and the exporter together")
-    with Lab(build) as lab:
+    with Lab() as lab:
         # The exporter looks paths up under the lab's directory.
         program = lab.directory / "probed"
-        subprocess.run(["cp", build / "tests/probed", program], check=True)
+        subprocess.run(["cp", BUILD / "tests/probed", program], check=True)
         procs = lab.cgroup("a.service") / "cgroup.procs"
         entry, leave = "uprobe:/probed:probed_call", "uretprobe:/probed:probed_call"
 

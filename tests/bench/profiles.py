@@ -5,8 +5,9 @@ import subprocess
 import time
 from pathlib import Path
 
-from harness import Exporter, Lab, Process, medians, report, wait_until
+from measure import medians, report
 from sampling import children_cpu_seconds, value
+from support import BUILD, Exporter, Lab, Process, wait_for
 from switches import ns_per_switch
 
 FREQUENCY = 999
@@ -15,7 +16,6 @@ PYTHON = "import json, re\nwhile True: re.findall('[0-9]+', json.dumps(sorted(ra
 BASH = "trap exit INT; f() { a[$1 % 99]=${1//1/2}; }; for ((i = 0; ; i++)); do f $i; done"
 NODE = "for (;;) JSON.parse(JSON.stringify(Array.from(Array(999).keys())))"
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-COMPLETE = 'perf_sampler_stacks_total{sampler="cpu",result="complete"'
 
 
 def start_in(lab: Lab, name: str, *command: str | Path) -> Process:
@@ -86,8 +86,8 @@ def compare_with_perf(lab: Lab) -> None:
 
 
 def measure_beside_sleepers(lab: Lab) -> None:
-    threads = start_in(lab, "sleepers", lab.build / "tests/profiled", "sleepers=5000", "wait")
-    wait_until(lambda: "waiting" in threads.log.read_text())
+    threads = start_in(lab, "sleepers", BUILD / "tests/profiled", "sleepers=5000", "wait")
+    wait_for(lambda: "waiting" in threads.log.read_text())
     used, _ = cost_over(warm_exporter(lab, "{}", "--collector.profile"), 15)
     report("beside 5,000 threads that wake once a second, of one CPU", used / 15 * 100, "%", 1)
 
@@ -128,7 +128,7 @@ def start_postgres(lab: Lab, cgroup: str, scale: int) -> list[str]:
     initdb: list[str | Path] = [*AS_NOBODY, programs / "initdb", "-N", "-U", "postgres", data]
     subprocess.run(initdb, check=True, capture_output=True, cwd="/")
     server = start_in(lab, cgroup, *AS_NOBODY, programs / "postgres", "-D", data, "-k", data, "-h", "")
-    wait_until(lambda: "ready to accept" in server.log.read_text())
+    wait_for(lambda: "ready to accept" in server.log.read_text())
     options = ["-h", str(data), "-U", "postgres", "postgres"]
     subprocess.run(["pgbench", *options, "-i", "-s", str(scale)], check=True, capture_output=True)
     return options
@@ -137,7 +137,7 @@ def start_postgres(lab: Lab, cgroup: str, scale: int) -> list[str]:
 def measure_memory(lab: Lab) -> None:
     database, socket = start_postgres(lab, "db", 1), lab.directory / "redis"
     start_in(lab, "redis", "redis-server", "--port", "0", "--unixsocket", socket, "--save", "")
-    wait_until(socket.exists)
+    wait_for(socket.exists)
     exporter = lab.exporter("{}", "--collector.profile")
     lab.process("pgbench", *database, "-S", "-T", "60")
     lab.process("redis-benchmark", "-s", socket, "-l", "-q")
@@ -149,14 +149,14 @@ def measure_memory(lab: Lab) -> None:
     report("  with the history at its cap", total_mb(exporter) - history + 12, "MiB", 64)
 
 
-def run(build: Path) -> None:
+def run() -> None:
     print(f"stacks of Debian's python3 and bash on every CPU, at {FREQUENCY} Hz; then the defaults")
-    with Lab(build) as lab:
+    with Lab() as lab:
         keep_every_cpu_busy(lab)
         compare_with_perf(lab)
         used, _ = cost_over(warm_exporter(lab, "{}", "--collector.profile"), 15)
         share = used / 15 / len(os.sched_getaffinity(0))
         report("--collector.profile with every CPU busy, of the machine", 100 * share, "%", 0.3)
     for measure in (measure_beside_sleepers, measure_sleeps, measure_memory):
-        with Lab(build) as lab:
+        with Lab() as lab:
             measure(lab)

@@ -5,7 +5,8 @@ import resource
 import subprocess
 from pathlib import Path
 
-from harness import Lab, Server, medians, report, wait_until
+from measure import medians, report
+from support import PROMPTLY, Lab, Server, wait_for
 
 TRACEPOINT = "syscalls:sys_enter_getppid"
 RATE = 500_000
@@ -30,7 +31,7 @@ def perf_ns_per_sample(lab: Lab, cgroup: Path) -> float:
     data = lab.directory / "perf.data"
     options = ["-a", "-m", "1024", "--all-cgroups", "--no-buildid", "--no-bpf-event"]
     record = lab.process("perf", "record", "-v", *options, "-e", TRACEPOINT, "-o", data)
-    wait_until(lambda: "mmap size" in record.log.read_text() and record.is_waiting())
+    wait_for(lambda: "mmap size" in record.log.read_text() and record.is_waiting(), pause=PROMPTLY)
     started = record.cpu_seconds()
     lab.work(cgroup, 0, "flood", str(RATE), "1")
     recorded = record.cpu_seconds() - started
@@ -41,9 +42,9 @@ def perf_ns_per_sample(lab: Lab, cgroup: Path) -> float:
     return (recorded + children_cpu_seconds() - before) * 1e9 / RATE
 
 
-def run(build: Path) -> None:
+def run() -> None:
     print(f"sampling {RATE} hits of a tracepoint a second, by cgroup and command")
-    with Lab(build) as lab:
+    with Lab() as lab:
         cgroup = lab.cgroup("a")
         lost, rates = [], []
 

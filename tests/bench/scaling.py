@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 from changes import FAULTS, LIFECYCLE, config, make_cgroups, sampler, visit_cgroups
-from harness import Lab, report, wait_until
+from measure import report
+from support import PROMPTLY, Lab, wait_for
 
 # Ten times the work, and a fifth more for noise and for caches that no longer hold it all.
 LINEAR = 12
@@ -27,15 +27,15 @@ def report_growth(
 def life(lab: Lab, first: str, second: str, line: bytes, count: int) -> Steps:
     """A start or a reload lasts until a scrape holds `line` as often as it should."""
     exporter = lab.exporter(first, LIFECYCLE)
-    wait_until(lambda: exporter.scrape().count(line) == count)
+    wait_for(lambda: exporter.scrape().count(line) == count, pause=PROMPTLY)
     started = exporter.cpu_seconds()
     visit_cgroups(lab)
     exporter.scrape()
     visited = exporter.cpu_seconds()
     exporter.reload(second)
-    wait_until(lambda: exporter.scrape().count(line) == count)
+    wait_for(lambda: exporter.scrape().count(line) == count, pause=PROMPTLY)
     reloaded = exporter.cpu_seconds()
-    exporter.terminate()
+    exporter.child.terminate()
     ended = exporter.cpu_seconds_at_exit()
     return {"start": started, "reload": reloaded - visited, "shutdown": ended - reloaded}
 
@@ -68,8 +68,8 @@ def life_with_events(lab: Lab, events: int) -> Steps:
     return life(lab, first, second, b"\nperf_cgroup_named", events)
 
 
-def run(build: Path) -> None:
-    with Lab(build) as few, Lab(build) as many:
+def run() -> None:
+    with Lab() as few, Lab() as many:
         make_cgroups(few, 1000)
         make_cgroups(many, 10000)
         for what, has_samplers in (("cgroups", False), ("cgroups, three samplers by cgroup", True)):
@@ -85,7 +85,7 @@ def run(build: Path) -> None:
             partial(life_with_series, few, 6),
             partial(life_with_series, few, 60),
         )
-    with Lab(build) as lab:
+    with Lab() as lab:
         make_cgroups(lab, 1)
         report_growth(
             "events", 30, partial(life_with_events, lab, 30), partial(life_with_events, lab, 300)
@@ -120,8 +120,8 @@ def check_config(lab: Lab, count: int, flags: list[str]) -> Steps:
     }
 
 
-def run_check_config(build: Path) -> None:
-    with Lab(build) as lab:
+def run_check_config() -> None:
+    with Lab() as lab:
         checks = {
             count: partial(check_config, lab, count, describe_machine(lab, count))
             for count in (30, 300, 3000)

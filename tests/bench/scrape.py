@@ -1,26 +1,31 @@
 """What a scrape costs, beside an interval of perf stat and node_exporter's memory."""
 
+import hashlib
+import signal
 import socket
 import statistics
 import subprocess
 import time
 from pathlib import Path
 
-from harness import EVENTS, Lab, Process, Server, medians, report, running, wait_until
+from measure import EVENTS, medians, perf_stat, report
+from support import PROMPTLY, Lab, Process, Server, wait_for
 
 INTERVAL_MS = 400
 
 
 def perf_cpu_ms_per_interval(perf: Process, cgroups: int) -> float:
     def finish_interval(number: int) -> float:
-        wait_until(lambda: perf.log.read_bytes().count(b"page-faults") >= number * cgroups)
+        wait_for(lambda: perf.log.read_bytes().count(b"page-faults") >= number * cgroups, pause=PROMPTLY)
         time.sleep(INTERVAL_MS / 1000 / 10)
         return perf.cpu_seconds()
 
-    with running(perf):
-        first = perf.log.read_bytes().count(b"page-faults") // cgroups + 2
-        before = finish_interval(first)
-        return (finish_interval(first + 2) - before) * 1000 / 2
+    perf.child.send_signal(signal.SIGCONT)
+    first = perf.log.read_bytes().count(b"page-faults") // cgroups + 2
+    before = finish_interval(first)
+    after = finish_interval(first + 2)
+    perf.child.send_signal(signal.SIGSTOP)  # until its next turn
+    return (after - before) * 1000 / 2
 
 
 def idle_percent(exporter: Server) -> float:
@@ -30,7 +35,7 @@ def idle_percent(exporter: Server) -> float:
 
 
 def node_exporter_peak_mb(lab: Lab) -> float:
-    node = lab.server("prometheus-node-exporter", "--collector.disable-defaults", "--collector.perf")
+    node = Server(lab, "prometheus-node-exporter", "--collector.disable-defaults", "--collector.perf")
     node.cpu_ms_per_scrape(scrapes=45)
     return node.peak_resident_mb()
 
@@ -87,7 +92,7 @@ def compare_with_perf(lab: Lab, count: int) -> float:
     print(f"{count} cgroups, 4 software events")
     cgroups = [lab.cgroup(f"c{number}") for number in range(count)]
     exporters = {engine: start(lab, engine, cgroups) for engine in ("events", "bpf")}
-    perf = lab.perf_stat(cgroups, INTERVAL_MS)
+    perf = perf_stat(lab, cgroups, INTERVAL_MS)
     cost = medians(
         {"perf": lambda: perf_cpu_ms_per_interval(perf, count)}
         | {engine: exporter.cpu_ms_per_scrape for engine, exporter in exporters.items()}
@@ -111,20 +116,20 @@ def compare_with_perf(lab: Lab, count: int) -> float:
     return cost["events"]
 
 
-def run(build: Path) -> None:
+def run() -> None:
     cost = {}
     for count in (10, 100, 1000):
-        with Lab(build) as lab:
+        with Lab() as lab:
             cost[count] = compare_with_perf(lab, count)
     report("events: growth from 100 to 1000 cgroups", cost[1000] / cost[100], "x", 10)
 
 
-def run_mostly_idle(build: Path) -> None:
+def run_mostly_idle() -> None:
     print("1000 cgroups of which 100 ran since the last scrape, 4 software events, bpf engine")
-    with Lab(build) as lab:
+    with Lab() as lab:
         cgroups = [lab.cgroup(f"c{number}") for number in range(1000)]
         exporter = start(lab, "bpf", cgroups)
-        perf = lab.perf_stat(cgroups, INTERVAL_MS)
+        perf = perf_stat(lab, cgroups, INTERVAL_MS)
         visits = [word for cgroup in cgroups[::10] for word in ("join", str(cgroup), "faults", "10")]
 
         def scrape_after_work() -> float:
@@ -148,14 +153,19 @@ def run_mostly_idle(build: Path) -> None:
         report("  then resident at the peak", with_scheduler.peak_resident_mb(), "MiB")
 
 
-def run_gzip(build: Path) -> None:
+def random_name(number: int) -> str:
+    digest = hashlib.sha256(str(number).encode()).hexdigest()
+    return f"team-{number % 20}/checkout-api-{digest[:10]}-{digest[10:15]}/server"
+
+
+def run_gzip() -> None:
     print("1000 Kubernetes containers, 4 software events, bpf engine")
-    with Lab(build) as lab:
-        cgroups = [lab.container(number) for number in range(1000)]
+    with Lab() as lab:
+        cgroups = [lab.container(random_name(number)) for number in range(1000)]
         exporter = start(lab, "bpf", cgroups)
         # Names that long don't fit perf's command line, so it gets short ones.
-        with Lab(build) as other:
-            perf = other.perf_stat([other.cgroup(f"c{n}") for n in range(1000)], INTERVAL_MS)
+        with Lab() as other:
+            perf = perf_stat(other, [other.cgroup(f"c{n}") for n in range(1000)], INTERVAL_MS)
             cost = medians(
                 {
                     "perf": lambda: perf_cpu_ms_per_interval(perf, 1000),
@@ -170,9 +180,9 @@ def run_gzip(build: Path) -> None:
         report("peak resident", exporter.peak_resident_mb(), "MiB")
 
 
-def run_growth(build: Path) -> None:
+def run_growth() -> None:
     print("10 to 10000 cgroups, 4 software events, bpf engine")
-    with Lab(build) as few, Lab(build) as some, Lab(build) as many:
+    with Lab() as few, Lab() as some, Lab() as many:
         exporters = {
             count: start(lab, "bpf", [lab.cgroup(f"c{number}") for number in range(count)])
             for count, lab in ((10, few), (1000, some), (10000, many))

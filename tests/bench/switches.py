@@ -4,7 +4,8 @@ import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from harness import EVENTS, ROUNDS, Lab, Process, report
+from measure import EVENTS, ROUNDS, perf_stat, report
+from support import Lab, Process
 
 PLAYS = 7
 ROUNDS_OF_PLAY = 5_000
@@ -41,16 +42,16 @@ def report_share(what: str, parts: list[float], wholes: list[float], at_most: fl
     report(f"  its share, with quartiles {low:.2f} and {high:.2f}", middle, "", at_most)
 
 
-def run(build: Path) -> None:
+def run() -> None:
     print("a switch, with 1000 cgroups; shares are of what perf stat adds between two of them")
-    with Lab(build) as lab:
+    with Lab() as lab:
         cgroups = [lab.cgroup(f"c{number}") for number in range(1000)]
         config = "collectors: {cgroup: {engine: bpf}}"
         cost = added_ns(
             lab,
             {"between": (cgroups[0], cgroups[1]), "within": (cgroups[0], cgroups[0])},
             {
-                "perf": lambda: lab.perf_stat(cgroups, 600_000),
+                "perf": lambda: perf_stat(lab, cgroups, 600_000),
                 "ours": lambda: lab.exporter(config, "-e", EVENTS),
                 "defaults": lambda: lab.exporter(config),
             },
@@ -63,9 +64,9 @@ def run(build: Path) -> None:
     report_share("between two, the default presets", cost["defaults", "between"], perf, None)
 
 
-def run_scheduler(build: Path) -> None:
+def run_scheduler() -> None:
     print("a switch, with 1000 cgroups; shares are of the bare switch")
-    with Lab(build) as lab:
+    with Lab() as lab:
         a, b, *_ = [lab.cgroup(f"c{number}") for number in range(1000)]
         cost = added_ns(
             lab,

@@ -4,8 +4,8 @@ import functools
 import json
 
 from podman import STORAGE, Container, base_image, build, host_root
-from support import BUILD, ROOT, SUITE, assert_faults, directory, run, start, subtree, values
-from support import PROFILE_CAPABILITIES, wait_for
+from support import BUILD, PROFILE_CAPABILITIES, ROOT, SUITE, assert_faults, directory, run, start, subtree
+from support import values, wait_for
 
 PAGES = 100_000
 FAULTS = "perf_cgroup_page_faults_total"

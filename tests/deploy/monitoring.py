@@ -81,7 +81,7 @@ def zen_4_exposition(cleanup, cgroups):
 def test_rules_and_dashboard_name_only_exported_metrics(cleanup):
     node = Node(cleanup)
     address = node.export(*EVERYTHING)
-    node.work("redis", BUILD / "tests/profiled", "sleepers=50", "first=100000")
+    node.spawn("redis", BUILD / "tests/profiled", "sleepers=50", "first=100000")
     hardware = zen_4_exposition(cleanup, node.cgroups)
     text = RULES.read_text() + grafana.DASHBOARD.read_text()
     named = set(re.findall(r"(?<![\w:])perf_\w+", text)) - {"perf_event_exporter"}
@@ -186,9 +186,9 @@ def test_without_a_pmu_every_other_panel_names_real_loads(cleanup):
     native = Prometheus(cleanup, [full], "--enable-feature=native-histograms")
     defaults = Prometheus(cleanup, [plain])
     profiled = BUILD / "tests/profiled"
-    node.work(POD, profiled, "first=600000")
-    backup = node.work("backup", profiled, "first=600000")
-    node.work("redis", profiled, "sleepers=20", "wait")
+    node.spawn(POD, profiled, "first=600000")
+    backup = node.spawn("backup", profiled, "first=600000")
+    node.spawn("redis", profiled, "sleepers=20", "wait")
     check_the_causes(classic, full)
     wait_for(lambda: native.query("perf_cgroup_runqueue_wait_seconds"))
     check_the_causes(native, full)
@@ -200,8 +200,8 @@ def test_without_a_pmu_every_other_panel_names_real_loads(cleanup):
     # The change: the backup ends, a job begins, the pod gets a new hot function, and a unit hangs.
     before = time.time()
     backup.kill()
-    node.work("42", profiled, "first=600000")
-    node.work(POD, profiled, "second=600000")
+    node.spawn("42", profiled, "first=600000")
+    node.spawn(POD, profiled, "second=600000")
     node.block_on_a_lock("cron.service")
     wait_to_see(classic, "Blocked on disk, memory or a lock", f"cron.service on {full}")
     wait_to_see(classic, "CPU use that grew", f"42 on {full}", since=before)

@@ -4,12 +4,11 @@ import fcntl
 import json
 import os
 import subprocess
-import tempfile
 import urllib.error
 import urllib.parse
 from pathlib import Path
 
-from support import BUILD, ROOT, directory, free_port, get, hierarchy, start, subtree, wait_for
+from support import ROOT, Lab, directory, free_port, get, start, wait_for
 
 RULES = ROOT / "deploy/prometheus/rules.yml"
 SHORTER_TIMES = {
@@ -41,34 +40,27 @@ def shortened(text):
     return text
 
 
-class Node:
+class Node(Lab):
     def __init__(self, cleanup):
-        self.cleanup = cleanup
-        self.cgroups = Path(tempfile.mkdtemp(dir=hierarchy() / subtree()))
+        super().__init__()
+        cleanup.enter_context(self)
         for path in CGROUPS.values():
-            Path(f"{self.cgroups}{path}").mkdir(parents=True)
-        self.rootfs = directory(cleanup)
-        logs = self.rootfs / "var/log/containers"
+            self.cgroup(path.removeprefix("/"))
+        logs = self.directory / "var/log/containers"
         logs.mkdir(parents=True)
         namespace, pod, container = POD.split("/")
         link = logs / f"{pod}_{namespace}_{container}-{'a' * 64}.log"
         link.symlink_to(f"/var/log/pods/{namespace}_{pod}_{POD_UID}/{container}/0.log")
         for digit, name in (("b", "redis"), ("c", "backup")):
-            home = self.rootfs / "var/lib/docker/containers" / (digit * 64)
+            home = self.directory / "var/lib/docker/containers" / (digit * 64)
             home.mkdir(parents=True)
             (home / "config.v2.json").write_text(json.dumps({"Name": f"/{name}"}))
 
     def export(self, *flags):
         """Returns the address. The event that no PMU has makes each host lack one, as a VM does."""
-        address, config = f"127.0.0.1:{free_port()}", self.rootfs / "config.yml"
-        config.write_text("events: [nosuch/event=1/, 'no:such_tracepoint']")
-        flags += (f"--path.cgroupfs={self.cgroups}", f"--path.rootfs={self.rootfs}")
-        flags += (f"--config.file={config}", f"--web.listen-address={address}")
-        start(self.cleanup, BUILD / "perf_event_exporter", *flags, cwd="/")
-        wait_for(lambda: get(f"http://{address}/-/ready"))
-        return address
+        return self.exporter("events: [nosuch/event=1/, 'no:such_tracepoint']", *flags).address
 
-    def work(self, workload, *command):
+    def spawn(self, workload, *command):
         """All loads share one CPU, so they wait for each other."""
 
         def enter():
@@ -76,14 +68,14 @@ class Node:
             os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
         child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, preexec_fn=enter)
-        self.cleanup.callback(child.wait)
-        self.cleanup.callback(child.kill)
+        self.callback(child.wait)
+        self.callback(child.kill)
         return child
 
     def block_on_a_lock(self, workload):
-        held = self.cleanup.enter_context((self.rootfs / "lock").open("w"))
+        held = self.enter_context((self.directory / "lock").open("w"))
         fcntl.flock(held, fcntl.LOCK_EX)
-        self.work(workload, "flock", held.name, "true")
+        self.spawn(workload, "flock", held.name, "true")
 
 
 class Prometheus:

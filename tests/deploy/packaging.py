@@ -5,7 +5,7 @@ import re
 import shutil
 
 from podman import Container, build
-from support import BUILD, ROOT, SUITE, assert_faults, directory, get, run, serve, values, wait_for
+from support import BUILD, ROOT, SUITE, Lab, assert_faults, directory, get, run, values, wait_for
 
 SERVICE = "perf_event_exporter.service"
 FAULTS = "perf_cgroup_page_faults_total"
@@ -124,9 +124,11 @@ def test_a_clone_installs_with_its_manual_and_completion(cleanup):
     for made in ("clone", "build"):
         shutil.rmtree(work / made)
     program = prefix / "bin/perf_event_exporter"
-    address, cgroup = serve(cleanup, program)
-    run(BUILD / "tests/workload", cgroup, "-1", "faults", 50_000)
-    assert_faults(values(get(f"http://{address}/metrics"), FAULTS)[0], 50_000)
+    with Lab() as lab:
+        lab.program = program
+        cgroup, exporter = lab.cgroup("app"), lab.exporter("{}")
+        lab.work(cgroup, -1, "faults", 50_000)
+        assert_faults(values(get(f"{exporter.url}metrics"), FAULTS)[0], 50_000)
     run("systemd-analyze", "verify", "--man=no", prefix / "lib/systemd/system" / SERVICE)
     run(program, "check-config", prefix / "share/perf_event_exporter/examples/basic.yml")
     page = run("env", "MANWIDTH=200", "man", "-l", prefix / "share/man/man1/perf_event_exporter.1")

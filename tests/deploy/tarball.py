@@ -4,12 +4,11 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from podman import Container
-from support import BUILD, ROOT, assert_faults, directory, free_port, get, hierarchy, run
-from support import run_tests, start, subtree, values, wait_for
+from support import BUILD, ROOT, assert_faults, directory, free_port, get, make_subtree, run, run_tests, start
+from support import values, wait_for
 
 TARBALL, MIRROR = Path(sys.argv[1]), sys.argv[2]
 NAME = TARBALL.name.removesuffix(".tar.gz")
@@ -76,7 +75,7 @@ def assert_all_code_is_below(top, maps):
 
 def assert_works(cleanup, root):
     top = unpack(root)
-    cgroups = Path(tempfile.mkdtemp(dir=hierarchy() / subtree()))
+    cgroups = make_subtree(cleanup)
     (cgroups / "app").mkdir()
     (cgroups / "sleeper").mkdir()
     address = f"127.0.0.1:{free_port()}"
@@ -84,7 +83,7 @@ def assert_works(cleanup, root):
     flags += ["--collector.scheduler", "--collector.profile"]
     # A shell would drop the first of these, and add some of its own.
     environment = ["odd-name=1", "LD_LIBRARY_PATH=/lib:/usr/lib"]
-    log = start(cleanup, *inside(root, "links/exporter", *flags, environment=environment))
+    log = start(cleanup, *inside(root, "links/exporter", *flags, environment=environment)).log
     cleanup.push(lambda failure, *_: failure and print(log.read_text()))
     wait_for(lambda: get(f"http://{address}/-/ready"))
 
@@ -125,7 +124,7 @@ def test_once_hands_its_command_the_environment_as_it_was(cleanup):
     unpack(root)
     environment = ["odd-name=1", "GLIBC_TUNABLES=glibc.malloc.check=0:glibc.malloc.perturb=0"]
     command = ["/bin/busybox", "env", "from=an argument"]
-    output = run(*inside(root, PROGRAM, "once", "--", *command, environment=environment))
+    output = run(*inside(root, PROGRAM, "once", "--", *command, environment=environment)).log
     assert output.startswith("\n".join([*environment, "from=an argument", "# HELP"])), output[:500]
     assert values(output, "perf_process_page_faults_total")[0] > 0
 

@@ -17,6 +17,7 @@ from support import BUILD, ROOT, SUITE, directory, free_port, run, start, wait_f
 CACHE = ROOT / ".cache/node"
 API_ADDRESS = "10.0.2.100:443"
 PATIENCE = 600
+IN_GUEST = {"seconds": PATIENCE, "pause": 2}  # how to wait for it: asking seldom, since it needs the CPU
 
 CONTAINERD = f"""
 version = 2
@@ -49,11 +50,6 @@ KUBELET = {
 }
 
 
-def eventually(condition):
-    """Asks seldom, since the guest needs the CPU."""
-    return wait_for(condition, PATIENCE, pause=2)
-
-
 class Guest:
     def __init__(self, archives):
         """The archives are its disks /dev/nvme0n2, /dev/nvme0n3 and so on."""
@@ -73,7 +69,7 @@ class Guest:
         options += " mitigations=off init_on_alloc=0 norandmaps"
         machine += ["-kernel", CACHE / "kernel", "-append", options]
         with open("/dev/null") as nothing:
-            self.console = start(SUITE, "qemu-system-x86_64", *machine, stdin=nothing)
+            self.console = start(SUITE, "qemu-system-x86_64", *machine, stdin=nothing).log
 
     def run(self, script):
         """Returns what it printed."""
@@ -127,14 +123,14 @@ def join(guest, image_count):
     own = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}}
     cluster()("kubectl", "create", "-f-", input=json.dumps(own))
     guest.spawn("containerd")
-    eventually(lambda: guest.run("test -S /run/containerd/containerd.sock && echo up"))
+    wait_for(lambda: guest.run("test -S /run/containerd/containerd.sock && echo up"), **IN_GUEST)
     for number in range(image_count):
         guest.run(f"ctr -n k8s.io --connect-timeout=5m images import /dev/nvme0n{number + 3}")
     flags = ["--config=/etc/kubelet/config", "--kubeconfig=/etc/kubelet/credentials"]
     flags += ["--hostname-override=node", "--node-ip=10.0.2.15", "--housekeeping-interval=5m"]
     guest.spawn("kubelet", *flags)
     ready = '-ojsonpath={.status.conditions[?(@.type=="Ready")].status}'
-    eventually(lambda: cluster()("kubectl", "get", "node/node", ready) == "True")
+    wait_for(lambda: cluster()("kubectl", "get", "node/node", ready) == "True", **IN_GUEST)
 
 
 @functools.cache
@@ -142,6 +138,6 @@ def node():
     archives = [images.pause(), images.app(), images.exporter()]
     guest = Guest([programs(), *archives])
     start_controllers()
-    eventually(lambda: guest.run("echo up"))
+    wait_for(lambda: guest.run("echo up"), **IN_GUEST)
     join(guest, len(archives))
     return guest

@@ -3,10 +3,10 @@
 import json
 import sys
 
-from guest import eventually, node
+from guest import IN_GUEST, node
 from images import APP_PORT
 from kubernetes import cluster
-from support import assert_faults, values
+from support import assert_faults, values, wait_for
 
 PAGES = 50_000
 FAULTS = "perf_cgroup_page_faults_total"
@@ -43,7 +43,7 @@ class Pod:
             description = self.describe()
             return is_ready(description) and description
 
-        description = eventually(ready_one)
+        description = wait_for(ready_one, **IN_GUEST)
         self.name, self.address = description["metadata"]["name"], description["status"]["podIP"]
         return self
 
@@ -71,7 +71,7 @@ class Pod:
 
 def assert_counts_faults(exporter, work, *labels):
     """Returns the exposition after the work."""
-    [before] = eventually(lambda: values(exporter.get("/metrics"), FAULTS, *labels))
+    [before] = wait_for(lambda: values(exporter.get("/metrics"), FAULTS, *labels), **IN_GUEST)
     work(f"faults {PAGES}")
     exposition = exporter.get("/metrics")
     assert_faults(values(exposition, FAULTS, *labels)[0] - before, PAGES)

@@ -3,10 +3,10 @@
 import json
 
 from chart import cart
-from guest import eventually
+from guest import IN_GUEST
 from pods import FAULTS, Pod, apparmor_denials, assert_counts_faults, is_ready, kubectl
 from pods import set_paranoid_level
-from support import ROOT, values
+from support import ROOT, values, wait_for
 
 SIDECAR = "perf-event-exporter"
 
@@ -57,7 +57,7 @@ def test_a_sidecar_counts_an_app_of_another_user_and_names_apparmor_once(cleanup
     unconfined["securityContext"] = {"appArmorProfile": {"type": "Unconfined"}}
     spec["containers"].insert(0, {**spec["containers"][0], **unconfined})
     pod = deploy(cleanup, "shared", config, deployment)
-    eventually(lambda: "AppArmor keeps a container of this pod out of reach" in pod.log(SIDECAR))
+    wait_for(lambda: "AppArmor keeps a container of this pod out of reach" in pod.log(SIDECAR), **IN_GUEST)
     denials = apparmor_denials()
     # Each scrape looks for the pod's containers anew.
     assert containers_in(assert_counts_its_pod_alone(pod)) == ["app", SIDECAR]
@@ -76,7 +76,7 @@ def test_a_sidecar_by_host_path_has_names(cleanup):
         spec["volumes"].append({"name": name, "hostPath": {"path": path}})
         sidecar["volumeMounts"].append({"name": name, "mountPath": f"/host{path}", "readOnly": True})
     pod = deploy(cleanup, "mounted", config, deployment)
-    eventually(lambda: containers_in(pod.get("/metrics")) == ["POD", "app", SIDECAR])
+    wait_for(lambda: containers_in(pod.get("/metrics")) == ["POD", "app", SIDECAR], **IN_GUEST)
     assert_counts_its_pod_alone(pod, 'namespace="mounted"', f'pod="{pod.name}"')
 
 
@@ -84,7 +84,7 @@ def test_neither_refused_events_nor_a_bad_rollout_take_the_app_out_of_service(cl
     set_paranoid_level(3)
     config, deployment, spec = manifest()
     old = deploy(cleanup, "serving", config, deployment)
-    exposition = eventually(lambda: old.get("/metrics"))
+    exposition = wait_for(lambda: old.get("/metrics"), **IN_GUEST)
     assert values(exposition, "perf_event_status", '"page_faults"', 'state="denied"')
     assert old.get("/-/ready") == "ready\n"
 
@@ -93,5 +93,5 @@ def test_neither_refused_events_nor_a_bad_rollout_take_the_app_out_of_service(cl
     deployment["spec"]["template"]["metadata"]["labels"]["rollout"] = "second"
     apply("serving", config, deployment)
     new = Pod(cleanup, "serving", "rollout=second")
-    eventually(lambda: "colectors" in json.dumps(new.describe()["status"]))
+    wait_for(lambda: "colectors" in json.dumps(new.describe()["status"]), **IN_GUEST)
     assert not is_ready(new.describe()) and is_ready(old.describe())

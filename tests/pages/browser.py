@@ -3,12 +3,10 @@
 import functools
 import os
 import shutil
-import time
 
 from selenium import webdriver
-from selenium.common.exceptions import NoSuchElementException, StaleElementReferenceException
 from selenium.webdriver.chrome.service import Service
-from support import SUITE
+from support import SUITE, wait_for
 
 FLAGS = (
     "--headless",
@@ -60,6 +58,7 @@ def visit(cleanup, url):
 
     emulate()
     cleanup.callback(leave)
+    cleanup.push(lambda failure, *_: failure and print(f"The page says:\n{text('main')[:3000]}"))
     driver().get(url)
 
 
@@ -88,20 +87,7 @@ def focused():
     return driver().switch_to.active_element
 
 
-def until(condition):
-    """Its first true value. The deadline only ends a test that has already gone wrong."""
-    deadline = time.monotonic() + 30
-    while time.monotonic() < deadline:
-        try:
-            if value := condition():
-                return value
-        except (NoSuchElementException, StaleElementReferenceException):
-            pass
-        time.sleep(0.05)
-    raise AssertionError(f"timed out on a page that says:\n{text('main')[:3000]}")
-
-
 def follow(name):
     """Clicks the link with that text, and waits for the page of that name."""
-    until(lambda: driver().find_element("link text", name).click() is None)
-    until(lambda: text("h1") == name)
+    wait_for(lambda: driver().find_element("link text", name).click() is None)
+    wait_for(lambda: text("h1") == name)

@@ -1,12 +1,11 @@
 """From the overview to the cause."""
 
-import contextlib
 import fcntl
 import functools
 import re
 import time
 
-from browser import console, driver, find, focused, follow, press, script, text, texts, until, visit
+from browser import console, driver, find, focused, follow, press, script, text, texts, visit
 from loads import EVERYTHING, PROFILED, WORKLOAD, Node, reach_wait, seconds_waited
 from node import Prometheus
 from selenium.webdriver import Keys
@@ -64,7 +63,7 @@ def test_each_query_on_the_page_has_series_in_prometheus(cleanup):
     node.serve(*EVERYTHING, config=config)
     query = Prometheus(cleanup, [node.address]).query
     node.spawn(cgroup, PROFILED, "first=600", "sleep=10000")
-    held = cleanup.enter_context((node.home / "lock").open("w"))
+    held = cleanup.enter_context((node.directory / "lock").open("w"))
     fcntl.flock(held, fcntl.LOCK_EX)
     node.spawn(cgroup, "flock", held.name, "true")
     node.spawn(other, WORKLOAD, "", -1, "burn", 300)
@@ -76,7 +75,7 @@ def test_each_query_on_the_page_has_series_in_prometheus(cleanup):
         return script("return [...document.querySelectorAll('section:has(pre)')].map(e => e.id)")
 
     parts = ["charts", "threads", "culprits", "victims", "steal", "functions", "flame-cpu", "flame-off_cpu"]
-    until(lambda: sections() == parts)
+    wait_for(lambda: sections() == parts)
     queries = script("return [...document.querySelectorAll('pre')].map(e => e.textContent)")
     for expression in set(queries):
         if "node_exporter" in expression:
@@ -98,31 +97,31 @@ def test_ten_thousand_cgroups_are_searched_and_sorted_by_keyboard(cleanup):
         return texts("#workloads tbody th a")
 
     def tab_to(selector):
-        until(lambda: press(Keys.TAB) or focused() == find(selector))
+        wait_for(lambda: press(Keys.TAB) or focused() == find(selector))
 
     assert text("#count").startswith("100 of 10000,") and names()[0] == "/c7001"
     tab_to("[name=q]")
     press("c700")
-    until(lambda: names()[:3] == ["/c7001", "/c7009", "/c700"] and len(names()) == 11)
+    wait_for(lambda: names()[:3] == ["/c7001", "/c7009", "/c700"] and len(names()) == 11)
     tab_to("#sort-faults")
     press(Keys.ENTER)
-    until(lambda: names()[:2] == ["/c7009", "/c7001"])
+    wait_for(lambda: names()[:2] == ["/c7009", "/c7001"])
     assert len(names()) == 11 and find("[name=q]").get_property("value") == "c700"
     tab_to("#workloads tbody a")
     press(Keys.ENTER)
-    until(lambda: text("h1") == "/c7009")
+    wait_for(lambda: text("h1") == "/c7009")
 
 
 def test_the_overview_refreshes_and_says_when_it_is_stale(cleanup):
     node = Node(cleanup)
     node.cgroup("old")
-    with contextlib.ExitStack() as node.cleanup:
-        node.serve()
-        visit(cleanup, node.url)
-        script("document.querySelector('tbody a').focus()")
-        node.cgroup("new")
-        until(lambda: "/new" in texts("#workloads tbody th a"))
-        assert focused().text == "/old"
+    exporter = node.serve()
+    visit(cleanup, node.url)
+    script("document.querySelector('tbody a').focus()")
+    node.cgroup("new")
+    wait_for(lambda: "/new" in texts("#workloads tbody th a"))
+    assert focused().text == "/old"
+    exporter.stop()
     find("[name=q]").send_keys("o")
-    until(lambda: text("#trouble") == "The exporter doesn't answer. The figures below are old.")
+    wait_for(lambda: text("#trouble") == "The exporter doesn't answer. The figures below are old.")
     assert all("net::ERR_" in message for message in console())

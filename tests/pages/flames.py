@@ -3,18 +3,17 @@
 import gzip
 import re
 import time
-import urllib.request
 
-from browser import driver, find, focused, follow, press, script, text, texts, until, visit
+from browser import driver, find, focused, follow, press, script, text, texts, visit
 from loads import FAST_SAMPLER, PROFILED, WORKLOAD, Node, reach_wait, resume
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
-from support import run
+from support import get_bytes, run, wait_for
 
 
 def frame(name):
     buttons = "[...document.querySelectorAll('.graph button')]"
-    return until(lambda: script(f"return {buttons}.find(e => e.textContent === arguments[0])", name))
+    return wait_for(lambda: script(f"return {buttons}.find(e => e.textContent === arguments[0])", name))
 
 
 def share_of(name):
@@ -48,7 +47,7 @@ def test_a_known_function_has_its_share_and_is_found_and_zoomed(cleanup):
     assert share_of("profiled_third") < 0.25
 
     assert focused().text == "all"
-    until(lambda: focused().text == "profiled_first" or press(Keys.DOWN))
+    wait_for(lambda: focused().text == "profiled_first" or press(Keys.DOWN))
     press(Keys.RIGHT, Keys.ENTER)
     assert focused().text == "profiled_second" and share_of("profiled_second") > 0.99
     # The detail also follows the pointer, so that has to be out of the way.
@@ -63,8 +62,7 @@ def test_a_known_function_has_its_share_and_is_found_and_zoomed(cleanup):
     Select(find("[name=last]")).select_by_value("5m")
     link = find(".pprof").get_property("href")
     assert link.endswith("last=5m")
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(link) as answer:
-        assert b"profiled_third" in gzip.decompress(answer.read())
+    assert b"profiled_third" in gzip.decompress(get_bytes(link))
 
 
 def test_a_comparison_shows_what_grew_shrank_and_is_gone(cleanup):
@@ -73,7 +71,7 @@ def test_a_comparison_shows_what_grew_shrank_and_is_gone(cleanup):
     node.serve(config=FAST_SAMPLER)
     visit(cleanup, f"{node.url}workload?cgroup=/app")
     find("[name=compare]").click()
-    until(lambda: "Nothing is retained from before that" in text(".status"))
+    wait_for(lambda: "Nothing is retained from before that" in text(".status"))
     earlier, later = ("first=400", "spin=20"), ("first=100", "second=1500")
     load = node.spawn(cgroup, PROFILED, *earlier, "wait", *later, "wait")
     reach_wait(load)
@@ -81,7 +79,7 @@ def test_a_comparison_shows_what_grew_shrank_and_is_gone(cleanup):
     resume(load)
     reach_wait(load)
     Select(find("[name=last]")).select_by_value("10s")
-    until(lambda: "Red frames grew" in text(".status"))
+    wait_for(lambda: "Red frames grew" in text(".status"))
     assert abs(share_of("profiled_second") - 15 / 16) < 0.07 and "profiled_third" not in texts(".graph button")
     grown, shrunk = colour_of("profiled_second"), colour_of("profiled_first")
     assert grown[0] > grown[2] and shrunk[2] > shrunk[0], (grown, shrunk)
@@ -99,10 +97,10 @@ def test_names_full_of_markup_stay_text(cleanup):
     function = "</code><svg/onload=alert(3)>&lt'\"\\"
     node = Node(cleanup)
     cgroups = [node.cgroup(victim), node.cgroup(culprit), node.cgroup("bytes\udcff")]
-    run("objcopy", f"--redefine-sym=profiled_first={function}", PROFILED, node.home / command)
+    run("objcopy", f"--redefine-sym=profiled_first={function}", PROFILED, node.directory / command)
     node.serve("--collector.scheduler", config=FAST_SAMPLER)
     rival = node.spawn(cgroups[1], WORKLOAD, "", -1, "burn", 100000)
-    load = node.spawn(cgroups[0], node.home / command, "first=700", "wait")
+    load = node.spawn(cgroups[0], node.directory / command, "first=700", "wait")
     reach_wait(load)
     rival.kill()
 
@@ -112,7 +110,7 @@ def test_names_full_of_markup_stay_text(cleanup):
 
     visit(cleanup, node.url)
     find("[name=q]").send_keys("<")
-    until(lambda: sorted(texts("#workloads tbody th a")) == [f"/{victim}", f"/{culprit}"])
+    wait_for(lambda: sorted(texts("#workloads tbody th a")) == [f"/{victim}", f"/{culprit}"])
     assert_nothing_planted()
     follow(f"/{victim}")
     assert driver().title.startswith(f"/{victim}")

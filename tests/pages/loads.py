@@ -1,14 +1,11 @@
 """An exporter with cgroups of its own, and known loads to run there."""
 
 import os
-import re
 import signal
 import subprocess
-import tempfile
-import uuid
 from pathlib import Path
 
-from support import BUILD, directory, free_port, hierarchy, start, subtree, wait_for
+from support import BUILD, Lab
 
 PROFILED = BUILD / "tests/profiled"
 WORKLOAD = BUILD / "tests/workload"
@@ -21,34 +18,15 @@ collectors: {profile: {max_memory: 512MiB, stack_size: 8KiB}}
 """
 
 
-class Node:
+class Node(Lab):
     def __init__(self, cleanup):
-        self.cleanup = cleanup
-        self.cgroups = Path(tempfile.mkdtemp(dir=hierarchy() / subtree()))
-        self.home = directory(cleanup)
-        self.address = f"127.0.0.1:{free_port()}"
-        self.url = f"http://{self.address}/"
+        super().__init__()
+        cleanup.enter_context(self)
 
     def serve(self, *flags, config="{}"):
-        (self.home / "config.yml").write_text(config)
-        paths = [f"--path.cgroupfs={self.cgroups}", f"--path.rootfs={self.home}"]
-        flags = [*flags, f"--config.file={self.home}/config.yml", f"--web.listen-address={self.address}"]
-        log = start(self.cleanup, BUILD / "perf_event_exporter", *paths, *flags)
-        wait_for(lambda: re.search("listening on|level=error", log.read_text()))
-        assert "listening on" in log.read_text(), log.read_text()
-
-    def cgroup(self, name):
-        (self.cgroups / name).mkdir(parents=True, exist_ok=True)
-        return self.cgroups / name
-
-    def container(self, name):
-        """Takes namespace/pod/container."""
-        namespace, pod, container = name.split("/")
-        container_id = os.urandom(32).hex()
-        logs = self.home / "var/log/containers"
-        logs.mkdir(parents=True, exist_ok=True)
-        (logs / f"{pod}_{namespace}_{container}-{container_id}.log").touch()
-        return self.cgroup(f"kubepods/burstable/pod{uuid.uuid4()}/{container_id}")
+        exporter = self.exporter(config, *flags)
+        self.address, self.url = exporter.address, exporter.url
+        return exporter
 
     def spawn(self, cgroup, *command):
         """On one CPU, and ahead of the machine's other tasks, so that those hardly delay it."""
@@ -62,8 +40,8 @@ class Node:
 
         options = {"start_new_session": True, "stdout": subprocess.PIPE, "text": True}
         child = subprocess.Popen(list(map(str, command)), preexec_fn=enter, **options)
-        self.cleanup.callback(child.communicate)
-        self.cleanup.callback(child.kill)
+        self.callback(child.communicate)
+        self.callback(child.kill)
         return child
 
 

@@ -1,4 +1,4 @@
-"""./dev test pages [GLOB]: the pages in headless Chromium. It uses the support of tests/deploy."""
+"""./dev test pages [GLOB]: the pages in headless Chromium."""
 
 import sys
 

@@ -6,9 +6,9 @@ import json
 import re
 import threading
 
-from browser import driver, emulate, find, follow, script, text, texts, until, visit
+from browser import driver, emulate, find, follow, script, text, texts, visit
 from loads import EVERYTHING, FAST_SAMPLER, PROFILED, Node, reach_wait
-from support import run
+from support import directory, run, wait_for
 
 PREFIX = "/api/v1/nodes/node-1:9465/proxy"
 BCRYPT_OF_SECRET = "$2b$04$hmVFN6Wv0/rhWcVkPD/E.eegAPTqWEtq5gdGSaQsRduiM5zWY0fQy"
@@ -26,10 +26,10 @@ def busy_node(cleanup, *flags):
 def use_every_request(cleanup, url):
     visit(cleanup, url)
     find("[name=q]").send_keys("app")
-    until(lambda: texts("#workloads tbody th a") == ["/app"])
+    wait_for(lambda: texts("#workloads tbody th a") == ["/app"])
     assert find("header").value_of_css_property("display") == "flex"
     follow("/app")
-    until(lambda: "profiled_first" in texts(".graph button"))
+    wait_for(lambda: "profiled_first" in texts(".graph button"))
 
 
 def start_proxy(cleanup, target):
@@ -64,7 +64,7 @@ def test_they_work_behind_a_path_prefix(cleanup):
 
 
 def test_they_work_under_tls_a_password_and_a_policy_of_the_web_config(cleanup):
-    home = Node(cleanup).home
+    home = directory(cleanup)
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-keyout", home / "key"]
     run("openssl", "req", "-x509", "-nodes", "-subj", "/CN=test", *key, "-out", home / "cert")
     web = {
@@ -111,7 +111,7 @@ def test_they_fit_a_phone_and_are_legible_in_light_and_dark(cleanup):
     for is_overview in (True, False):
         if not is_overview:
             follow(name)
-            until(lambda: "profiled_first" in texts(".graph button"))
+            wait_for(lambda: "profiled_first" in texts(".graph button"))
         for width, scheme in ((360, "dark"), (1000, "light"), (1280, "dark")):
             emulate(width, scheme)
             too_wide = "(e) => e.getBoundingClientRect().right > arguments[0]"
@@ -128,7 +128,7 @@ def test_all_but_the_flame_graph_works_without_scripts(cleanup):
     cleanup.callback(driver().execute_cdp_cmd, "Emulation.setScriptExecutionDisabled", {"value": False})
     visit(cleanup, node.url)
     find("[name=q]").send_keys("app\n")
-    until(lambda: texts("#workloads tbody th a") == ["/app"])
+    wait_for(lambda: texts("#workloads tbody th a") == ["/app"])
     follow("/app")
     assert texts("#functions th")[0] == "profiled_first"
     assert text(".status") == "Drawing it takes JavaScript."

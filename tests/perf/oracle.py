@@ -8,6 +8,8 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from support import run
+
 MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
@@ -20,13 +22,9 @@ class Encoding(NamedTuple):
         return f"type={self.type} config={self.config:#x} config1={self.config1:#x}"
 
 
-def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
 def fetch(directory: Path, suite: str, architecture: str) -> None:
     """From the host's own mirror, with an apt state of its own."""
-    mirror = output_of("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
+    mirror = run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
     for part in "state/lists/partial", "archives/partial":
         (directory / part).mkdir(parents=True, exist_ok=True)
     (directory / "status").touch()
@@ -37,14 +35,14 @@ def fetch(directory: Path, suite: str, architecture: str) -> None:
         "Dir::State": directory / "state", "Dir::State::status": directory / "status",
         "Dir::Cache": directory, "Dir::Etc::SourceList": directory / "list",
         "Dir::Etc::SourceParts": "-", "APT::Architecture": architecture,
-        "APT::Architectures": architecture, "APT::Sandbox::User": output_of("id", "-un").strip(),
+        "APT::Architectures": architecture, "APT::Sandbox::User": run("id", "-un").strip(),
         "Debug::NoLocking": 1,
     }
     apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in options.items())]
-    output_of(*apt, "update")
-    output_of(*apt, "install", "--download-only", "--no-install-recommends", f"linux-perf/{suite}")
+    run(*apt, "update")
+    run(*apt, "install", "--download-only", "--no-install-recommends", f"linux-perf/{suite}")
     for package in directory.glob("archives/*.deb"):
-        output_of("dpkg-deb", "-x", package, directory / "unpacking")
+        run("dpkg-deb", "-x", package, directory / "unpacking")
         package.unlink()
     (directory / "unpacking").rename(directory / "root")
 
@@ -63,7 +61,7 @@ class Perf:
         self.command = [] if machine == platform.machine() else [f"qemu-{machine}"]
         self.command += [str(loader), "--library-path", ":".join(map(str, libraries)),
                          str(root / "usr/bin/perf")]
-        self.version = output_of(*self.command, "--version").split()[-1]
+        self.version = run(*self.command, "--version").split()[-1]
 
     def run(self, sysfs: Path, cpu_id: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         environment = os.environ | {"SYSFS_PATH": str(sysfs), "PERF_CPUID": cpu_id}
