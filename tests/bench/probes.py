@@ -1,19 +1,19 @@
 """What a probe's hit costs the program, beside the kernel's own count of it."""
 
-import re
 import subprocess
 from collections.abc import Callable
 
 from measure import medians, report
-from support import BUILD, Lab
+from support import BUILD, Lab, values
 
 CALLS = 50_000
+HITS = "perf_(?:cpu_x_total|cgroup_x_total|sampled_x_seconds_count)"  # a config has one of them
 OFF = "cpu: {enabled: false}, uncore: {enabled: false}"
 NO_CGROUPS = "cgroup: {enabled: false}"
 
 
 def counted(event: str, off: str) -> str:
-    return f"{{presets: [], events: ['{event}'], collectors: {{{off}}}}}"
+    return f"{{presets: [], events: [{{name: x, event: '{event}'}}], collectors: {{{off}}}}}"
 
 
 def paired(since: str, event: str) -> str:
@@ -40,7 +40,7 @@ def run() -> None:
                 body = exporter.scrape()
                 seconds += exporter.cpu_seconds() - before
                 exporter.stop()
-                assert re.search(rf" {CALLS * hits}$".encode(), body, re.MULTILINE), body
+                assert sum(values(body.decode(), HITS)) == CALLS * hits, body
                 return seconds * 1e9 / (CALLS * hits)
 
             return measure
