@@ -196,6 +196,7 @@ TEST(twenty_clients_scrape_through_churn_and_reloads) {
     static Run run;
     cgroup_create("/busy");
     run.busy = work_start("/busy", ANY_CPU, ARGS("pace", "5000"));
+    WAIT_UNTIL(strstr(process_out(run.busy), "started")); // it has joined the cgroup
     run.exporter =
         EXPORTER(.config = config_for(0), .web = TEXT("basic_auth_users: {a: %s}", bcrypt("b", 4)));
     run.faults_at_start = faults_of_process(run.busy);
