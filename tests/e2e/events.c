@@ -1,8 +1,8 @@
 // Events by the names that perf gives them, on the real kernel.
-#include <sys/mount.h>
 
 #include "support/cgroup_exporter.h"
 #include "support/judges.h"
+#include "support/mounting.h"
 
 #define PROGRAM built_file("perf_event_exporter")
 
@@ -163,10 +163,6 @@ static const Process *count_switches_with_mounts(const char *mounts, Arguments w
         (Launch){.wrapper = wrapper,
                  .flags = ARGS("once", "--duration=0", "-e", "sched:sched_switch",
                                TEXT("--path.procfs=%s/proc", scratch_directory()))}));
-}
-
-static void unmount(void *path) {
-    umount2(path, MNT_DETACH);
 }
 
 TEST(tracefs_is_found_or_its_absence_explained) {

@@ -1,18 +1,13 @@
 // Which cgroup mounts will do.
-#include <sched.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "collectors/linux/host/mounts.h"
 #include "support/exporter.h"
-
-static void unmount(void *directory) {
-    umount2(directory, MNT_DETACH);
-}
+#include "support/mounting.h"
 
 static const char *mount_privately(const char *type, const char *options) {
     const char *directory = TEXT("%s/%s", scratch_directory(), type);
-    REQUIRE(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
+    enter_private_mounts();
     REQUIRE(mkdir(directory, 0755) == 0 && mount("none", directory, type, 0, options) == 0);
     test_defer(unmount, (void *)directory);
     return directory;

@@ -1,9 +1,7 @@
 // For the slow tests of stacks, which build and run programs of their own.
 #pragma once
 
-#include <sched.h>
-#include <sys/mount.h>
-
+#include "support/mounting.h"
 #include "support/profiling.h"
 
 static inline const char *in_scratch(const char *name) {
@@ -34,19 +32,11 @@ static inline Arguments in_cgroup(const char *cgroup, Arguments command) {
                           command);
 }
 
-static inline void enter_private_mounts(void) {
-    REQUIRE(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
-}
-
-static inline void unmount_later(void *path) {
-    umount2(path, MNT_DETACH);
-}
-
 static inline const char *mount_in_scratch(const char *type, const char *name,
                                            const char *options) {
     shell(TEXT("mkdir -p %s", name));
     REQUIRE(mount(type, in_scratch(name), type, 0, options) == 0);
-    test_defer(unmount_later, (void *)in_scratch(name));
+    test_defer(unmount, (void *)in_scratch(name));
     return in_scratch(name);
 }
 
