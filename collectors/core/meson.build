@@ -14,7 +14,6 @@ sources += files(
   'counting/target.c',
   'counting/trial.c',
   'probes/attachment.c',
-  'probes/binary.c',
   'probes/hits.c',
   'probes/listed.c',
   'probes/locate.c',

@@ -12,6 +12,7 @@ sources += files(
   'kernel_symbols.c',
   'opener.c',
   'perf_map.c',
+  'sites.c',
   'symbols.c',
   'unwinder.c',
   'walk.c',

@@ -4,11 +4,11 @@
 #include <sys/mman.h>
 
 #include "base/file.h"
-#include "collectors/core/probes/binary.h"
 #include "collectors/core/registry.h"
 #include "collectors/core/workloads/identity.h"
 #include "collectors/core/workloads/membership.h"
 #include "collectors/core/workloads/selection.h"
+#include "collectors/helper/sites.h"
 #include "collectors/linux/events/fields.h"
 #include "collectors/linux/events/parse.h"
 #include "collectors/linux/events/tables.h"

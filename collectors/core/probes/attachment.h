@@ -9,9 +9,9 @@
 #include <sys/stat.h>
 
 #include "collectors/core/counting/owner.h"
-#include "collectors/core/probes/binary.h"
 #include "collectors/core/probes/locate.h"
 #include "collectors/core/store/status.h"
+#include "collectors/helper/sites.h"
 
 // A site on one CPU.
 typedef struct {

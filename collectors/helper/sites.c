@@ -1,4 +1,4 @@
-#include "collectors/core/probes/binary.h"
+#include "collectors/helper/sites.h"
 
 #include <gelf.h>
 #include <pthread.h>
