@@ -1,12 +1,15 @@
-// Passes descriptors to another process, over a Unix socket that keeps messages apart.
+// Passes a descriptor to another process, with a message, over a Unix socket.
 #pragma once
 
 #include <stddef.h>
 
-enum { MAX_PASSED_FDS = 2 };
+// `fd` may be -1 for none. It never waits.
+int passing_send(int socket, const void *message, size_t size, int fd);
 
-// Sends the descriptors, or with a negative `result` just that.
-int passing_send(int socket, int result, const int *fds, size_t count);
+// Waits for a message of that size; -EPIPE once the other side is gone. `fd` becomes -1 without
+// one.
+int passing_receive(int socket, void *message, size_t size, int *fd);
 
-// Returns the sender's result; on success `fds` has `count` descriptors.
-int passing_receive(int socket, int *fds, size_t count);
+// The same for the result of opening something: a descriptor, or a negative errno.
+int passing_send_opened(int socket, int opened);
+int passing_receive_opened(int socket);

@@ -10,7 +10,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "collectors/core/registry.h"
 #include "collectors/core/store/store.h"
+#include "collectors/linux/events/probe_point.h"
 #include "collectors/linux/host/self.h"
 #include "collectors/profile/settings.h"
 #include "exporter/loading.h"
@@ -75,8 +77,7 @@ int app_configure(App *app, const Options *options, Error *error) {
               .signals.fd = -1,
               .inherited_seccomp = prctl(PR_GET_SECCOMP) > 0,
               .privileges = {.config_file = options->config_file, .web_files = &app->policy.files}};
-    TRY(loading_read(options, &app->setup, error));
-    return policy_open(&app->policy, options->web_config_file, error);
+    return loading_read(options, &app->setup, error);
 }
 
 static void end_reload(void *data, const Error *failure) {
@@ -138,14 +139,29 @@ static void on_signal(void *data) {
     app->loop.stopped = true;
 }
 
-int app_start_helpers(App *app, Error *error) {
-    if (!config_has_stacks(&app->setup->config))
+static bool has_probes_in_files(const Setup *setup) {
+    CLEANUP(arena_free) Arena arena = {0};
+    EventList probes = {0};
+    registry_list_probes(&arena, &setup->config, &setup->catalog, &probes, &(Error){""});
+    FOR_EACH (probe, probes)
+        if (probe->probe->path)
+            return true;
+    return false;
+}
+
+int app_start_keeper(App *app, bool may_add_probes, Error *error) {
+    bool has_stacks = config_has_stacks(&app->setup->config);
+    if (has_stacks || may_add_probes || has_probes_in_files(app->setup))
+        app->keeper = keeper_start(&app->options->paths, has_stacks);
+    // A probe tells of a missing keeper in its status.
+    if (!has_stacks)
         return 0;
-    TRY(keeper_start(&app->keeper, &app->options->paths, error));
-    app->has_keeper = true;
+    if (app->keeper < 0)
+        return FAIL(error, app->keeper,
+                    "can't start the helper processes for stacks: %s; allow three more processes "
+                    "(TasksMax=, pids.max)",
+                    strerror(-app->keeper));
     app->stacks_shortcoming = keeper_shortcoming();
-    if (app->stacks_shortcoming)
-        log_warn("%s", app->stacks_shortcoming);
     return 0;
 }
 
@@ -162,7 +178,6 @@ static void note_outcome(void *data, const Error *failure) {
 static int start_collectors(App *app, Error *error) {
     TRY(runner_open(&app->runner, &app->options->paths, &app->setup->config.excluded_cpus,
                     &app->loop, error));
-    app->runner.context.keeper = app->has_keeper ? &app->keeper : NULL;
     reloader_open(&app->reloader, &app->runner);
     Outcome outcome = {0};
     reloader_apply(&app->reloader, app->setup, note_outcome, &outcome);
@@ -170,6 +185,12 @@ static int start_collectors(App *app, Error *error) {
     while (!outcome.has_ended)
         loop_turn(&app->loop);
     return outcome.failure.message[0] ? FAIL(error, -ENOMEM, "%s", outcome.failure.message) : 0;
+}
+
+int app_start_helpers(App *app, UNUSED Error *error) {
+    if (app->stacks_shortcoming)
+        log_warn("%s", app->stacks_shortcoming);
+    return 0;
 }
 
 int app_start(App *app, Error *error) {
@@ -273,8 +294,7 @@ bool app_close(App *app) {
     own_cost_close(&app->own_cost);
     reloader_close(&app->reloader);
     runner_close(&app->runner);
-    if (app->has_keeper)
-        close_fd(&app->keeper.socket);
+    keeper_stop(&app->keeper);
     if (app->options)
         close_fd(&app->signals.fd);
     setup_release(&app->setup);

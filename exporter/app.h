@@ -23,8 +23,7 @@ typedef struct {
     Policy policy;
     Privileges privileges;
     bool inherited_seccomp;
-    bool has_keeper;
-    Keeper keeper;
+    pid_t keeper;                   // positive while it runs
     const char *stacks_shortcoming; // or NULL
     void (*on_sighup)(void *data);  // without one, SIGHUP stops the loop
     void *sighup_data;
@@ -44,7 +43,11 @@ typedef struct {
 // Loads and checks the configuration that the options name. Call app_close either way.
 int app_configure(App *app, const Options *options, Error *error);
 
-// Forks what stacks take, if the config has any; before the process is confined.
+// Forks the keeper of the helper processes, if the config takes any or probes may yet be added.
+// It comes before the web config is opened, so that no helper has a copy of the TLS key.
+int app_start_keeper(App *app, bool may_add_probes, Error *error);
+
+// Warns of what the helpers for stacks lack.
 int app_start_helpers(App *app, Error *error);
 
 // Returns once all that can be counted is. From here on SIGTERM and SIGINT stop the loop.

@@ -82,7 +82,10 @@ static int prepare(const Command **command, Error *error) {
         if (!options.config_file)
             return FAIL(error, -EINVAL, "usage: perf_event_exporter check-config FILE");
     }
-    return app_configure(&app, &options, error);
+    TRY(app_configure(&app, &options, error));
+    bool may_add_probes = (*command)->run == command_serve || (*command)->run == command_explain;
+    TRY(app_start_keeper(&app, may_add_probes, error));
+    return policy_open(&app.policy, options.web_config_file, error);
 }
 
 // Mistakes in usage and config are for a person to read, and for an editor to jump to.
@@ -90,7 +93,7 @@ static int fail_usage(int code, const Error *error) {
     CLEANUP(buffer_free) Buffer text = {0};
     text_add_utf8(&text, error->message);
     fprintf(stderr, "%s\n", text.failed ? "out of memory" : buffer_string(&text));
-    return code == -ENOMEM || code == -EMFILE ? EXIT_FAILURE : EXIT_USAGE;
+    return code == -ENOMEM || code == -EMFILE || code == -EAGAIN ? EXIT_FAILURE : EXIT_USAGE;
 }
 
 // The exit status, which for a signal is the shell's.

@@ -24,12 +24,6 @@ typedef struct Setup {
 Setup *setup_hold(Setup *setup); // returns its argument
 void setup_release(Setup **setup);
 
-// The process that starts unwinders; see exporter/sandbox/keeper.h.
-typedef struct {
-    int socket;
-    size_t owed_answers;
-} Keeper;
-
 // What all collectors share. Only the loop's thread may use it.
 typedef struct {
     const HostPaths *paths;
@@ -39,7 +33,6 @@ typedef struct {
     Store store;
     struct PmuOwner *pmu;
     Workloads *workloads;      // NULL until a collector uses them
-    Keeper *keeper;            // NULL unless the first config has stacks; a worker may test that
     struct Profiler *profiler; // NULL while no sampler has stacks
 } Context;
 

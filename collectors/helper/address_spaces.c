@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <sys/sysmacros.h>
 
@@ -173,20 +172,20 @@ void spaces_follow(const struct perf_event_header *record) {
         clear(space, time_ns);
 }
 
-bool space_parse_mapping(char *line, uint64_t time_ns, Mapping *mapping) {
-    char permissions[5] = "";
-    unsigned major = 0;
-    unsigned minor = 0;
-    uint64_t inode = 0;
-    int path_at = 0;
-    line[strcspn(line, "\n")] = '\0';
-    if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %" SCNu64 " %n",
-               &mapping->start, &mapping->end, permissions, &mapping->offset, &major, &minor,
-               &inode, &path_at) != 7 ||
-        permissions[2] != 'x' || mapping->end <= mapping->start)
-        return false;
-    mapping->file = file_for(major, minor, inode, line + path_at, time_ns);
-    return true;
+bool maps_next_code(FILE *maps, MapsLine *line) {
+    while (fgets(line->text, sizeof line->text, maps)) {
+        char permissions[5] = "";
+        int path_at = 0;
+        line->text[strcspn(line->text, "\n")] = '\0';
+        int fields =
+            sscanf(line->text, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %" SCNu64 " %n",
+                   &line->start, &line->end, permissions, &line->offset, &line->major, &line->minor,
+                   &line->inode, &path_at);
+        line->path = line->text + path_at;
+        if (fields == 7 && permissions[2] == 'x' && line->start < line->end)
+            return true;
+    }
+    return false;
 }
 
 // Most processes map the same few libraries, so those of one scan share them.
@@ -221,10 +220,10 @@ static void read_maps(AddressSpace *space, uint32_t tid, SharedFiles *shared) {
     if (!maps)
         return;
     take_fd(&fd);
-    Mapping mapping;
-    for (char line[PATH_MAX + 256]; space->known_since_ns && fgets(line, sizeof line, maps);) {
-        if (!space_parse_mapping(line, space->known_since_ns, &mapping))
-            continue;
+    for (MapsLine line; space->known_since_ns && maps_next_code(maps, &line);) {
+        Mapping mapping = {.start = line.start, .end = line.end, .offset = line.offset};
+        mapping.file =
+            file_for(line.major, line.minor, line.inode, line.path, space->known_since_ns);
         if (shared && mapping.file)
             share(shared, &mapping.file);
         add_mapping(space, mapping);

@@ -5,6 +5,7 @@
 // as they are now, so it holds only for samples from then on.
 #pragma once
 
+#include <limits.h>
 #include <linux/perf_event.h>
 #include <sys/queue.h>
 
@@ -50,5 +51,17 @@ const Mapping *space_mapping_at(AddressSpace *space, uint64_t address, uint64_t 
 // What the process's perf map calls the code, or NULL.
 const char *space_jit_name(AddressSpace *space, uint64_t address, uint64_t time_ns);
 
-// Takes in a line of /proc/PID/maps; false unless it is one of code.
-bool space_parse_mapping(char *line, uint64_t time_ns, Mapping *mapping);
+// A line of /proc/PID/maps.
+typedef struct {
+    uint64_t start;
+    uint64_t end;
+    uint64_t offset;
+    unsigned major;
+    unsigned minor;
+    uint64_t inode;
+    const char *path; // within `text`
+    char text[PATH_MAX + 256];
+} MapsLine;
+
+// Reads on to the next mapping of code; false at the end.
+bool maps_next_code(FILE *maps, MapsLine *line);

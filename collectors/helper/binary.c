@@ -14,7 +14,7 @@
 enum { MAX_MANGLED_BYTES = 2048 };
 
 static bool note_result(Binary *binary, int result) {
-    binary->is_damaged |= result == -EBADMSG;
+    binary->is_damaged |= result == -EBADMSG || result == -ENOEXEC;
     binary->is_too_large |= result == -ENOMEM;
     return result == 0;
 }

@@ -16,12 +16,12 @@ size_t budget_used(void) {
 }
 
 bool budget_make_room(size_t bytes) {
-    if (!evict_one)
+    if (limit == 0)
         return true;
     if (bytes > limit)
         return false;
     while (budget_used() + bytes > limit)
-        if (!evict_one())
+        if (!evict_one || !evict_one())
             return false;
     return true;
 }

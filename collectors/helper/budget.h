@@ -1,11 +1,11 @@
-// The unwinder's memory. It goes by what malloc says is in use, which includes libdw's share.
+// A helper's memory. It goes by what malloc says is in use, which includes libdw's share.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
-// `evict` frees something that can be had again, or returns false. Until this call there is no
-// limit.
+// `evict` frees something that can be had again, or returns false; it may be NULL. Until this call
+// there is no limit.
 void budget_set(size_t limit_bytes, bool (*evict)(void));
 
 size_t budget_used(void);

@@ -196,6 +196,8 @@ static int read_from_disk(const Mapping *mapping, const Relatives *relatives, ui
     CLEANUP(buffer_free) Buffer key = {0};
     TRY(fd);
     TRY(elf_file_open(&elf, fd, NULL, status.stx_size));
+    if (!elf.is_64_bit)
+        return -ENOTSUP;
     // A stripped copy has the same build id, but another size.
     buffer_printf(&key, "%s %llu %s", elf.build_id, status.stx_size, file->name->path);
     if (!elf.build_id[0])

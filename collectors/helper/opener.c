@@ -122,7 +122,7 @@ void opener_serve(int socket, const HostPaths *paths) {
         if (recv(socket, &request, sizeof request - 1, 0) <= 0)
             return;
         CLEANUP(close_fd) int fd = open_for(&request, procfs, paths->rootfs);
-        if (passing_send(socket, MIN(fd, 0), &fd, 1) < 0)
+        if (passing_send_opened(socket, fd) < 0)
             return;
     }
 }
@@ -139,7 +139,5 @@ int opener_open(OpenKind kind, uint32_t pid, const char *path) {
     size_t size = offsetof(Request, path) + strlen(path);
     if (send(opener_socket, &request, size, MSG_NOSIGNAL) < 0)
         return last_error();
-    int fd = -1;
-    TRY(passing_receive(opener_socket, &fd, 1));
-    return fd;
+    return passing_receive_opened(opener_socket);
 }

@@ -1,7 +1,7 @@
 // What the exporter and the unwinder say to each other.
 //
 // The exporter writes a batch of messages into shared memory, and sends its place. The unwinder
-// answers on the socket with a stack for each sample, in order, and then with a Progress. The
+// answers on the socket with a stack for each sample, in order, and then with its progress. The
 // exporter trusts nothing in those answers, since the unwinder reads the workloads' files.
 #pragma once
 
@@ -15,16 +15,9 @@ enum { MAX_FRAMES = 384, MAX_NAME_BYTES = 512, MAX_MESSAGE_BYTES = 1 << 20 };
 typedef struct {
     uint64_t memory_bytes;
     uint64_t queue_bytes;
-    CpuSet excluded_cpus;
+    CpuSet excluded_cpus;  // only so that a change brings a new one, on the exporter's CPUs
     char debug_dirs[4096]; // each with its NUL, and then an empty one
 } UnwinderSettings;
-
-// Sent to the keeper, which ends the unwinder, and answers with a socket to a new one and with the
-// shared memory.
-typedef struct {
-    UnwinderSettings settings;
-    uint64_t is_after_failure;
-} StartRequest;
 
 typedef struct {
     uint64_t offset;

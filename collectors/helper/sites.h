@@ -1,14 +1,19 @@
-// Finds the places of a probe in an ELF file, and refuses those that would harm the program.
-//
-// The file is a workload's, so nothing in it is trusted. It is read and never mapped, since a
-// mapping faults when the file is cut short, and what it can make us read has a limit. For a
-// worker.
+// Finds the sites of a probe in an ELF file, and refuses those that would harm the program.
 #pragma once
 
-#include "base/nearest.h"
-#include "collectors/linux/events/probe_point.h"
+#include "base/error.h"
 
-enum { MAX_SITES = 32 };
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MAX_SITES = 32, MAX_SEARCH_MIB = 256 };
+
+typedef struct {
+    bool is_usdt;
+    bool is_return;
+    bool is_unsafe;
+    char name[8192]; // of the function, or PROVIDER:NAME
+} SiteQuery;
 
 // Both are offsets in the file.
 typedef struct {
@@ -19,8 +24,9 @@ typedef struct {
 typedef struct {
     Site items[MAX_SITES];
     size_t count;
-    Nearest nearest; // what the file has instead, if it lacks the name
+    char nearest[128]; // what the file has instead, if it lacks the name; or ""
 } Sites;
 
-// -ENOENT if the file lacks the name, and -EINVAL if it is unfit.
-int binary_find_sites(int fd, const ProbePoint *point, Sites *sites, Error *error);
+// -ENOENT if the file lacks the name, and -EINVAL if it is unfit. The error is a sentence that
+// lacks only the file's path in front.
+int sites_find(int fd, const SiteQuery *query, Sites *sites, Error *error);

@@ -60,47 +60,30 @@ const Symbol *symbols_find(const Symbols *symbols, uint64_t address) {
     return symbol && address - symbol->start < symbol->size ? symbol : NULL;
 }
 
-static bool is_function(const Elf64_Sym *symbol) {
-    return ELF64_ST_TYPE(symbol->st_info) == STT_FUNC && symbol->st_shndx != SHN_UNDEF &&
-           symbol->st_size > 0 && symbol->st_size <= UINT32_MAX;
-}
-
-// In pieces, since libelf would keep the whole table, and most of it is of no use here.
-static int read_functions(Symbols *symbols, const ElfFile *file, const GElf_Shdr *table,
-                          uint64_t names_size) {
-    CLEANUP(buffer_free) Buffer items = {0};
-    Elf64_Sym piece[512];
-    uint64_t count = table->sh_size / sizeof *piece;
-    if (table->sh_size > file->size)
-        return -EBADMSG;
-    if (!budget_make_room(count * sizeof(Symbol)) ||
-        !buffer_reserve(&items, count * sizeof(Symbol)))
-        return -ENOMEM;
-    for (uint64_t done = 0; done < count; done += ARRAY_SIZE(piece)) {
-        size_t length = MIN(count - done, ARRAY_SIZE(piece));
-        TRY(elf_file_read(file, table->sh_offset + done * sizeof *piece, length * sizeof *piece,
-                          piece));
-        for (const Elf64_Sym *symbol = piece; symbol < piece + length; symbol++)
-            if (is_function(symbol) && symbol->st_name < names_size &&
-                symbols->names[symbol->st_name])
-                buffer_add(&items,
-                           &(Symbol){symbol->st_value, (uint32_t)symbol->st_size, symbol->st_name},
-                           sizeof(Symbol));
-    }
-    return symbols_adopt(symbols, &items);
+static int add_function(void *items, const GElf_Sym *function, const char *name) {
+    if (GELF_ST_TYPE(function->st_info) != STT_FUNC || function->st_size == 0 ||
+        function->st_size > UINT32_MAX || !name[0])
+        return 0;
+    Symbol symbol = {.start = function->st_value,
+                     .size = (uint32_t)function->st_size,
+                     .name = function->st_name};
+    buffer_add(items, &symbol, sizeof symbol);
+    return 0;
 }
 
 int symbols_read(Symbols *symbols, const ElfFile *file, const char *section_name) {
     GElf_Shdr table;
-    GElf_Shdr names;
     if (!elf_file_find(file, section_name, &table))
         return -ENOENT;
-    if (!gelf_getshdr(elf_getscn(file->elf, table.sh_link), &names) ||
-        names.sh_type != SHT_STRTAB || (names.sh_flags | table.sh_flags) & SHF_COMPRESSED)
+    if (table.sh_size > file->size)
         return -EBADMSG;
-    int result = elf_file_load(file, names.sh_offset, names.sh_size, &symbols->names);
+    CLEANUP(buffer_free) Buffer items = {0};
+    size_t most_bytes = table.sh_size / sizeof(GElf_Sym) * sizeof(Symbol);
+    if (!budget_make_room(most_bytes) || !buffer_reserve(&items, most_bytes))
+        return -ENOMEM;
+    int result = elf_file_each_function(file, &table, &symbols->names, add_function, &items);
     if (result == 0)
-        result = read_functions(symbols, file, &table, names.sh_size);
+        result = symbols_adopt(symbols, &items);
     if (result < 0)
         symbols_free(symbols);
     return result;

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/passing.h"
+#include "collectors/helper/client.h"
 #include "collectors/helper/frame.h"
 
 #define STALLED_NS (2 * NS_PER_SECOND) // nobody waits for it any longer
@@ -54,23 +55,28 @@ static void fail(Unwinding *self, const char *what) {
         self->pause_ns = 0;
     self->pause_ns = MIN(MAX(2 * self->pause_ns, MIN_PAUSE_NS), MAX_PAUSE_NS);
     self->watch.due_ns = now_ns + self->pause_ns;
-    self->request.is_after_failure = true;
+    self->has_failed = true;
     self->restarts++;
     log_warn("the unwinder %s; stacks are [truncated] until a new one runs", what);
     settle(self);
 }
 
+static void fail_to_start(Unwinding *self, int code) {
+    Error cause;
+    error_format(&cause, "can't be started: %s",
+                 code == -ESRCH ? "its keeper is gone, so restart the exporter" : strerror(-code));
+    fail(self, cause.message);
+}
+
 static void ask_for_unwinder(Unwinding *self) {
-    Keeper *keeper = self->context->keeper;
     self->started_ns = monotonic_ns();
-    if (send(keeper->socket, &self->request, sizeof self->request, MSG_DONTWAIT | MSG_NOSIGNAL) <
-        0) {
-        fail(self, "can't be started, since its keeper is gone; restart the exporter");
+    int socket = helper_start_unwinder(&self->settings, self->has_failed);
+    if (socket < 0) {
+        fail_to_start(self, socket);
         return;
     }
-    keeper->owed_answers++;
-    self->request.is_after_failure = false;
-    self->watch.fd = keeper->socket;
+    self->has_failed = false;
+    self->watch.fd = self->socket = socket;
 }
 
 static bool is_working(const Unwinding *self) {
@@ -112,7 +118,7 @@ static bool catch_up(Unwinding *self) {
 
 static void send_batch(void *data) {
     Unwinding *self = data;
-    if (self->socket < 0 || is_working(self))
+    if (!self->queue || is_working(self))
         return;
     catch_up(self);
     if (send(self->socket, &self->filling, sizeof self->filling, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
@@ -126,26 +132,17 @@ static void send_batch(void *data) {
     expect_answer(self);
 }
 
-static void take_unwinder(Unwinding *self) {
-    Keeper *keeper = self->context->keeper;
-    int fds[2] = {-1, -1};
-    int result = passing_receive(keeper->socket, fds, ARRAY_SIZE(fds));
-    CLEANUP(close_fd) int socket = fds[0];
-    CLEANUP(close_fd) int memory = fds[1];
-    if (--keeper->owed_answers > 0)
-        return; // the keeper has ended that one already
-    size_t size = self->request.settings.queue_bytes;
+static void take_queue(Unwinding *self) {
+    size_t size = self->settings.queue_bytes;
+    CLEANUP(close_fd) int memory = passing_receive_opened(self->socket);
     void *queue =
-        result < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+        memory < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
     if (queue == MAP_FAILED) {
-        Error cause;
-        error_format(&cause, "can't be started: %s", strerror(result < 0 ? -result : errno));
-        fail(self, cause.message);
+        fail_to_start(self, memory < 0 ? memory : last_error());
         return;
     }
     self->queue = queue;
     self->half_size = size / 2;
-    self->watch.fd = self->socket = take_fd(&socket);
     self->needs_rescan = true;
     send_batch(self);
 }
@@ -242,10 +239,10 @@ static void listen_to_unwinder(Unwinding *self) {
 
 static void on_news(void *data) {
     Unwinding *self = data;
-    if (self->socket >= 0)
+    if (self->queue)
         listen_to_unwinder(self);
-    else if (self->watch.fd >= 0)
-        take_unwinder(self);
+    else if (self->socket >= 0)
+        take_queue(self);
     else
         ask_for_unwinder(self);
 }
@@ -267,10 +264,10 @@ void unwinding_close(Unwinding *self) {
 }
 
 void unwinding_configure(Unwinding *self, const UnwinderSettings *settings) {
-    if (memcmp(settings, &self->request.settings, sizeof *settings) == 0)
+    if (memcmp(settings, &self->settings, sizeof *settings) == 0)
         return;
     stop(self);
-    self->request.settings = *settings;
+    self->settings = *settings;
     self->watch.due_ns = AT_ONCE;
 }
 

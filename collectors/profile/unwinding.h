@@ -23,12 +23,13 @@ typedef struct Awaited {
 
 typedef struct {
     Context *context;
-    StartRequest request;
+    UnwinderSettings settings;
+    bool has_failed;                // since the keeper was last asked
     void (*on_settled)(void *data); // the first unwinder is ready, or isn't worth waiting for
     void *data;
     bool is_settled;
 
-    Watch watch; // on the keeper while one is starting, then on the unwinder
+    Watch watch; // on the socket, or until the next start
     Watch flush;
     int socket; // -1 without an unwinder
     Buffer answers;
@@ -37,7 +38,7 @@ typedef struct {
     uint64_t pause_ns; // before the next start
 
     // One half of the queue is filled while the unwinder reads the other.
-    char *queue;
+    char *queue; // NULL until the unwinder runs
     size_t half_size;
     Batch filling;
     uint64_t wanted_batches; // by those who wait
@@ -48,8 +49,9 @@ typedef struct {
     size_t filled_samples; // those of them that have yet to be sent
     size_t sent_samples;
 
-    // The caller resets the last two.
     uint64_t memory_bytes;
+
+    // The caller resets these.
     uint64_t restarts;
     uint64_t file_problems[FILE_PROBLEMS];
 } Unwinding;

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "collectors/core/counting/counters.h"
 #include "collectors/core/counting/refusal.h"
+#include "collectors/helper/client.h"
 #include "collectors/profile/health.h"
 #include "collectors/sampler/checks.h"
 #include "collectors/sampler/resolve.h"
@@ -161,7 +162,7 @@ static int declare_stacks(Instance *self, Error *error) {
     SamplerCollector *state = self->state;
     if (!config_has_stacks(config_of(self)))
         return 0;
-    if (!self->context->keeper)
+    if (!helper_has_stacks())
         return FAIL(
             error, -EPERM,
             "restart required: stacks take helper processes, which start with the exporter");

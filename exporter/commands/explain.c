@@ -101,15 +101,17 @@ int command_explain(App *app, WordList operands, Error *error) {
         return COMMAND_BAD_USAGE;
     CLEANUP(buffer_free) Buffer output = {0};
     const char *last_reason = NULL;
+    bool follows_input = false; // as only the first of a preset's results does
     FOR_EACH (event, events) {
         if (event->probe)
             place_probe(app->setup, &arena, event);
         FOR_EACH (encoding, event->encodings) {
             if (!encoding->formulas)
                 add_line(&output, &arena, event, encoding);
-            else if (event[-1].is_input)
+            else if (follows_input)
                 add_formulas(&output, &arena, &events, event, encoding);
         }
+        follows_input = event->is_input;
         if (event->problem && !text_equal(event->reason, last_reason))
             log_error("%s", event->reason);
         if (event->problem)

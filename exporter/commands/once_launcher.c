@@ -44,7 +44,7 @@ static void fork_run(int exporter, char *const *command, const sigset_t *caller_
     int ends[2] = {-1, -1};
     int result = open_pair(ends);
     if (result < 0) {
-        passing_send(exporter, result, NULL, 0);
+        passing_send_opened(exporter, result);
         return;
     }
     // As the exporter's child, it gives the exporter its status and its use of the CPU.
@@ -53,7 +53,7 @@ static void fork_run(int exporter, char *const *command, const sigset_t *caller_
         close(ends[0]);
         become_command(ends[1], command, caller_mask);
     }
-    passing_send(exporter, pid < 0 ? last_error() : 0, &ends[0], 1);
+    passing_send_opened(exporter, pid < 0 ? last_error() : ends[0]);
     close_fd(&ends[0]);
     close_fd(&ends[1]);
 }
@@ -100,10 +100,13 @@ void launcher_close(Launcher *launcher) {
 }
 
 int launcher_fork(const Launcher *launcher, Run *run, Error *error) {
-    int result = send_go(launcher->socket) ?: passing_receive(launcher->socket, &run->socket, 1);
-    if (result == 0 && recv(run->socket, &run->pid, sizeof run->pid, 0) != sizeof run->pid)
-        result = -EPIPE;
-    return result < 0 ? fail_to_fork(result, error) : 0;
+    int socket = send_go(launcher->socket) ?: passing_receive_opened(launcher->socket);
+    if (socket < 0)
+        return fail_to_fork(socket, error);
+    run->socket = socket;
+    if (recv(socket, &run->pid, sizeof run->pid, 0) != sizeof run->pid)
+        return fail_to_fork(-EPIPE, error);
+    return 0;
 }
 
 void run_release(const Run *run) {

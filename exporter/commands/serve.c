@@ -1,10 +1,12 @@
 // The default command: serves metrics until it is told to stop.
 
+#include "collectors/helper/client.h"
 #include "exporter/commands/commands.h"
 #include "exporter/http/listen.h"
 #include "exporter/http/server.h"
 #include "exporter/readiness.h"
 #include "exporter/routes.h"
+#include "exporter/sandbox/keeper.h"
 #include "exporter/sandbox/syscall_filter.h"
 #include "exporter/systemd.h"
 
@@ -52,6 +54,9 @@ static int open_sockets(const Options *options, Sockets *sockets, Error *error) 
 
 static int confine(App *app, Error *error) {
     TRY(privileges_drop(&app->privileges, &app->setup->config, &app->setup->catalog, error));
+    // A probe in a program takes this capability, so without it no reload can add one.
+    if (!(app->privileges.needed & CAPABILITY(CAP_SYS_PTRACE)) && !helper_has_stacks())
+        keeper_stop(&app->keeper);
     int result = syscall_filter_load();
     if (result == -ENOMEM)
         return FAIL_NO_MEMORY(error);

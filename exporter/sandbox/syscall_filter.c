@@ -117,7 +117,9 @@ static int add_narrow_rules(scmp_filter_ctx filter) {
         {S(clone), 1, {MASKED(0, CLONE_THREAD, CLONE_THREAD)}},
         {S(ioctl), 1, {MASKED(1, 0xff00, '$' << 8)}}, // perf's
         {S(socket), 2, {EQUAL(0, AF_NETLINK), EQUAL(2, NETLINK_KOBJECT_UEVENT)}},
-        {S(socket), 2, {EQUAL(0, AF_UNIX), MASKED(1, 0xf, SOCK_DGRAM)}}, // to systemd
+        {S(socket), 2, {EQUAL(0, AF_UNIX), MASKED(1, 0xf, SOCK_DGRAM)}},         // to systemd
+        {S(socketpair), 2, {EQUAL(0, AF_UNIX), MASKED(1, 0xf, SOCK_STREAM)}},    // to the unwinder
+        {S(socketpair), 2, {EQUAL(0, AF_UNIX), MASKED(1, 0xf, SOCK_SEQPACKET)}}, // to a reader
         {S(fcntl), 1, {{1, SCMP_CMP_LE, F_SETFL, 0}}}, // not F_SETOWN, which sends signals
         {S(fcntl), 1, {EQUAL(1, F_DUPFD_CLOEXEC)}},
         {S(prctl), 1, {EQUAL(0, PR_SET_NAME)}},

@@ -6,6 +6,6 @@
 // Sets no_new_privs too, also where the filter fails.
 int syscall_filter_load(void);
 
-// A much narrower one, for the opener or else the unwinder. In a build with sanitizers there is
-// none; otherwise neither may run without it.
+// A much narrower one, for the opener or else for a helper that parses. In a build with sanitizers
+// there is none, and it succeeds.
 int syscall_filter_load_for_helper(bool is_opener);

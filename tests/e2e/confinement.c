@@ -13,6 +13,7 @@
 #include "collectors/linux/host/self.h"
 #include "exporter/sandbox/syscall_filter.h"
 #include "support/cgroup_exporter.h"
+#include "support/probing.h"
 
 #define BASICS (CAPABILITY(CAP_PERFMON) | CAPABILITY(CAP_BPF))
 
@@ -87,6 +88,79 @@ TEST(closed_files_keep_the_capability_that_opens_them) {
     assert_keeps(launch, BASICS | CAPABILITY(CAP_DAC_READ_SEARCH));
 }
 
+// In what it has written. The sanitizers' own memory is too large to search.
+static bool has_in_memory(pid_t pid, const char *text) {
+    CLEANUP(close_fd) int memory = open(TEXT("/proc/%d/mem", pid), O_RDONLY);
+    CLEANUP(close_file) FILE *maps = fopen(TEXT("/proc/%d/maps", pid), "r");
+    REQUIRE(memory >= 0 && maps);
+    bool is_found = false;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, maps);) {
+        char *rest = NULL;
+        uint64_t start = strtoull(line, &rest, 16);
+        size_t size = strtoull(rest + 1, &rest, 16) - start;
+        char *bytes = text_after(rest, " rw-p") ? malloc(size) : NULL;
+        ssize_t length = bytes ? pread(memory, bytes, size, (off_t)start) : 0;
+        is_found |= length > 0 && memmem(bytes, (size_t)length, text, strlen(text));
+        free(bytes);
+    }
+    return is_found;
+}
+
+#define SECRET "only the web config has this"
+
+static void assert_is_confined(pid_t reader, pid_t exporter) {
+    const char *task = TEXT("/proc/%d", reader);
+    const char *status = read_text(TEXT("%s/status", task));
+    assert_contains(status, "Name:\tprobe-reader\n");
+    assert_contains(status, TEXT("PPid:\t%d\n", child_named(exporter, "helper-keeper")));
+    assert_int_equal(status_field(task, "CapPrm") | status_field(task, "CapEff"), 0);
+    assert_int_equal(status_field(task, "NoNewPrivs"), 1);
+    if (SANITIZED)
+        return;
+    assert_int_equal(status_field(task, "Seccomp_filters"),
+                     status_field("/proc/self", "Seccomp_filters") + 1);
+    NameList fds = {0};
+    directory_list(&test_arena, TEXT("%s/fd", task), &fds);
+    assert_int_equal(fds.count, 2); // its socket and the file
+    REQUIRE(has_in_memory(exporter, SECRET) && !has_in_memory(reader, SECRET));
+}
+
+TEST(every_command_leaves_a_probed_file_to_a_confined_reader) {
+    const char *path = install_probed("probed", "app");
+    const char *probe = TEXT("uprobe:%s:probed_call", path);
+    const struct {
+        Arguments flags;
+        const char *success;
+    } commands[] = {{ARGS("--web.listen-address=127.0.0.1:0"), "listening"},
+                    {ARGS("once", "--duration=1ms"), "perf_cpu_x_total"},
+                    {ARGS("doctor"), "CHECK"},
+                    {ARGS("check-config"), "name: x"},
+                    {ARGS("explain", probe), "pmu=uprobe"}};
+    Gate *gate = gate_open(path);
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+        Process *run = process_start(exporter_command(
+            (Launch){.config = probe_config(TEXT("{event: '%s', name: x}", probe), ""),
+                     .web = "http_server_config: {headers: {Content-Security-Policy: " SECRET "}}",
+                     .flags = commands[i].flags}));
+        for (pid_t checked = 0;;) {
+            pid_t reader = 0;
+            WAIT_UNTIL((reader = gate_take(gate)) ||
+                       strstr(process_out(run), commands[i].success) ||
+                       strstr(process_err(run), commands[i].success));
+            REQUIRE(reader || checked);
+            if (!reader)
+                break;
+            if (reader != checked)
+                assert_is_confined(reader, run->pid);
+            checked = reader;
+            gate_let_through(gate);
+        }
+        assert_lacks(process_err(run), path);
+        if (!process_has_ended(run))
+            process_stop(run, SIGTERM);
+    }
+}
+
 #define IS_REFUSED(call) ((long)(call) == -1 && errno == EPERM)
 
 // Returns a bit for each call that the filter got wrong. Without it, root may make them all.
@@ -127,5 +201,6 @@ int main(void) {
     return RUN_CASES(CASE(root_keeps_only_what_the_config_needs),
                      CASE(sys_admin_stays_only_in_place_of_the_lesser_ones),
                      CASE(closed_files_keep_the_capability_that_opens_them),
+                     CASE(every_command_leaves_a_probed_file_to_a_confined_reader),
                      CASE(the_filter_answers_with_an_error));
 }

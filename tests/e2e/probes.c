@@ -393,6 +393,7 @@ TEST(only_a_config_with_such_a_probe_keeps_sys_admin) {
     Exporter *probing = EXPORTER(.config = config);
     Exporter *lesser = EXPORTER(.config = config, .wrapper = ARGS(WITH_CAPABILITIES("+perfmon")));
     REQUIRE(!strstr(exporter_log(plain), "CAP_SYS_ADMIN"));
+    assert_int_equal(keeper_of(plain), 0);
     assert_int_equal(strstr(exporter_log(probing), "CAP_SYS_ADMIN") != NULL, is_needed);
     assert_contains(reload(plain, config).body, "restart required");
     run_calls("/a", path, 10);
@@ -404,6 +405,43 @@ TEST(only_a_config_with_such_a_probe_keeps_sys_admin) {
     } else {
         assert_exactly(hits_in(lesser, "/a"), 10);
     }
+}
+
+TEST(a_reader_that_crashes_costs_only_its_probe_and_is_tried_again) {
+    const char *good = install_probed("probed", "good");
+    const char *bad = TEXT("%s/bad", scratch_directory());
+    cgroup_create("/a");
+    Gate *gate = NULL;
+    Exporter *exporter = probe_with_a_gate(good, bad, &gate);
+    REQUIRE(kill(gate->read.pid, SIGKILL) == 0);
+    WAIT_UNTIL(text_equal(event_state(scrape(exporter), "cgroup", "y"), "failed"));
+    assert_contains(exporter_log(exporter), TEXT("the process that read %s has crashed", bad));
+    run_calls("/a", good, 10);
+    assert_exactly(hits_in(exporter, "/a"), 10);
+
+    gate_close(gate);
+    WAIT_UNTIL(text_equal(event_state(scrape(exporter), "cgroup", "y"), "counting"));
+    run_calls("/a", bad, 7);
+    assert_exactly(metric(scrape(exporter), "perf_cgroup_y_total{cgroup='/a'}"), 7);
+    const char *children =
+        TEXT("/proc/%d/task/%d/children", keeper_of(exporter), keeper_of(exporter));
+    WAIT_UNTIL(!read_text(children)[0]); // not even a zombie
+}
+
+// A /proc with hidepid makes the exporter keep CAP_SYS_PTRACE, and closed files the other one.
+TEST(a_reload_adds_the_first_probe_where_the_capabilities_are_kept) {
+    const char *path = install_probed("probed", "app");
+    const char *proc = TEXT("%s/proc", scratch_directory());
+    REQUIRE(mkdir(proc, 0755) == 0 && mount("proc", proc, "proc", 0, "hidepid=2") == 0);
+    test_defer(unmount, (void *)proc);
+    cgroup_create("/a");
+    Exporter *exporter =
+        EXPORTER(.config = probe_config("'sched:sched_process_exit'", probed_target()),
+                 .flags = ARGS("--web.enable-lifecycle", "--path.procfs", proc),
+                 .wrapper = ARGS(WITH_CAPABILITIES("+sys_admin,+sys_ptrace,+dac_read_search")));
+    assert_int_equal(reload(exporter, probe_config(calls_of(path), probed_target())).status, 200);
+    run_calls("/a", path, 10);
+    assert_exactly(hits_in(exporter, "/a"), 10);
 }
 
 int main(void) {
@@ -423,5 +461,7 @@ int main(void) {
                      CASE(explain_shows_each_site_or_why_there_is_none),
                      CASE(check_config_refuses_mistakes_and_warns_of_what_this_host_lacks),
                      CASE(a_kernel_whose_return_probes_kill_under_seccomp_gets_none),
-                     CASE(only_a_config_with_such_a_probe_keeps_sys_admin));
+                     CASE(only_a_config_with_such_a_probe_keeps_sys_admin),
+                     CASE(a_reader_that_crashes_costs_only_its_probe_and_is_tried_again),
+                     CASE(a_reload_adds_the_first_probe_where_the_capabilities_are_kept));
 }

@@ -137,6 +137,23 @@ TEST(lost_hits_withhold_a_cgroups_count_but_not_the_cpus) {
     assert_exactly(metric(exporter->last, "perf_cpu_x_total"), CALLS);
 }
 
+TEST(a_reader_that_hangs_costs_only_its_probe_and_is_ended) {
+    const char *good = install_probed("probed", "good");
+    const char *bad = TEXT("%s/bad", scratch_directory());
+    cgroup_create("/a");
+    Gate *gate = NULL;
+    Exporter *exporter = probe_with_a_gate(good, bad, &gate);
+    probed_finish(probed_start("/a", ARGS(good, "wait", "call", "10")));
+    assert_exactly(hits_in(exporter, "/a"), 10);
+    WAIT_UNTIL(text_equal(event_state(scrape(exporter), "cgroup", "y"), "failed"));
+    WAIT_UNTIL(scrape(exporter) &&
+               strstr(exporter_log(exporter), TEXT("reading %s takes more than 10 s", bad)));
+    WAIT_UNTIL(access(TEXT("/proc/%d", gate->read.pid), F_OK) < 0);
+
+    gate_close(gate);
+    WAIT_UNTIL(text_equal(event_state(scrape(exporter), "cgroup", "y"), "counting"));
+}
+
 #define SERVICE "/system.slice/postgresql.service"
 enum { CLIENTS = 8 };
 
@@ -236,5 +253,6 @@ int main(void) {
                      CASE(a_replaced_file_stays_probed_just_while_a_process_runs_it),
                      CASE(a_file_that_is_overwritten_is_probed_at_its_new_offsets),
                      CASE(lost_hits_withhold_a_cgroups_count_but_not_the_cpus),
+                     CASE(a_reader_that_hangs_costs_only_its_probe_and_is_ended),
                      CASE(postgres_shows_eight_clients_waiting_two_seconds_for_a_row));
 }

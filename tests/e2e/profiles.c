@@ -69,7 +69,7 @@ TEST(a_bad_request_is_told_why_in_a_form_that_pprof_prints) {
 
     exporter = EXPORTER(.flags = RELOADABLE, .config = "{}");
     assert_answer(exporter, "profile", 404, "--collector.profile");
-    assert_int_equal(child_named(exporter->process->pid, "stack-keeper"), 0);
+    assert_int_equal(keeper_of(exporter), 0);
     assert_contains(reload(exporter, profile_config(FAST_CPU, "")).body, "restart required");
 }
 
@@ -166,7 +166,7 @@ TEST(only_the_opener_may_enter_others_roots_and_the_helpers_end_with_the_exporte
     assert_share(text, "*;main;profiled_act;profiled_first", "*;profiled_first", 1);
     assert_contains(text, "kernel_clone");
     pid_t helpers[] = {helper_of(exporter, "opener"), helper_of(exporter, "unwinder"),
-                       child_named(exporter->process->pid, "stack-keeper")};
+                       keeper_of(exporter)};
     assert_holds(helpers[0], 1 << CAP_SYS_PTRACE | 1 << CAP_DAC_READ_SEARCH | 1ULL << CAP_SYSLOG);
     assert_holds(helpers[1], 0);
     assert_lacks(strstr(exporter_log(exporter), "capabilities kept"), "CAP_SYS");

@@ -16,10 +16,6 @@ static int file_with(const char *text, size_t size) {
     return fd;
 }
 
-static bool evicts_nothing(void) {
-    return false;
-}
-
 // Returns whether the address has the name `f`.
 static bool look_at(const Binary *binary, const struct Segment *segment, uint64_t address) {
     static const uint64_t stack[32];
@@ -39,9 +35,9 @@ bool fuzz_binary(const char *text, size_t size) {
     // So that one corpus serves both architectures.
     uint16_t machine = IS_X86 ? EM_X86_64 : EM_AARCH64;
     REQUIRE(pwrite(fd, &machine, sizeof machine, offsetof(Elf64_Ehdr, e_machine)) > 0);
-    budget_set(32 << 20, evicts_nothing);
+    budget_set(32 << 20, NULL);
     CLEANUP(elf_file_close) ElfFile file = {0};
-    if (elf_file_open(&file, fd, NULL, size) < 0)
+    if (elf_file_open(&file, fd, NULL, size) < 0 || !file.is_64_bit)
         return false;
     CLEANUP(binary_free) Binary binary;
     binary_read(&binary, &file, 0, "/x", "/usr/lib/debug\0");
@@ -77,14 +73,15 @@ bool fuzz_kallsyms(const char *text, size_t size) {
 }
 
 // A line for the code of /f.
-bool fuzz_maps(const char *text, UNUSED size_t size) {
-    CLEANUP(free_bytes) char *line = strdup(text);
-    Mapping mapping;
-    if (!space_parse_mapping(line, 1, &mapping))
-        return false;
-    bool is_f = text_equal(mapping.file->name->path, "/f");
-    file_release(mapping.file);
-    return is_f;
+bool fuzz_maps(const char *text, size_t size) {
+    CLEANUP(close_file) FILE *maps = fmemopen((void *)text, size, "r");
+    bool has_f = false;
+    for (MapsLine line; maps && maps_next_code(maps, &line);) {
+        MappedFile *file = file_new(line.major, line.inode, line.path, 1);
+        has_f |= text_equal(file->name->path, "/f");
+        file_release(file);
+    }
+    return has_f;
 }
 
 // Records of one process, of which the last is a sample with a stack.

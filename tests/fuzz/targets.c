@@ -8,7 +8,8 @@
 #include "collectors/core/workloads/identity.h"
 #include "collectors/core/workloads/membership.h"
 #include "collectors/core/workloads/selection.h"
-#include "collectors/helper/sites.h"
+#include "collectors/helper/budget.h"
+#include "collectors/helper/client.h"
 #include "collectors/linux/events/fields.h"
 #include "collectors/linux/events/parse.h"
 #include "collectors/linux/events/tables.h"
@@ -242,20 +243,21 @@ static bool fuzz_ring(const char *text, size_t size) {
 
 // A program with the function `f` and the USDT probe `p:n`.
 static bool fuzz_elf(const char *text, size_t size) {
-    static const ProbePoint points[] = {{"f", "/x", NULL, "f", .is_return = true},
-                                        {"p:n", "/x", "p", "n", .is_return = false}};
+    static const SiteQuery queries[] = {{.name = "f", .is_return = true},
+                                        {.name = "p:n", .is_usdt = true}};
     CLEANUP(close_fd) int fd = memfd_create("elf", MFD_CLOEXEC);
     REQUIRE(write(fd, text, size) == (ssize_t)size);
     // So that one corpus serves both architectures.
     uint16_t machine = IS_X86 ? EM_X86_64 : EM_AARCH64;
     REQUIRE(pwrite(fd, &machine, sizeof machine, offsetof(Elf64_Ehdr, e_machine)) > 0);
     bool has_all = true;
-    for (size_t i = 0; i < ARRAY_SIZE(points); i++) {
-        Sites sites;
-        Error error = {""};
-        bool is_found = binary_find_sites(fd, &points[i], &sites, &error) == 0;
-        REQUIRE(is_found ? sites.count > 0 && sites.count <= MAX_SITES : error.message[0] != '\0');
-        has_all &= is_found;
+    budget_set(32 << 20, NULL);
+    for (size_t i = 0; i < ARRAY_SIZE(queries); i++) {
+        ReaderAnswer answer = {0};
+        answer.result = sites_find(fd, &queries[i], &answer.sites, &answer.error);
+        REQUIRE(helper_answer_is_valid(&answer, size));
+        REQUIRE(answer.result == 0 || answer.error.message[0]);
+        has_all &= answer.result == 0;
     }
     return has_all;
 }

@@ -70,23 +70,9 @@ static inline Process *run_profiled(const char *cgroup, const char *program, Arg
     return process;
 }
 
-// A child with this name, or 0.
-static inline pid_t child_named(pid_t parent, const char *name) {
-    CLEANUP(close_dir) DIR *dir = opendir("/proc");
-    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
-        char stat[512] = "";
-        file_read_value(stat, sizeof stat, "/proc/%s/stat", entry->d_name);
-        const char *found = strstr(stat, TEXT("(%s) ", name));
-        const char *state = found ? found + strlen(name) + 3 : NULL;
-        if (state && *state != 'Z' && strtol(state + 1, NULL, 10) == parent)
-            return (pid_t)strtol(entry->d_name, NULL, 10);
-    }
-    return 0;
-}
-
 // "opener" or "unwinder"; 0 if it doesn't run.
 static inline pid_t helper_of(const Exporter *exporter, const char *name) {
-    pid_t keeper = child_named(exporter->process->pid, "stack-keeper");
+    pid_t keeper = keeper_of(exporter);
     REQUIRE(keeper);
     return child_named(keeper, TEXT("stack-%s", name));
 }

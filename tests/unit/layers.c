@@ -8,19 +8,20 @@ static const char *const layers[] = {
     "exporter/", "collectors/", "collectors/core/", "collectors/helper/", "collectors/linux/",
     "config/",   "base/"};
 
-static const char *const only_users[][3] = {
-    {"<microhttpd.h>", "exporter/http/"},
-    {"<gnutls/", "exporter/http/"},
-    {"<bpf/", "collectors/linux/bpf/"},
-    {"<elfutils/", "collectors/helper/"},
-    {"<libiberty/", "collectors/helper/"},
-    {"<lzma.h>", "collectors/helper/"},
-    {"<gelf.h>", "collectors/core/probes/", "collectors/helper/"},
-    {"<yaml.h>", "config/"},
-    {"<perfmon/", "collectors/linux/events/"},
-    {"<pcre2.h>", "base/regex.c"},
-    {"<yajl/", "base/json.c"},
-    {"SYS_perf_event_open", "collectors/linux/perf/"}};
+static const char *const only_users[][2] = {{"<microhttpd.h>", "exporter/http/"},
+                                            {"<gnutls/", "exporter/http/"},
+                                            {"<bpf/", "collectors/linux/bpf/"},
+                                            {"<elfutils/", "collectors/helper/"},
+                                            {"<libiberty/", "collectors/helper/"},
+                                            {"<lzma.h>", "collectors/helper/"},
+                                            {"<gelf.h>", "collectors/helper/"},
+                                            {"<libelf.h>", "collectors/helper/"},
+                                            {"<elf.h>", "collectors/helper/"},
+                                            {"<yaml.h>", "config/"},
+                                            {"<perfmon/", "collectors/linux/events/"},
+                                            {"<pcre2.h>", "base/regex.c"},
+                                            {"<yajl/", "base/json.c"},
+                                            {"SYS_perf_event_open", "collectors/linux/perf/"}};
 
 enum { MAX_MODULES = 400 };
 
@@ -58,8 +59,7 @@ static void read_file(const char *path) {
     int layer = layer_of(path);
     modules[module].has_opening |= text_after(text, "// ") != NULL;
     for (size_t i = 0; i < ARRAY_SIZE(only_users); i++)
-        if (strstr(text, only_users[i][0]) && !text_after(path, only_users[i][1]) &&
-            !(only_users[i][2] && text_after(path, only_users[i][2])))
+        if (strstr(text, only_users[i][0]) && !text_after(path, only_users[i][1]))
             FAIL_TEST("%s uses %s, which is for %s alone", path, only_users[i][0],
                       only_users[i][1]);
     while ((text = strstr(text, "#include \""))) {

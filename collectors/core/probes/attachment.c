@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/closing.h"
 #include "collectors/core/counting/refusal.h"
+#include "collectors/helper/client.h"
 #include "collectors/linux/host/kernel.h"
 #include "collectors/linux/host/roots.h"
 
@@ -140,7 +141,7 @@ static int find_sites(const Attachment *attachment, ProbedFile *file, Sites *sit
         return 0;
     }
     TRY(attachment_check_kernel(attachment->paths, &attachment->point, &file->reason));
-    return binary_find_sites(file->fd, &attachment->point, sites, &file->reason);
+    return helper_find_sites(file->fd, &attachment->point, sites, &file->reason);
 }
 
 static void read_file(Attachment *attachment, ProbedFile *file) {
@@ -151,8 +152,12 @@ static void read_file(Attachment *attachment, ProbedFile *file) {
     file->problem = find_sites(attachment, file, &sites);
     if (file->problem == 0 && add_sites(attachment, file, &sites) < 0)
         file->problem = FAIL_NO_MEMORY(&file->reason);
-    if (file->problem != -ENOMEM)
-        file->read_ns = 0;
+    file->read_ns = 0;
+    if (file->problem == 0 || file->problem == -ENOENT || file->problem == -EINVAL)
+        return;
+    // The cause may pass. But if it is the file, each try costs a reader, and perhaps a long wait.
+    file->pause_ns = MAX(2 * file->pause_ns, NS_PER_SECOND);
+    file->read_ns = monotonic_ns() + file->pause_ns;
 }
 
 PerfSpec attachment_spec(PerfSpec spec, Site site) {

@@ -1,4 +1,4 @@
-// Brings one probe up to date with the host: reads the files that are new, opens the events that
+// Brings one probe up to date with the host: has the new files read, opens the events that
 // are missing, and marks the sites that should go. For a worker, since opening a probe waits for
 // every process that maps the file.
 //
@@ -38,7 +38,8 @@ typedef LIST_HEAD(, OpenSite) OpenSites;
 typedef struct {
     int fd; // -1 for the kernel
     struct stat status;
-    uint64_t read_ns; // when it may be read; 0 once it has been
+    uint64_t read_ns;  // when it may be read; 0 once it has been
+    uint64_t pause_ns; // after a failure to read it; it doubles each time
     bool was_written;
     uint64_t used_ns; // when it was last found, by the path or in a process
     pid_t user;       // that process

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "collectors/core/probes/attachment.h"
+#include "collectors/helper/client.h"
 #include "collectors/linux/events/entry.h"
 
 const ProcessTarget *probe_target(const Config *config, const ProbePoint *point) {
@@ -75,9 +76,9 @@ int probe_look_up(Arena *arena, const Config *config, const Catalog *catalog, co
     TRY(locate_files(catalog->paths, point, probe_target(config, point), &located, error));
     for (size_t file = 0; file < located.count; file++) {
         Sites sites;
-        int result = binary_find_sites(located.fds[file], point, &sites, error);
-        if (result == -ENOENT && sites.nearest.name[0])
-            error_format(error, "%s. Did you mean '%s'?", error->message, sites.nearest.name);
+        int result = helper_find_sites(located.fds[file], point, &sites, error);
+        if (result == -ENOENT && sites.nearest[0])
+            error_format(error, "%s. Did you mean '%s'?", error->message, sites.nearest);
         TRY(result);
         for (size_t i = 0; i < sites.count; i++) {
             Encoding encoding = probe->encodings.items[0];

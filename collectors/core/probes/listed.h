@@ -19,7 +19,7 @@ const ProcessTarget *probe_target(const Config *config, const ProbePoint *point)
 // Beyond the capabilities that are now in effect.
 Capabilities probe_needs(const Event *probe);
 
-// Appends an encoding for each site that the probe has right now. It reads files, so it is for a
-// command, and its error suggests a name.
+// Appends an encoding for each site that the probe has right now. It waits for a helper, so it is
+// for a command, and its error suggests a name.
 int probe_look_up(Arena *arena, const Config *config, const Catalog *catalog, const Event *probe,
                   Event *placed, Error *error);

@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include "base/text.h"
+#include "collectors/helper/client.h"
 #include "collectors/linux/host/roots.h"
 
 // Processes with the same root on the same mount see the same files.
@@ -58,7 +58,8 @@ static int add_in_root(Located *located, Roots *seen, pid_t pid, const char *pat
     FOR_EACH (root, *seen)
         if (root->mount == status.stx_mnt_id && root->inode == status.stx_ino)
             return 0;
-    ARENA_APPEND(&located->scan.arena, *seen, (Root){status.stx_mnt_id, status.stx_ino});
+    ARENA_APPEND(&located->scan.arena, *seen,
+                 (Root){.mount = status.stx_mnt_id, .inode = status.stx_ino});
     return add_file(located, root_open_file(root_fd, path));
 }
 
@@ -151,42 +152,33 @@ void located_free(Located *located) {
     process_scan_free(&located->scan);
 }
 
-// The device in `maps` is not always the one that stat gives. Going by the inode alone at worst
-// keeps a file for longer.
-static bool may_map(const char *procfs, pid_t pid, uint32_t inode) {
-    enum { FIELDS_BEFORE_INODE = 4 };
-    char line[2 * PATH_MAX];
-    CLEANUP(close_file)
-    FILE *maps = path_format(line, "%s/%d/maps", procfs, pid) == 0 ? fopen(line, "re") : NULL;
+// Also true where there is no telling.
+static bool may_map(int reader, const char *procfs, pid_t pid, uint64_t inode) {
+    char path[PATH_MAX];
+    CLEANUP(close_fd) int maps = path_format(path, "%s/%d/maps", procfs, pid) ?: file_open(path);
     // Many hosts have a process that no capability opens, which must not keep every file for good.
-    if (!maps && errno == EACCES)
+    if (maps == -EACCES)
         return !self_has_capability(CAP_SYS_PTRACE);
-    if (!maps)
-        return !is_absence(last_error());
-    while (fgets(line, sizeof line, maps)) {
-        char *rest = line;
-        for (int i = 0; i < FIELDS_BEFORE_INODE; i++)
-            strsep(&rest, " ");
-        if (rest && (uint32_t)strtoull(rest, NULL, 10) == inode)
-            return true;
-    }
-    return false;
+    if (maps < 0)
+        return !is_absence(maps);
+    return helper_is_mapped(reader, maps, inode) != 0;
 }
 
 pid_t locate_user(Located *located, const ProcessTarget *target, int fd, pid_t likely) {
     ProcessScan *scan = &located->scan;
-    struct stat status = {0};
-    fstat(fd, &status);
-    uint32_t inode = (uint32_t)status.st_ino;
-    if (likely && may_map(scan->procfs, likely, inode))
+    struct stat status;
+    CLEANUP(close_fd) int reader = helper_start_reader();
+    if (reader < 0 || fstat(fd, &status) < 0)
+        return -EIO;
+    if (likely > 0 && may_map(reader, scan->procfs, likely, status.st_ino))
         return likely;
     PidList pids = {0};
     FOR_EACH (process, located->processes)
         ARENA_APPEND(&scan->arena, pids, process->pid);
     if ((!target && processes_list(&scan->arena, scan->procfs, &pids) < 0) || scan->arena.failed)
-        return getpid(); // for lack of an answer
+        return -EIO;
     FOR_EACH (pid, pids)
-        if (may_map(scan->procfs, *pid, inode))
+        if (may_map(reader, scan->procfs, *pid, status.st_ino))
             return *pid;
     return 0;
 }

@@ -22,6 +22,6 @@ void located_free(Located *located);
 // Whether a probe in one of them is also hit through the other.
 bool files_are_same(int a_fd, int b_fd);
 
-// A process that maps the file, or whose maps we lack the capability to read; 0 if there is none.
-// It looks among the target's processes, or without a target among all, and at `likely` first.
+// A process that may be running the file; 0 if there is none, and negative if it can't look. It
+// looks among the target's processes, or without a target among all, and at `likely` first.
 pid_t locate_user(Located *located, const ProcessTarget *target, int fd, pid_t likely);
