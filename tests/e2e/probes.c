@@ -335,7 +335,8 @@ TEST(check_config_refuses_mistakes_and_warns_of_what_this_host_lacks) {
         {"'uprobe:/no/such/file:f', cs", 0, "wouldn't count here: can't open /no/such/file"},
         {"{event: 'uprobe:/x:f', process: t}", 0, "no process matches the target t"},
         {"'kretprobe:vfs_read'", 0, "misses returns while more tasks are in that function"},
-        {"'kprobe:tcp_*'", 0, ""}, // which has always passed for a tracepoint of another host
+        {"'kprobe:tcp_*'", 2, "write kprobe:function"},
+        {"'uprobe:main'", 2, "write uprobe:/path:function"},
     };
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         Process *run = process_run(

@@ -358,19 +358,12 @@ static int parse_name(Parser *parser, const char *text, EventList *events) {
     return 0;
 }
 
-// Whoever makes tracepoints in tracefs may have called their group `kprobe`.
-static int parse_probe(Parser *parser, const char *text, EventList *events) {
-    if (!strchr(text, '/') &&
-        tracepoint_find(parser->arena, parser->catalog, text, &parser->event, events) > 0)
-        return 0;
-    TRY(probe_point_parse(parser->arena, parser->catalog, &parser->event, parser->error));
-    ARENA_APPEND(parser->arena, *events, parser->event);
-    return 0;
-}
-
 static int parse_any(Parser *parser, const char *text, EventList *events) {
-    if (probe_point_is_meant(text))
-        return parse_probe(parser, text, events);
+    if (probe_point_is_meant(text)) {
+        TRY(probe_point_parse(parser->arena, parser->catalog, &parser->event, parser->error));
+        ARENA_APPEND(parser->arena, *events, parser->event);
+        return 0;
+    }
     const char *breakpoint = text_after(split_modifiers(parser, text, MODIFIER_LETTERS), "mem:");
     parser->event.help = arena_printf(parser->arena, "The perf event %s.", text);
     if (!breakpoint && !strchr(text, '/'))

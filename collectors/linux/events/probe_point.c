@@ -85,13 +85,8 @@ int probe_point_parse(Arena *arena, const Catalog *catalog, Event *event, Error 
         encode(arena, catalog, event);
         return 0;
     }
-    const char *reason = arena_printf(arena, "bad probe '%s'; write %s%s", event->text,
-                                      form->prefix, form->operands);
-    if (strchr(event->text, '/'))
-        return FAIL(error, -EINVAL, "%s: %s", event->origin, reason);
-    // Another host may have a tracepoint of this name.
-    event_set_problem(arena, event, -EINVAL, reason);
-    return 0;
+    return FAIL(error, -EINVAL, "%s: bad probe '%s'; write %s%s", event->origin, event->text,
+                form->prefix, form->operands);
 }
 
 int probe_point_configure(Event *event, const EventEntry *entry, Error *error) {
