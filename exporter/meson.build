@@ -31,6 +31,7 @@ sources = files(
   'http/server.c',
   'http/tls.c',
   'loading.c',
+  'missing.c',
   'options.c',
   'profiles.c',
   'readiness.c',

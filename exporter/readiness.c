@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include "base/text.h"
+#include "exporter/missing.h"
 
 enum { TIMEOUT_SECONDS = 5 };
 
@@ -12,30 +13,35 @@ typedef struct {
     socklen_t length;
 } Address;
 
-// A refused event, or NULL if any event counts. Collectors that open no events don't count here.
-static const EventStatus *find_refusal(const Runner *runner) {
-    const EventStatus *refused = NULL;
-    FOR_EACH_INSTANCE (instance, runner) {
+// Collectors that open no events don't count here.
+static bool counts_any_event(const Runner *runner) {
+    FOR_EACH_INSTANCE (instance, runner)
         if (!instance->type->opens_no_events && status_any_counts(&instance->statuses))
-            return NULL;
-        FOR_EACH (status, instance->statuses.entries)
-            if (!refused && ((*status)->state == STATE_DENIED || (*status)->state == STATE_FAILED))
-                refused = *status;
+            return true;
+    return false;
+}
+
+// Fails with why it isn't ready.
+static int find_obstacle(const Runner *runner, Error *error) {
+    CLEANUP(arena_free) Arena arena = {0};
+    MissingList list = counts_any_event(runner) ? (MissingList){0} : missing_list(runner, &arena);
+    FOR_EACH (missing, list) {
+        if (!(*missing)->is_refusal)
+            continue;
+        // A sidecar that isn't ready takes its app out of service, which no refusal is worth. With
+        // nothing to count, it doesn't look for the other containers either.
+        if (config_includes(&runner->setup->config.workloads, "pod"))
+            return 0;
+        return FAIL(error, -EACCES, "every event is refused: %s", (*missing)->reason);
     }
-    return refused;
+    if (arena.failed)
+        return FAIL_NO_MEMORY(error);
+    return runner_is_ready(runner) ? 0 : FAIL(error, -ENOENT, POD_OUT_OF_SIGHT);
 }
 
 bool readiness_check(const Runner *runner, Error *answer) {
-    // A sidecar that isn't ready takes its app out of service, which no refusal is worth.
-    bool is_sidecar = config_includes(&runner->setup->config.workloads, "pod");
-    const EventStatus *refused = find_refusal(runner);
-    if (refused && !is_sidecar) {
-        error_format(answer, "not ready: every event is refused: %s", refused->reason);
-        return false;
-    }
-    // With nothing to count, it doesn't look for the other containers.
-    if (!refused && !runner_is_ready(runner)) {
-        error_format(answer, "not ready: no other container of this pod is in sight; see the log");
+    if (find_obstacle(runner, answer) < 0) {
+        error_format(answer, "not ready: %s", answer->message);
         return false;
     }
     error_format(answer, READY_ANSWER);

@@ -14,6 +14,7 @@
 #include "collectors/profile/profiler.h"
 #include "exporter/commands/commands.h"
 #include "exporter/commands/doctor_loads.h"
+#include "exporter/missing.h"
 #include "exporter/sandbox/syscall_filter.h"
 
 typedef struct {
@@ -115,14 +116,7 @@ static void check_file_systems(Doctor *doctor) {
         ROW(doctor, "cgroups", selected > 0 ? FINE : NOTE, "v%d at %s, %zu selected%s",
             hierarchy->is_v1 ? 1 : 2, hierarchy->root, selected,
             selected > 0 ? "" : "; see collectors.cgroup.include");
-        const char *closed = workloads_closed_path(workloads);
-        if (closed)
-            ROW(doctor, "cgroups", FAILURE, CLOSED_DIRECTORY_FORMAT, hierarchy->root, closed);
     }
-    if (!runner_is_ready(&doctor->app->runner))
-        ROW(doctor, "pod", FAILURE,
-            "no other container is in sight; set shareProcessNamespace with the app's user or "
-            "CAP_SYS_PTRACE, or mount the host's cgroups and give --path.cgroupfs");
     ROW(doctor, "tracefs", catalog->tracefs_error ? NOTE : FINE, "%s",
         catalog->tracefs_error ? catalog->tracefs_problem.message : catalog->tracefs);
 }
@@ -147,19 +141,9 @@ static void check_selections(Doctor *doctor) {
 
 static void check_limits(Doctor *doctor) {
     const Limits *limits = &doctor->context->limits;
-    size_t held = limits->kinds[LIMIT_DESCRIPTORS].holding;
-    if (held > 0)
-        ROW(doctor, "descriptors", FAILURE,
-            "the limit of %zu keeps %zu targets out; run 'ulimit -n %zu' or set LimitNOFILE=",
-            limits->descriptor_limit, held,
-            limits_descriptors_needed(limits, limits->descriptors_lacking));
-    else
+    if (limits->kinds[LIMIT_DESCRIPTORS].holding == 0)
         ROW(doctor, "descriptors", FINE, "events take %zu of %zu", limits->event_descriptors_used,
             limits->descriptor_limit);
-    held = limits->kinds[LIMIT_CGROUPS].holding + limits->kinds[LIMIT_SERIES].holding;
-    if (held > 0)
-        ROW(doctor, "limits", FAILURE, "%zu cgroups are kept out; raise collectors.cgroup.max_%s",
-            held, limits->kinds[LIMIT_CGROUPS].holding > 0 ? "cgroups" : "series");
     struct rlimit locked = {0};
     long per_cpu_kib = 0;
     getrlimit(RLIMIT_MEMLOCK, &locked);
@@ -172,25 +156,12 @@ static void check_limits(Doctor *doctor) {
             (unsigned long long)locked.rlim_cur / 1024);
 }
 
-// One row for the events of a collector that have the same state and reason.
-static void check_events(Doctor *doctor, const char *collector, const StatusBoard *board) {
-    FOR_EACH (entry, board->entries) {
-        CLEANUP(buffer_free) Buffer names = {0};
-        if (!status_list_alike(board, *entry, &names))
-            continue;
-        ROW(doctor, collector, status_severity(*entry), "%s: %s",
-            event_state_names[(*entry)->state], buffer_string(&names));
-        if ((*entry)->reason[0])
-            doctor_continue_row(&doctor->table, (*entry)->reason);
-    }
-}
-
+// The reason for a fallback is in the list of what is missing.
 static void check_bpf(Doctor *doctor, const Instance *cgroups) {
     if (cgroups->fallback.message[0] && text_equal(cgroups->engine, "bpf"))
-        ROW(doctor, "BPF", NOTE, "the program is loaded, but %s", cgroups->fallback.message);
+        ROW(doctor, "BPF", NOTE, "the program is loaded, with the fallback below");
     else if (cgroups->fallback.message[0])
-        ROW(doctor, "BPF", NOTE, "not in use, so the events engine serves: %s",
-            cgroups->fallback.message);
+        ROW(doctor, "BPF", NOTE, "not in use, so the events engine serves as the fallback below");
     else if (!text_equal(cgroups->engine, "bpf"))
         ROW(doctor, "BPF", FINE, "not asked for");
     else if (cgroups->is_running && status_any_counts(&cgroups->statuses))
@@ -210,14 +181,23 @@ static void check_stacks(Doctor *doctor) {
 }
 
 static void check_collectors(Doctor *doctor) {
+    CLEANUP(arena_free) Arena arena = {0};
     FOR_EACH_INSTANCE (instance, &doctor->app->runner) {
         const char *name = instance->type->section.name;
         if (text_equal(name, "cgroup"))
             check_bpf(doctor, instance);
-        if (!instance->is_running)
-            ROW(doctor, name, FAILURE, "%s", instance->failure.message);
-        check_events(doctor, name, &instance->statuses);
+        NameList counting = counting_events(instance, &arena);
+        if (counting.count > 0)
+            ROW(doctor, name, FINE, "counting: %s", names_join(counting, &arena));
     }
+    MissingList list = missing_list(&doctor->app->runner, &arena);
+    FOR_EACH (entry, list) {
+        const Missing *missing = *entry;
+        ROW(doctor, names_join(missing->where, &arena), missing->severity, "%s%s%s", missing->state,
+            missing->events.count > 0 ? ": " : "", names_join(missing->events, &arena));
+        doctor_continue_row(&doctor->table, missing->reason);
+    }
+    doctor->table.out.failed |= arena.failed;
 }
 
 int command_doctor(App *app, UNUSED WordList operands, Error *error) {

@@ -15,6 +15,7 @@
 #include "exporter/commands/once_progress.h"
 #include "exporter/commands/once_report.h"
 #include "exporter/commands/once_table.h"
+#include "exporter/missing.h"
 
 // Whether `once` has measured anything at all.
 
@@ -39,15 +40,23 @@ static bool measures(const Instance *instance, bool by_name) {
     return false;
 }
 
-// Fails if the collector doesn't run, or an event has at least that severity.
-static int find_cause(const Instance *instance, Severity least, Error *error) {
-    if (!instance->is_running)
-        return FAIL(error, -ENODATA, "nothing is counted: %s collector: %s",
-                    instance->type->section.name, instance->failure.message);
-    FOR_EACH (status, instance->statuses.entries)
-        if (!is_counting(*status) && status_severity(*status) >= least)
-            return FAIL(error, -ENODATA, "nothing is counted: %s: %s: %s", (*status)->event,
-                        event_state_names[(*status)->state], (*status)->reason);
+// Fails with the first cause, of at least that severity, for which something doesn't count. With a
+// `collector`, only that one's causes are looked at.
+static int find_cause(const Runner *runner, const char *collector, Severity least, Error *error) {
+    CLEANUP(arena_free) Arena arena = {0};
+    MissingList list = missing_list(runner, &arena);
+    if (arena.failed)
+        return FAIL_NO_MEMORY(error);
+    FOR_EACH (entry, list) {
+        const Missing *missing = *entry;
+        if (missing->still_counts || missing->severity < least)
+            continue;
+        FOR_EACH (where, missing->where)
+            if (!collector || text_equal(*where, collector))
+                return FAIL(error, -ENODATA, "nothing is counted: %s: %s: %s",
+                            missing->events.count > 0 ? missing->events.items[0] : *where,
+                            missing->state, missing->reason);
+    }
     return 0;
 }
 
@@ -64,8 +73,7 @@ static int check_host_is_counted(const Runner *runner, bool by_name, Error *erro
         return FAIL(error, -ENODATA,
                     "nothing is counted: no process of any target could be measured; check the "
                     "targets, or start the program with 'once -- COMMAND'");
-    FOR_EACH_INSTANCE (instance, runner)
-        TRY(find_cause(instance, FAILURE, error));
+    TRY(find_cause(runner, NULL, FAILURE, error));
     for (size_t i = 0; i < MAX_COLLECTORS; i++)
         if (runner->results[i] < 0)
             return FAIL(error, -ENODATA, "nothing is counted: %s collector: %s; see the log above",
@@ -78,7 +86,7 @@ static int check_command_can_be_counted(const Runner *runner, Error *error) {
     const Instance *instance = runner_instance(runner, &process_collector);
     if (instance->is_running && status_any_counts(&instance->statuses))
         return 0;
-    TRY(find_cause(instance, NOTE, error));
+    TRY(find_cause(runner, process_collector.section.name, NOTE, error));
     return FAIL(error, -ENODATA, "nothing is counted: the config has no events; name some with -e");
 }
 

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "exporter/missing.h"
 
 // The figures that the table derives from two others: IPC, miss rates, top-down's shares.
 
@@ -344,26 +345,19 @@ static void write_paragraph(Buffer *out, const char *text) {
 }
 
 static void write_missing(Buffer *out, Arena *arena, const Runner *runner) {
-    FOR_EACH_INSTANCE (instance, runner) {
-        const char *collector = instance->type->section.name;
-        if (!instance->is_running) {
-            write_paragraph(out, arena_printf(arena, "missing: the %s collector: %s", collector,
-                                              instance->failure.message));
-            continue;
+    MissingList list = missing_list(runner, arena);
+    FOR_EACH (entry, list) {
+        const Missing *missing = *entry;
+        const char *what = names_join(missing->where, arena);
+        const char *how = missing->state;
+        if (missing->events.count > 0) {
+            how = arena_printf(arena, "%s collector%s, %s", what,
+                               missing->where.count > 1 ? "s" : "", how);
+            what = names_join(missing->events, arena);
         }
-        FOR_EACH (entry, instance->statuses.entries) {
-            const EventStatus *status = *entry;
-            CLEANUP(buffer_free) Buffer names = {0};
-            if (status->state == STATE_COUNTING ||
-                !status_list_alike(&instance->statuses, status, &names))
-                continue;
-            out->failed |= names.failed;
-            write_paragraph(out,
-                            arena_printf(arena, "%s: %s (%s collector, %s): %s",
-                                         status->state == STATE_USER_ONLY ? "partial" : "missing",
-                                         buffer_string(&names), collector,
-                                         event_state_names[status->state], status->reason));
-        }
+        write_paragraph(out, arena_printf(arena, "%s: %s (%s): %s",
+                                          missing->still_counts ? "partial" : "missing", what, how,
+                                          missing->reason));
     }
 }
 

@@ -5,7 +5,6 @@ sources += files(
   'flame_data.c',
   'overview.c',
   'page.c',
-  'states.c',
   'timeline.c',
   'usage.c',
   'verdict.c',

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "exporter/pages/states.h"
+#include "exporter/missing.h"
 
 enum { MAX_ROWS = 100, MAX_SEARCH_WORDS = 8 };
 
@@ -176,6 +176,31 @@ static void add_table(Overview *overview) {
     add_missing_columns(overview);
 }
 
+static const char *listed(Page *page, NameList names) {
+    return page_utf8(page, names_join(names, &page->arena));
+}
+
+static void add_collectors(Page *page) {
+    const Runner *runner = page->source->runner;
+    PAGE_ADD(page, "collectors");
+    FOR_EACH_INSTANCE (instance, runner) {
+        bool runs = instance->is_running;
+        PAGE_ADD(page, "collector", {"name", instance->type->section.name},
+                 {"level", runs ? "ok" : "bad"}, {"state", runs ? "running" : "failed"},
+                 {"engine", instance->engine}, {"read", instance->read},
+                 {"events", listed(page, counting_events(instance, &page->arena))});
+    }
+    MissingList list = missing_list(runner, &page->arena);
+    FOR_EACH (entry, list) {
+        const Missing *missing = *entry;
+        PAGE_ADD(page, "problem", {"level", missing->severity == FAILURE ? "bad" : "note"},
+                 {"state", missing->state}, {"reason", page_utf8(page, missing->reason)},
+                 {"collectors", listed(page, missing->where)},
+                 {"events", listed(page, missing->events)});
+    }
+    PAGE_ADD(page, "collectors-end");
+}
+
 void overview_write(const PageSource *source, const HttpRequest *request, HttpResponse *response) {
     Overview overview = {.page = page_open(source, "overview.html", response),
                          .full_bars = {1, 1, 1, 1, 1000, 4}};
@@ -195,7 +220,7 @@ void overview_write(const PageSource *source, const HttpRequest *request, HttpRe
             add_table(&overview);
         else
             PAGE_ADD(page, "no-workload");
-        states_add(page);
+        add_collectors(page);
     } else {
         response->status = 400;
         PAGE_ADD(page, "bad-sort");

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "support/exporter.h"
 #include "support/machine.h"
+#include "support/pages.h"
 
 static const char *doctor(int status, Launch launch) {
     launch.flags = join_arguments(ARGS("doctor"), launch.flags);
@@ -33,8 +33,27 @@ TEST(the_defaults_pass_whatever_hardware_there_is) {
 
 TEST(an_event_that_was_asked_for_and_cant_count_fails) {
     const char *table = DOCTOR(1, .flags = ARGS("-e", "cs,nosuch/event=1/"));
-    assert_contains(table, "cpu                FAIL   unsupported: nosuch_event_1\n");
+    assert_contains(table, "cgroup, cpu        FAIL   unsupported: nosuch_event_1\n");
     assert_contains(table, "cpu                ok     counting: context_switches\n");
+}
+
+TEST(doctor_once_and_the_page_miss_the_same_things) {
+    const char *config = "{presets: [], events: [cs, nosuch/event=1/], collectors: {cgroup: "
+                         "{engine: events, max_cgroups: 1}}}";
+    const char *remedy = "2 cgroups are kept out; raise collectors.cgroup.max_cgroups";
+    cgroups_create("/c", 3);
+    const char *table = DOCTOR(1, .config = config);
+    assert_contains(table, "\ncgroup, cpu        FAIL   unsupported: nosuch_event_1\n");
+    assert_contains(after(table, "\nlimits             FAIL   limited\n"), remedy);
+
+    table = process_output(exporter_command(
+        (Launch){.config = config, .flags = ARGS("once", "--format=table", "--duration=0")}));
+    assert_contains(table, "\nmissing: nosuch_event_1 (cgroup, cpu collectors, unsupported): ");
+    assert_contains(table, TEXT("\nmissing: limits (limited): %s", remedy));
+
+    table = page(EXPORTER(.config = config), "/");
+    assert_contains(table, ">cgroup, cpu<td class=\"bad\">unsupported<td>nosuch_event_1<small>");
+    assert_contains(table, TEXT(">limits<td class=\"bad\">limited<td><small>%s", remedy));
 }
 
 TEST(each_refusal_gets_its_command) {
@@ -116,6 +135,7 @@ int main(void) {
                      CASE(a_pmu_that_miscounts_fails), CASE(topdown_is_held_to_the_known_loop),
                      CASE(the_defaults_pass_whatever_hardware_there_is),
                      CASE(an_event_that_was_asked_for_and_cant_count_fails),
+                     CASE(doctor_once_and_the_page_miss_the_same_things),
                      CASE(each_refusal_gets_its_command),
                      CASE(a_cgroups_name_cant_command_the_terminal),
                      CASE(the_canonical_form_of_a_config_gets_the_same_verdict));

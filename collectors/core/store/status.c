@@ -83,18 +83,6 @@ Severity status_severity(const EventStatus *status) {
     return is_harmless ? NOTE : FAILURE;
 }
 
-bool status_list_alike(const StatusBoard *board, const EventStatus *status, Buffer *names) {
-    FOR_EACH (other, board->entries) {
-        if ((*other)->reason != status->reason ||
-            status_severity(*other) != status_severity(status))
-            continue;
-        if (names->length == 0 && *other != status)
-            return false;
-        buffer_add_item(names, (*other)->event);
-    }
-    return true;
-}
-
 static bool is_news(const EventStatus *status) {
     return status->reason[0] && status->reason != status->logged_reason;
 }

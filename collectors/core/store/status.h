@@ -62,9 +62,6 @@ EventState status_of_bpf_error(int code);
 typedef enum { FINE, NOTE, FAILURE } Severity;
 Severity status_severity(const EventStatus *status);
 
-// Lists the events that share its fate; false unless it is the first of them.
-bool status_list_alike(const StatusBoard *board, const EventStatus *status, Buffer *names);
-
 // Logs each new reason once, with all the events of these boards that it applies to.
 typedef VECTOR(StatusBoard *) StatusBoards;
 void status_log_changes(StatusBoards boards);

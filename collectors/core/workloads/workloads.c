@@ -336,8 +336,7 @@ static void on_selection(void *data, Cgroup *cgroup) {
 
 static void warn_if_alone(const Workloads *workloads) {
     if (!workloads_are_in_sight(workloads))
-        log_warn("no other container of this pod is in sight yet; set shareProcessNamespace, or "
-                 "mount the host's cgroups and give --path.cgroupfs");
+        log_warn(POD_OUT_OF_SIGHT);
 }
 
 static void on_pod(void *data, const PodScan *scan) {

@@ -139,6 +139,9 @@ const char *workloads_closed_path(const Workloads *workloads);
 
 // False for a sidecar that sees no other container of its pod.
 bool workloads_are_in_sight(const Workloads *workloads);
+#define POD_OUT_OF_SIGHT                                                                           \
+    "no other container of this pod is in sight; set shareProcessNamespace with the app's user "   \
+    "or CAP_SYS_PTRACE, or mount the host's cgroups and give --path.cgroupfs"
 
 void workload_add_note(Workload *workload, const Observer *observer, WorkloadNote *note);
 void *workload_note(const Workload *workload, const Observer *observer); // NULL without one
