@@ -1,4 +1,7 @@
 // Containers go by their names, on /metrics and on the status page.
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "support/cgroup_exporter.h"
 #include "support/containers.h"
 
@@ -234,6 +237,66 @@ TEST(doctor_notes_what_matches_nothing) {
     assert_lacks(table, "'here'");
 }
 
+TEST(each_service_of_talos_is_a_workload) {
+    static const char *const services[] = {
+        "/init",        "/podruntime/etcd",         "/podruntime/kubelet", "/podruntime/runtime",
+        "/system/apid", "/system/extensions/iscsid"};
+    cgroup_create("/podruntime");
+    Exporter *exporter = start("");
+    for (size_t i = 0; i < ARRAY_SIZE(services); i++)
+        cgroup_create(services[i]);
+    scrape(exporter);
+    WORK("/podruntime/etcd", ANY_CPU, "faults", "10000");
+    const Exposition *exposition = scrape(exporter);
+    assert_int_equal(cgroup_count(exposition), ARRAY_SIZE(services));
+    assert_near(faults_of(exposition, "/podruntime/etcd"), 10000, 1);
+    assert_exactly(faults_of(exposition, "/podruntime/kubelet"), 0);
+    assert_exactly(faults_of(exposition, "/system/extensions/iscsid"), 0);
+}
+
+enum { NESTED_LEVELS = 20 };
+
+// No path reaches the innermost, so each is made and removed through its parent's descriptor.
+typedef struct {
+    char name[251];
+    int parents[NESTED_LEVELS];
+    int count;
+} Nest;
+
+static void remove_nest(void *data) {
+    Nest *nest = data;
+    while (nest->count-- > 0) {
+        unlinkat(nest->parents[nest->count], nest->name, AT_REMOVEDIR);
+        close(nest->parents[nest->count]);
+    }
+}
+
+// With a sampler the kernel announces each new cgroup, under a path that it cuts.
+TEST(no_series_has_a_path_that_was_cut) {
+    static Nest nest;
+    memset(nest.name, 'n', sizeof nest.name - 1);
+    Exporter *exporter =
+        EXPORTER(.config =
+                     TEXT("%ssamplers: [{name: f, event: faults, period: 1000, by: [cgroup]}]",
+                          cgroup_config("include: ['/**']")));
+    test_defer(remove_nest, &nest);
+    for (int level = 0; level < NESTED_LEVELS; level++) {
+        int parent = level == 0 ? open(sandbox_directory(), O_PATH | O_CLOEXEC)
+                                : openat(nest.parents[level - 1], nest.name, O_PATH | O_CLOEXEC);
+        REQUIRE(parent >= 0);
+        nest.parents[nest.count++] = parent;
+        REQUIRE(mkdirat(parent, nest.name, 0755) == 0);
+    }
+    const char *text = scrape(exporter)->text;
+    assert_int_equal(cgroup_count(exporter->last),
+                     (PATH_MAX - strlen(sandbox_directory())) / sizeof nest.name);
+    for (const char *mark = "cgroup=\""; (text = strstr(text, mark));) {
+        text += strlen(mark);
+        const char *path = TEXT("%.*s", (int)strcspn(text, "\""), text);
+        REQUIRE(path[0] != '/' || access(cgroup_directory(path), F_OK) == 0);
+    }
+}
+
 TEST(a_pause_process_gives_its_container_away) {
     link_log("app", 'a');
     cgroup_create(in_pod('a'));
@@ -308,6 +371,7 @@ int main(void) {
         CASE(containers_are_found_below_any_parent), CASE(names_are_found_in_each_usual_directory),
         CASE(a_log_link_that_was_cut_still_names_its_container),
         CASE(include_and_exclude_take_names), CASE(a_late_name_can_bring_a_container_in),
+        CASE(each_service_of_talos_is_a_workload), CASE(no_series_has_a_path_that_was_cut),
         CASE(doctor_notes_what_matches_nothing),
         CASE(the_status_page_ranks_cgroups_and_escapes_their_names));
 }

@@ -56,6 +56,7 @@ TEST(docker_and_podman) {
     assert_string_equal(identity_of("/lxc.payload.web/init.scope").lxc_name, "web");
     assert_string_equal(identity_of("/lxc/101").lxc_name, "101");
     assert_string_equal(identity_of("/lxc.monitor.web").lxc_name, "");
+    assert_string_equal(identity_of(TEXT("/lxc/%0300d", 0)).lxc_name, "");
     assert_identity("/docker/@0", ",,,,,");
     assert_identity("/pod" POD_UID, ",,,,,");
 }
@@ -64,6 +65,8 @@ TEST(units_and_jobs) {
     assert_identity("/system.slice/nginx.service", ",,,,nginx.service,");
     assert_identity("/system.slice/_cpu.service/workers", ",,,,cpu.service,");
     assert_identity("/user.slice/user@1000.service/app.slice/a\\x2db.scope", ",,,,a\\x2db.scope,");
+    assert_identity(TEXT("/%0247d.service.old", 0), ",,,,,");
+    assert_identity(TEXT("/%0300d.service", 0), ",,,,,");
     assert_identity("/system.slice/stray", ",,,,,");
     assert_identity("/system.slice/slurmstepd.scope/job_4711/step_0", ",,,,,4711");
     assert_identity("/system.slice/node1_slurmstepd.scope/sEKNKTV3WPV500", ",,,,,sEKNKTV3WPV500");
@@ -73,7 +76,6 @@ TEST(units_and_jobs) {
 }
 
 int main(void) {
-
     return RUN_CASES(CASE(kubernetes_with_either_driver_however_nested),
                      CASE(runtime_helpers_are_no_containers), CASE(docker_and_podman),
                      CASE(units_and_jobs));

@@ -21,6 +21,11 @@ TEST(a_workload_is_the_first_cgroup_that_does_more_than_group) {
         "/k8s.io/ab",
         "/lxc/web",
         "/system.slice/node1_slurmstepd.scope/job_7",
+        "/podruntime/etcd",
+        "/system/apid",
+        "/system/extensions/iscsid",
+        "/system.slice/slurmstepd.scope/system",
+        "/extensions",
         "/podcast",
         "/burstable",
     };
@@ -59,7 +64,14 @@ TEST(globs_select_exactly_what_they_match) {
     }
 }
 
+// The kernel lets a cgroup's name be longer than a file's.
+TEST(a_long_name_is_matched_whole) {
+    assert_true(judge("/*.service", TEXT("/%0300d.service", 0)).selected);
+    assert_false(judge("/*.service", TEXT("/%0247d.service.old", 0)).selected);
+}
+
 int main(void) {
     return RUN_CASES(CASE(a_workload_is_the_first_cgroup_that_does_more_than_group),
+                     CASE(a_long_name_is_matched_whole),
                      CASE(globs_select_exactly_what_they_match));
 }

@@ -12,6 +12,10 @@ int cgroup_directory_of(const Hierarchy *hierarchy, FoundCgroup cgroup, char dir
     return path_format(directory, "%s%s", hierarchy->root, cgroup.path);
 }
 
+bool cgroup_is_in_reach(const Hierarchy *hierarchy, const char *path) {
+    return strlen(hierarchy->root) + strlen(path) + strlen("/cgroup.procs") < PATH_MAX;
+}
+
 int cgroup_open_directory(const Hierarchy *hierarchy, FoundCgroup cgroup) {
     char path[PATH_MAX];
     TRY(cgroup_directory_of(hierarchy, cgroup, path));

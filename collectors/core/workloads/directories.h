@@ -14,6 +14,10 @@ typedef struct {
 
 int cgroup_directory_of(const Hierarchy *hierarchy, FoundCgroup cgroup, char directory[PATH_MAX]);
 
+// Whether its files can be opened by path. Cgroups can be nested deeper than that. A path in a perf
+// record is cut 9 bytes short of PATH_MAX, so one that was cut never passes.
+bool cgroup_is_in_reach(const Hierarchy *hierarchy, const char *path);
+
 // A descriptor for the cgroup; -ESTALE if it is gone, or another one has taken its path.
 int cgroup_open_directory(const Hierarchy *hierarchy, FoundCgroup cgroup);
 

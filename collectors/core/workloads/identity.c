@@ -80,11 +80,17 @@ bool identity_is_container(const char *parent, const char *name) {
     return id_in(parent, name, &runtime) || lxc_name_in(parent, name);
 }
 
+// No unit or container has a longer name, and a part of one would be another's.
+static void keep_name(char kept[NAME_MAX + 1], const char *name) {
+    if (strlen(name) <= NAME_MAX)
+        memcpy(kept, name, strlen(name) + 1);
+}
+
 static bool find_container(Descent *descent, const char *name) {
     Identity *identity = &descent->identity;
     const char *lxc_name = lxc_name_in(descent->parent, name);
     if (lxc_name)
-        snprintf(identity->lxc_name, sizeof identity->lxc_name, "%s", lxc_name);
+        keep_name(identity->lxc_name, lxc_name);
     const char *runtime = NULL;
     const char *id = id_in(descent->parent, name, &runtime);
     if (!id)
@@ -116,7 +122,7 @@ static void find_unit(Identity *identity, const char *name) {
         identity->unit[0] = '\0';
     for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
         if (text_ends_with(name, kinds[i])) // systemd puts _ before a name that could clash
-            snprintf(identity->unit, sizeof identity->unit, "%s", text_after(name, "_") ?: name);
+            keep_name(identity->unit, text_after(name, "_") ?: name);
 }
 
 Identity identity_of(const char *path) {
@@ -135,7 +141,7 @@ Identity identity_of(const char *path) {
         find_unit(identity, name);
         if (text_equal(descent.parent, "user.slice") && text_after(name, "user-") && !identity->uid)
             identity->uid = (unsigned)strtoul(name + strlen("user-"), NULL, 10);
-        memcpy(descent.parent, name, sizeof name);
+        memcpy(descent.parent, name, strlen(name) + 1);
     }
     if ((identity->container_id[0] && !descent.is_quadlet) || identity->pod_uid[0] ||
         identity->slurm_job[0])

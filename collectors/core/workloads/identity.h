@@ -8,14 +8,16 @@
 
 #include "base/macros.h"
 
-typedef char CgroupName[NAME_MAX + 1];
+// Unlike a file's name, it can be longer than NAME_MAX.
+typedef char CgroupName[PATH_MAX];
 
 // Copies the path's next component and steps past it; false at the end.
 static inline bool cgroup_path_take_name(const char **path, CgroupName name) {
     *path += strspn(*path, "/");
     size_t length = strcspn(*path, "/");
-    memcpy(name, *path, MIN(length, NAME_MAX));
-    name[MIN(length, NAME_MAX)] = '\0';
+    size_t kept = MIN(length, sizeof(CgroupName) - 1);
+    memcpy(name, *path, kept);
+    name[kept] = '\0';
     *path += length;
     return length > 0;
 }

@@ -35,6 +35,8 @@ static bool needs_watch(const CgroupIndex *index, FoundCgroup cgroup) {
 }
 
 static bool is_wanted(const CgroupIndex *index, FoundCgroup cgroup) {
+    if (!cgroup_is_in_reach(&index->tree->hierarchy, cgroup.path))
+        return false;
     Verdict verdict = judge(index, cgroup);
     return verdict.selected || verdict.may_hold_selected || text_equal(cgroup.path, "/") ||
            ((index->holds_all || verdict.may_hold_containers) &&
@@ -362,6 +364,11 @@ bool index_needs_polling(const CgroupIndex *index) {
 }
 
 void index_announce(CgroupIndex *index, FoundCgroup found) {
+    // A perf record has this where the kernel had no memory for the path.
+    if (text_equal(found.path, "//enomem")) {
+        index->needs_walk = true;
+        return;
+    }
     if (index_find(index, found.id) || !is_wanted(index, found))
         return;
     // Ids only rise, so a lower one is a life that has ended.

@@ -59,6 +59,16 @@ static bool groups_others(const char *name, bool in_kubepods) {
     return any_matches(grouping, name) || (in_kubepods && any_matches(grouping_pods, name));
 }
 
+// Talos has no systemd, and groups its services under these. The names are too common to count
+// anywhere but at the root.
+static bool groups_services_of_talos(const char *path, size_t length) {
+    static const char *const groups[] = {"/podruntime", "/system", "/system/extensions"};
+    for (size_t i = 0; i < ARRAY_SIZE(groups); i++)
+        if (strlen(groups[i]) == length && text_after(path, groups[i]))
+            return true;
+    return false;
+}
+
 // Sessions, machines and Slurm jobs stay whole, and what is excluded takes its containers with it.
 static bool stays_whole(const WorkloadConfig *config, const char *path, size_t length) {
     char own[PATH_MAX];
@@ -76,11 +86,12 @@ static Verdict judge_workload(const WorkloadConfig *config, const Table *parents
     const char *workload_end = NULL;
     const char *rest = path;
     CgroupName parent = "";
-    for (CgroupName name; cgroup_path_take_name(&rest, name); memcpy(parent, name, sizeof name)) {
+    for (CgroupName name; cgroup_path_take_name(&rest, name);
+         memcpy(parent, name, strlen(name) + 1)) {
         size_t length = (size_t)(rest - path);
         bool is_last = is_at_end(rest);
         in_kubepods |= text_equal(name, "kubepods");
-        if (groups_others(name, in_kubepods))
+        if (groups_others(name, in_kubepods) || groups_services_of_talos(path, length))
             continue;
         if (identity_is_container(parent, name))
             return (Verdict){.selected = is_last, .is_nested = is_last && workload_end};
