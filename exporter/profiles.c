@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "collectors/core/workloads/naming.h"
 #include "collectors/profile/profiler.h"
 #include "exporter/formats/json_string.h"
 #include "exporter/formats/profile.h"
@@ -23,11 +24,11 @@ static void add_target(Buffer *out, const char *address, const Labels *labels) {
             buffer_add_text(out, ", ");
         }
     }
-    const char *cgroup = labels_value(labels, "cgroup");
-    const char *service = labels_value(labels, "container") ?: labels_value(labels, "unit");
-    add_pair(out, "service_name", service ?: cgroup);
+    CLEANUP(buffer_free) Buffer name = {0};
+    add_pair(out, "service_name", naming_short_name(labels, &name) ?: "");
+    out->failed |= name.failed;
     buffer_add_text(out, ", ");
-    add_pair(out, "__param_cgroup", cgroup);
+    add_pair(out, "__param_cgroup", labels_value(labels, "cgroup"));
     buffer_add_text(out, "}}");
 }
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "collectors/core/workloads/naming.h"
 
 void spread_add(Spread *spread, double value) {
     double distance = value - spread->mean;
@@ -29,21 +30,30 @@ static void *find_or_add(Report *report, Buffer *key, size_t size) {
     return report->arena.failed ? NULL : item;
 }
 
-static Figure *find_figure(Report *report, SectionKind kind, const char *id, const char *title,
-                           const char *name) {
+// NULL when memory runs out.
+static ReportSection *find_section(Report *report, SectionKind kind, const char *id,
+                                   const char *title) {
     CLEANUP(buffer_free) Buffer key = {0};
-    buffer_printf(&key, "%d %zu %s", kind, strlen(id), id);
+    buffer_printf(&key, "%d %s", kind, id);
     ReportSection *section = find_or_add(report, &key, sizeof *section);
-    buffer_printf(&key, " %s", name);
-    Figure *figure = find_or_add(report, &key, sizeof *figure);
-    if (!section || !figure)
-        return NULL;
-    if (!section->title) {
-        *section =
-            (ReportSection){.kind = kind, .title = arena_printf(&report->arena, "%s", title)};
+    if (section && !section->title) {
+        *section = (ReportSection){.kind = kind,
+                                   .id = arena_printf(&report->arena, "%s", id),
+                                   .title = arena_printf(&report->arena, "%s", title)};
         ARENA_APPEND(&report->arena, report->sections, section);
     }
-    if (!figure->name) {
+    return section;
+}
+
+// Workloads may share a name, so `cgroup` tells their figures apart. NULL when memory runs out.
+static Figure *find_figure(Report *report, ReportSection *section, const char *cgroup,
+                           const char *name) {
+    if (!section)
+        return NULL;
+    CLEANUP(buffer_free) Buffer key = {0};
+    buffer_printf(&key, "%p %zu %s %s", (void *)section, strlen(cgroup), cgroup, name);
+    Figure *figure = find_or_add(report, &key, sizeof *figure);
+    if (figure && !figure->name) {
         figure->name = arena_printf(&report->arena, "%s", name);
         ARENA_APPEND(&report->arena, section->figures, figure);
     }
@@ -55,30 +65,21 @@ static const char *own_label(const Series *series, const char *name) {
     return labels ? labels_value(labels, name) : NULL;
 }
 
-// A container goes by its name. All else goes by its path, which has a unit's name in it.
-static void add_workload_name(Buffer *name, const Labels *labels) {
-    const char *container = labels_value(labels, "container");
-    const char *pod = labels_value(labels, "pod");
-    if (pod && container)
-        buffer_printf(name, "%s/%s/", labels_value(labels, "namespace") ?: "", pod);
-    buffer_add_text(name, container ?: labels_value(labels, "cgroup") ?: "");
-}
-
-// The figure that a series of this event adds to; NULL for a workload that isn't served.
-static Figure *event_figure(Report *report, const Series *series, const char *event) {
+// The section of an event's series; NULL for a workload that isn't served.
+static ReportSection *section_of(Report *report, const Series *series) {
     const Subject *subject = series->key.subject;
     const char *process = own_label(series, "process");
     if (process)
-        return find_figure(report, SECTION_PROCESS, process, process, event);
+        return find_section(report, SECTION_PROCESS, process, process);
     if (!subject)
-        return find_figure(report, SECTION_MACHINE, "", "the machine", event);
+        return find_section(report, SECTION_MACHINE, "", "the machine");
     if (!subject->is_served || !subject->labels)
         return NULL;
     CLEANUP(buffer_free) Buffer name = {0};
-    add_workload_name(&name, subject->labels);
+    naming_short_name(subject->labels, &name);
     report->arena.failed |= name.failed;
-    return find_figure(report, SECTION_CGROUP, labels_value(subject->labels, "cgroup") ?: "",
-                       buffer_string(&name), event);
+    return find_section(report, SECTION_CGROUP, labels_value(subject->labels, "cgroup"),
+                        buffer_string(&name));
 }
 
 static void add_series(Figure *figure, const Family *family, const Series *series) {
@@ -100,7 +101,7 @@ static void add_times(Report *report, const Family *family, const EventStatus *s
     FOR_EACH_SERVED (series, family) {
         if (!text_equal(own_label(series, "event_group"), status->group))
             continue;
-        Figure *figure = event_figure(report, series, status->event);
+        Figure *figure = find_figure(report, section_of(report, series), "", status->event);
         if (figure && is_running)
             figure->now.running_seconds += series_value(series);
         else if (figure)
@@ -114,7 +115,7 @@ static void add_event(Report *report, const Instance *instance, const EventStatu
         return;
     const Series *series = NULL;
     TAILQ_FOREACH (series, &family->series, link) {
-        Figure *figure = event_figure(report, series, status->event);
+        Figure *figure = find_figure(report, section_of(report, series), "", status->event);
         if (!figure)
             continue;
         add_series(figure, family, series);
@@ -133,12 +134,14 @@ static void add_family(Report *report, const Family *family) {
         const Labels *own = series_labels(series, 1);
         CLEANUP(buffer_free) Buffer name = {0};
         if (workload)
-            add_workload_name(&name, workload);
+            naming_short_name(workload, &name);
         if (own && own->text_length > 0)
             buffer_printf(&name, "%s%.*s", workload ? " " : "", (int)own->text_length, own->text);
         report->arena.failed |= name.failed;
-        Figure *figure = find_figure(report, SECTION_FAMILY, family->spec.name, family->spec.name,
-                                     buffer_string(&name));
+        ReportSection *section =
+            find_section(report, SECTION_FAMILY, family->spec.name, family->spec.name);
+        const char *cgroup = workload ? labels_value(workload, "cgroup") : "";
+        Figure *figure = find_figure(report, section, cgroup, buffer_string(&name));
         if (figure)
             add_series(figure, family, series);
     }

@@ -48,6 +48,7 @@ typedef enum {
 
 typedef struct {
     SectionKind kind;
+    const char *id; // of a cgroup, its path
     const char *title;
     VECTOR(Figure *) figures;
 } ReportSection;

@@ -65,7 +65,7 @@ static const Figure *find_divisor(const ReportSection *section, const Figure *fi
 static bool ratio_find(const Report *report, const ReportSection *section, const Figure *figure,
                        Ratio *ratio) {
     // The clocks of the machine and of the root cgroup go on while it idles.
-    bool has_clock = section->kind != SECTION_MACHINE && !text_equal(section->title, "/");
+    bool has_clock = section->kind != SECTION_MACHINE && !text_equal(section->id, "/");
     if (is_clock(figure->name) && has_clock) {
         *ratio = (Ratio){.value = figure->spread.mean / report->elapsed.mean,
                          .decimals = 2,
@@ -227,6 +227,13 @@ static void add_column(Report *report, CgroupSections cgroups, GridColumns *colu
     ARENA_APPEND(&report->arena, *columns, column);
 }
 
+static bool has_namesake(CgroupSections cgroups, const ReportSection *cgroup) {
+    FOR_EACH (other, cgroups)
+        if (*other != cgroup && text_equal((*other)->title, cgroup->title))
+            return true;
+    return false;
+}
+
 static void write_grid(Buffer *out, const Report *report, CgroupSections cgroups,
                        GridColumns columns) {
     buffer_add_char(out, '\n');
@@ -238,6 +245,10 @@ static void write_grid(Buffer *out, const Report *report, CgroupSections cgroups
             buffer_printf(out, "  %*s", column->width, format_cell(report, *cgroup, column).text);
         buffer_add_text(out, "  ");
         text_add_printable(out, (*cgroup)->title);
+        if (has_namesake(cgroups, *cgroup)) {
+            buffer_add_char(out, ' ');
+            text_add_printable(out, (*cgroup)->id);
+        }
         buffer_add_char(out, '\n');
     }
 }

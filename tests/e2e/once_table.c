@@ -123,6 +123,27 @@ TEST(the_busiest_cgroups_come_first_and_their_names_stay_text) {
     assert_lacks(table, "\033");
 }
 
+TEST(workloads_go_by_their_short_names_and_namesakes_stay_apart) {
+    cgroup_create("/system.slice/db.service");
+    cgroup_create("/a.slice/web.service");
+    cgroup_create("/b.slice/web.service");
+    const char *config = "{presets: [], events: [faults], samplers: [{name: f, event: faults, "
+                         "period: 1, by: [cgroup]}]}";
+    const char *script = "$0 $1 -1 faults 3000 && $0 $2 -1 faults 1000";
+    const char *table = process_output(once_command(
+        (Launch){.config = config,
+                 .flags = ARGS("--format=table", "--collector.cgroup", "--collector.sampler", "--",
+                               "sh", "-c", script, built_file("tests/workload"),
+                               cgroup_directory("/a.slice/web.service"),
+                               cgroup_directory("/b.slice/web.service"))}));
+    assert_string_equal(line_with(table, "db.service"), "0 db.service");
+    assert_near(strtod(line_with(table, " web.service /a.slice/web.service"), NULL), 3000, 5);
+    assert_near(strtod(line_with(table, " web.service /b.slice/web.service"), NULL), 1000, 5);
+    const char *sampled = strstr(table, "\nperf_sampled_f:\n");
+    REQUIRE(sampled);
+    assert_int_equal(count_occurrences(sampled, " web.service\n"), 2);
+}
+
 static void assert_counts_nothing(Launch launch, const char *reason) {
     const Process *process = process_run(once_command(launch));
     assert_int_equal(process->status, 1);
@@ -186,6 +207,7 @@ int main(void) {
         CASE(a_hybrid_cpus_cores_are_summed), CASE(the_machine_and_each_cgroup_have_their_ratios),
         CASE(a_cgroups_estimate_is_marked),
         CASE(the_busiest_cgroups_come_first_and_their_names_stay_text),
+        CASE(workloads_go_by_their_short_names_and_namesakes_stay_apart),
         CASE(counting_nothing_is_a_failure_with_its_reason),
         CASE(a_target_that_isnt_there_from_the_start_gives_a_warning));
 }

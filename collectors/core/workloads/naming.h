@@ -30,6 +30,6 @@ void naming_search(const CgroupTree *tree, NameCache *cache, NameSearch *search)
 // For free(); NULL when memory runs out.
 Labels *naming_labels(const CgroupTree *tree, const char *path, ContainerName name);
 
-// The one name that a workload goes by, as a culprit too: namespace/pod/container, or else its
+// The one name that a workload goes by wherever it is shown: namespace/pod/container, or else its
 // container, job, unit or path. It lies in `text`, which must be empty. NULL when memory runs out.
 const char *naming_short_name(const Labels *labels, Buffer *text);
