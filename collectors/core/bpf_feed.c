@@ -184,9 +184,9 @@ int feed_add(BpfFeed *feed, CgroupRecord *record) {
     const Workload *workload = record->workload;
     uint64_t id = workload->cgroup->found.id;
     const Workloads *workloads = workload->workloads;
-    Verdict verdict = cgroup_tree_judge(&workloads->tree, &config_of(feed->owner)->workloads,
-                                        &workloads->index.parents, workload->path);
-    int is_new = cgroup_set_add(feed->set, id, workload->path, !verdict.may_hold_selected);
+    Selection selection = cgroup_tree_judge(&workloads->tree, &config_of(feed->owner)->workloads,
+                                            &workloads->index.parents, workload->path);
+    int is_new = cgroup_set_add(feed->set, id, workload->path, !selection.may_hold_selected);
     TRY(is_new);
     if (is_new)
         catch_up_soon();

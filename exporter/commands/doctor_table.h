@@ -1,4 +1,4 @@
-// The table that `doctor` prints: a row for each check, with its verdict and the details.
+// The table that `doctor` prints: a row for each check, with its result and the details.
 #pragma once
 
 #include "collectors/core/store/status.h"

@@ -188,9 +188,9 @@ static bool fuzz_cgroup_name(const char *text, UNUSED size_t size) {
         labels_new(LABELS({"cgroup", path}, {"unit", identity.unit}, {"pod_uid", identity.pod_uid},
                           {"slurm_job", identity.slurm_job}));
     REQUIRE(!strchr(labels->text, '\n'));
-    Verdict verdict =
+    Selection selection =
         selection_judge(&(WorkloadConfig){.include = {patterns, 2, true}}, NULL, path);
-    return verdict.selected &&
+    return selection.selected &&
            (identity.container_id[0] || identity.unit[0] || identity.slurm_job[0]);
 }
 

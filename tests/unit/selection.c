@@ -2,7 +2,7 @@
 #include "collectors/core/workloads/selection.h"
 #include "support/test.h"
 
-static Verdict judge(const char *include, const char *path) {
+static Selection judge(const char *include, const char *path) {
     Word word = {include, ""};
     return selection_judge(&(WorkloadConfig){.include = {&word, 1, true}}, NULL, path);
 }
@@ -34,7 +34,7 @@ TEST(a_workload_is_the_first_cgroup_that_does_more_than_group) {
         assert_true(judge("workloads", path).selected);
         assert_false(judge("workloads", path).may_hold_selected);
         assert_false(judge("workloads", TEXT("%s/child", path)).selected);
-        Verdict parent = judge("workloads", TEXT("%.*s", (int)(strrchr(path, '/') - path), path));
+        Selection parent = judge("workloads", TEXT("%.*s", (int)(strrchr(path, '/') - path), path));
         assert_true(!parent.selected && parent.may_hold_selected);
     }
 }
@@ -46,7 +46,7 @@ TEST(globs_select_exactly_what_they_match) {
         struct {
             bool selected;
             bool may_hold_selected;
-        } verdict;
+        } selection;
     } rows[] = {
         {"/", "/", {true, false}},           {"/", "/a", {false, false}},
         {"/a/*", "/a", {false, true}},       {"/a/*", "/a/b", {true, false}},
@@ -57,9 +57,9 @@ TEST(globs_select_exactly_what_they_match) {
         {"/**/a/b", "/a/a/b", {true, true}}, {"/a\\x2db", "/a\\x2db", {true, false}},
     };
     for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-        Verdict verdict = judge(rows[i].glob, rows[i].path);
-        if (verdict.selected != rows[i].verdict.selected ||
-            verdict.may_hold_selected != rows[i].verdict.may_hold_selected)
+        Selection selection = judge(rows[i].glob, rows[i].path);
+        if (selection.selected != rows[i].selection.selected ||
+            selection.may_hold_selected != rows[i].selection.may_hold_selected)
             FAIL_TEST("%s on %s", rows[i].glob, rows[i].path);
     }
 }

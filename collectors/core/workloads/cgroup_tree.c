@@ -43,18 +43,18 @@ static int pod_locate(Pod *pod, const Hierarchy *hierarchy, Error *error) {
     return 0;
 }
 
-static Verdict pod_judge(const Pod *pod, const char *path) {
+static Selection pod_judge(const Pod *pod, const char *path) {
     size_t length = strlen(path);
     if (pod->view != POD_IN_HIERARCHY)
-        return (Verdict){.selected = pod->view == POD_BY_PROCESSES && text_equal(path, "/")};
+        return (Selection){.selected = pod->view == POD_BY_PROCESSES && text_equal(path, "/")};
     if (length <= pod->path_length)
-        return (Verdict){.may_hold_selected = strncmp(path, pod->own_path, length) == 0 &&
-                                              (length == 1 || pod->own_path[length] == '/')};
+        return (Selection){.may_hold_selected = strncmp(path, pod->own_path, length) == 0 &&
+                                                (length == 1 || pod->own_path[length] == '/')};
     const char *name = path + pod->path_length + 1;
     bool is_child = strncmp(path, pod->own_path, pod->path_length + 1) == 0 && name[0] &&
                     !strchr(name, '/') && !strstr(name, "-conmon-");
     // With mixed cgroup drivers the containers of all pods lie side by side.
-    return (Verdict){.selected = is_child && text_equal(identity_of(path).pod_uid, pod->uid)};
+    return (Selection){.selected = is_child && text_equal(identity_of(path).pod_uid, pod->uid)};
 }
 
 // The cgroup beside ours that holds the process, or NULL.
@@ -152,16 +152,16 @@ int cgroup_tree_locate(CgroupTree *tree, const HostPaths *paths, const WorkloadC
     return config_includes(config, "pod") ? pod_locate(&tree->pod, &tree->hierarchy, error) : 0;
 }
 
-Verdict cgroup_tree_judge(const CgroupTree *tree, const WorkloadConfig *config,
-                          const Table *parents, const char *path) {
-    Verdict verdict = selection_judge(config, parents, path);
-    Verdict in_pod = pod_judge(&tree->pod, path);
+Selection cgroup_tree_judge(const CgroupTree *tree, const WorkloadConfig *config,
+                            const Table *parents, const char *path) {
+    Selection selection = selection_judge(config, parents, path);
+    Selection in_pod = pod_judge(&tree->pod, path);
     if (in_pod.selected && !selection_excludes(config, path)) {
-        verdict.selected = true;
-        verdict.needs_name = false;
+        selection.selected = true;
+        selection.needs_name = false;
     }
-    verdict.may_hold_selected |= in_pod.may_hold_selected;
-    return verdict;
+    selection.may_hold_selected |= in_pod.may_hold_selected;
+    return selection;
 }
 
 typedef struct {

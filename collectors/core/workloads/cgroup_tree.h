@@ -45,8 +45,8 @@ int cgroup_tree_locate(CgroupTree *tree, const HostPaths *paths, const WorkloadC
                        Error *error);
 
 // selection_judge, with the keyword `pod` too.
-Verdict cgroup_tree_judge(const CgroupTree *tree, const WorkloadConfig *config,
-                          const Table *parents, const char *path);
+Selection cgroup_tree_judge(const CgroupTree *tree, const WorkloadConfig *config,
+                            const Table *parents, const char *path);
 
 // The capabilities that it takes to find and name the selected cgroups. Only at the start does it
 // walk the tree for directories that are closed.

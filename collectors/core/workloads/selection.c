@@ -24,7 +24,7 @@ static bool is_at_end(const char *path) {
 
 // ** stands for any number of levels; at the end of the glob, for at least one. Only the latest
 // ** is ever backtracked to, so the time stays polynomial.
-static Verdict judge_glob(const char *glob, const char *path) {
+static Selection judge_glob(const char *glob, const char *path) {
     const char *retry_glob = NULL;
     const char *retry_path = NULL;
     for (;;) {
@@ -33,18 +33,18 @@ static Verdict judge_glob(const char *glob, const char *path) {
         bool has_pattern = cgroup_path_take_name(&glob, pattern);
         if (text_equal(pattern, "**")) {
             if (is_at_end(glob))
-                return (Verdict){.selected = !is_at_end(path), .may_hold_selected = true};
+                return (Selection){.selected = !is_at_end(path), .may_hold_selected = true};
             retry_glob = glob;
             retry_path = path;
             continue;
         }
         if (!cgroup_path_take_name(&path, name))
-            return (Verdict){.selected = !has_pattern,
-                             .may_hold_selected = has_pattern || retry_glob};
+            return (Selection){.selected = !has_pattern,
+                               .may_hold_selected = has_pattern || retry_glob};
         if (has_pattern && name_matches(pattern, name))
             continue;
         if (!retry_glob)
-            return (Verdict){0};
+            return (Selection){0};
         cgroup_path_take_name(&retry_path, name);
         glob = retry_glob;
         path = retry_path;
@@ -80,8 +80,8 @@ static bool stays_whole(const WorkloadConfig *config, const char *path, size_t l
 
 // A workload is the first cgroup on its path that does more than group others. One that holds a
 // container counts as grouping too, once it is among the `parents`.
-static Verdict judge_workload(const WorkloadConfig *config, const Table *parents,
-                              const char *path) {
+static Selection judge_workload(const WorkloadConfig *config, const Table *parents,
+                                const char *path) {
     bool in_kubepods = false;
     const char *workload_end = NULL;
     const char *rest = path;
@@ -94,15 +94,15 @@ static Verdict judge_workload(const WorkloadConfig *config, const Table *parents
         if (groups_others(name, in_kubepods) || groups_services_of_talos(path, length))
             continue;
         if (identity_is_container(parent, name))
-            return (Verdict){.selected = is_last, .is_nested = is_last && workload_end};
+            return (Selection){.selected = is_last, .is_nested = is_last && workload_end};
         if (in_kubepods || stays_whole(config, path, length))
-            return (Verdict){.selected = is_last && !workload_end};
+            return (Selection){.selected = is_last && !workload_end};
         if (!workload_end && !(parents && table_get(parents, path, length)))
             workload_end = rest;
     }
     if (!workload_end)
-        return (Verdict){.may_hold_selected = true};
-    return (Verdict){.selected = is_at_end(workload_end), .may_hold_containers = true};
+        return (Selection){.may_hold_selected = true};
+    return (Selection){.selected = is_at_end(workload_end), .may_hold_containers = true};
 }
 
 bool selection_only_groups(const char *path) {
@@ -116,16 +116,16 @@ bool selection_excludes(const WorkloadConfig *config, const char *path) {
     return false;
 }
 
-Verdict selection_judge(const WorkloadConfig *config, const Table *parents, const char *path) {
+Selection selection_judge(const WorkloadConfig *config, const Table *parents, const char *path) {
     bool takes_all_workloads = config_includes(config, "workloads");
-    Verdict all = {0};
+    Selection all = {0};
     if (takes_all_workloads || config_includes_names(config))
         all = judge_workload(config, parents, path);
     all.needs_name = all.selected && !takes_all_workloads;
     FOR_EACH (pattern, config->include) {
         if (pattern->text[0] != '/')
             continue;
-        Verdict one = judge_glob(pattern->text, path);
+        Selection one = judge_glob(pattern->text, path);
         all.selected |= one.selected;
         all.needs_name &= !one.selected;
         all.may_hold_selected |= one.may_hold_selected;

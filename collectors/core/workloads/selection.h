@@ -12,11 +12,11 @@ typedef struct {
     bool may_hold_containers; // a workload or a part of one, until a container turns up in it
     bool is_nested;           // such a container
     bool needs_name;          // selected only if it has a name that is included
-} Verdict;
+} Selection;
 
 // `path` runs from the hierarchy's root, which is "/". `parents` has the paths in which containers
 // have turned up, and may be NULL.
-Verdict selection_judge(const WorkloadConfig *config, const Table *parents, const char *path);
+Selection selection_judge(const WorkloadConfig *config, const Table *parents, const char *path);
 
 bool selection_excludes(const WorkloadConfig *config, const char *path);
 

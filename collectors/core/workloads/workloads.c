@@ -125,7 +125,7 @@ static LimitKind admit_waiting(Workloads *workloads) {
     return LIMIT_NONE;
 }
 
-static Verdict judge(const Workloads *workloads, const WorkloadConfig *config, const char *path) {
+static Selection judge(const Workloads *workloads, const WorkloadConfig *config, const char *path) {
     return cgroup_tree_judge(&workloads->tree, config, &workloads->index.parents, path);
 }
 
