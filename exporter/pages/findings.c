@@ -179,7 +179,7 @@ static void gather_samples(Page *page, Findings *findings) {
         return;
     StackRows rows = {0};
     findings->sampled_seconds = findings_select_samples(
-        page, findings->on_cpu, cgroup_label(findings->workload), kernel_monotonic_ns(),
+        page, findings->on_cpu, cgroup_label(findings->workload), page->kernel_now_ns,
         page->moment.now_ns - span_start_ns(&page->moment, page->minute), &rows);
     FOR_EACH (entry, rows) {
         const StackRow *row = *entry;

@@ -45,7 +45,7 @@ static int add_windows(Page *page, const HttpRequest *request, Error *error) {
     if (text_to_duration(last, &window.length_ns) < 0 || window.length_ns == 0)
         return FAIL(error, -EINVAL, "last= takes a duration such as 30s or 5m, not '%.64s'", last);
 
-    uint64_t now_ns = kernel_monotonic_ns();
+    uint64_t now_ns = page->kernel_now_ns;
     buffer_add_text(page->out, "{\"now\": ");
     TRY(add_window(page, &window, now_ns, error));
     if (request_argument(request, "compare")[0]) {

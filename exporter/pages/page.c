@@ -23,6 +23,7 @@ Page page_open(const PageSource *source, const char *template, HttpResponse *res
     return (Page){.source = source,
                   .context = context,
                   .moment = moment,
+                  .kernel_now_ns = kernel_monotonic_ns(),
                   .minute = timeline_latest(source->timeline, MINUTE_NS, moment.now_ns),
                   .parts = assets_find(template),
                   .out = &response->text};

@@ -25,6 +25,7 @@ typedef struct {
     const PageSource *source;
     const Context *context;
     Moment moment;
+    uint64_t kernel_now_ns; // the same moment, on the samples' clock
     Span minute;
     const char *parts; // its own template
     LabelList fields;  // that every part may use

@@ -52,6 +52,7 @@ TEST(doctor_once_and_the_page_miss_the_same_things) {
     assert_contains(table, TEXT("\nmissing: limits (limited): %s", remedy));
 
     table = page(EXPORTER(.config = config), "/");
+    assert_int_equal(count_occurrences(table, "nosuch_event_1"), 1);
     assert_contains(table, ">cgroup, cpu<td class=\"bad\">unsupported<td>nosuch_event_1<small>");
     assert_contains(table, TEXT(">limits<td class=\"bad\">limited<td><small>%s", remedy));
 }

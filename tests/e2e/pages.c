@@ -1,4 +1,5 @@
-// The pages as the exporter writes them. tests/pages has them in a browser.
+// The pages as the exporter writes them. tests/pages has them in a browser, and
+// tests/unit/diagnosis.c the rules of the verdict.
 #include "support/pages.h"
 #include "support/machine.h"
 #include "support/scheduling.h"
@@ -58,16 +59,6 @@ TEST(a_column_that_is_not_measured_is_left_out) {
     const char *workload = page(exporter, "/workload?cgroup=/a");
     assert_contains(workload, "<figure class=\"ipc\">");
     assert_lacks(workload, "<figure class=\"cpu\">");
-}
-
-TEST(a_reason_stands_once_for_all_collectors) {
-    cgroup_create("/a");
-    Exporter *exporter =
-        EXPORTER(.config = "{presets: [], events: [cs, nosuch/event=1/], collectors: {cgroup: "
-                           "{engine: events}}}");
-    const char *overview = page(exporter, "/");
-    assert_int_equal(count_occurrences(overview, "nosuch_event_1"), 1);
-    assert_contains(overview, ">cgroup, cpu<td class=\"bad\">unsupported<td>nosuch_event_1<small>");
 }
 
 // The fixture's events are page faults, of which three parts get the same number and one gets none.
@@ -134,12 +125,15 @@ TEST(stacks_stay_on_their_address) {
     cgroup_create("/a");
     int port = free_port();
     Exporter *exporter =
-        EXPORTER(.config =
-                     "samplers: [{name: f, event: cpu-clock, stacks: true}]\n" CGROUPS_ONLY(""),
+        EXPORTER(.config = "samplers: [{name: f, event: cpu-clock, frequency: 999, stacks: "
+                           "true}]\n" CGROUPS_ONLY("profile: {max_memory: 1GiB}"),
                  .flags = ARGS(TEXT("--web.pprof-address=127.0.0.1:%d", port)));
     Exporter private = {.url = TEXT("http://127.0.0.1:%d", port)};
-    work_finish(work_urgently("/a", ARGS("name", "secretive", "burn", "200")));
-    assert_contains(page(&private, "/workload?cgroup=/a"), "secretive");
+    for (int i = 0; i < 12; i++)
+        WORK("/a", ANY_CPU, "name", "secretive", "burn", "30");
+    scrape(exporter);
+    assert_contains(page(&private, "/workload?cgroup=/a"),
+                    "<bdi>secretive</bdi> <small>12 sampled processes</small>");
     const char *public = page(exporter, "/workload?cgroup=/a");
     assert_contains(public, "--web.pprof-address");
     assert_lacks(public, "secretive");
@@ -193,8 +187,7 @@ int main(void) {
     require_root();
     return RUN_CASES(
         CASE(rates_are_of_the_whole_window_whoever_looked_before),
-        CASE(a_column_that_is_not_measured_is_left_out),
-        CASE(a_reason_stands_once_for_all_collectors), CASE(top_down_and_steal_have_known_shares),
+        CASE(a_column_that_is_not_measured_is_left_out), CASE(top_down_and_steal_have_known_shares),
         CASE(the_verdict_tells_a_limit_and_a_lock_from_sleep), CASE(stacks_stay_on_their_address),
         CASE(bad_addresses_get_a_reason_and_stay_text));
 }
