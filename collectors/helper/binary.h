@@ -22,7 +22,8 @@ typedef struct {
     bool is_too_large; // so that some of the above is missing
 } Binary;
 
-// Reads what it can. The last three are as for debug_files_read.
+// Reads what it can. To find a debug file it takes `path`, which is the file's in the root of
+// process `pid`, and `debug_dirs` as in UnwinderSettings.
 void binary_read(Binary *binary, ElfFile *file, uint32_t pid, const char *path,
                  const char *debug_dirs);
 void binary_free(Binary *binary);

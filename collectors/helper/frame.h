@@ -1,7 +1,36 @@
-// Writes and checks frames, as protocol.h has them.
+// A frame of a stack, as the unwinder sends it and the exporter keeps it.
 #pragma once
 
-#include "collectors/helper/protocol.h"
+#include <stdint.h>
+#include <string.h>
+
+#include "base/buffer.h"
+
+enum { MAX_NAME_BYTES = 512 };
+
+// One function. Addresses are those that the file was linked for, so they tell nothing of where
+// anything lies in memory. They are 0 for code without a file.
+typedef struct {
+    uint32_t size; // with the texts; a multiple of 8
+    uint32_t is_kernel;
+    uint64_t address;
+    uint64_t segment_start;
+    uint64_t segment_end;
+    uint64_t segment_offset;
+    char texts[]; // the name, the file and the build id, each with its NUL
+} Frame;
+
+static inline const char *frame_name(const Frame *frame) {
+    return frame->texts;
+}
+
+static inline const char *frame_file(const Frame *frame) {
+    return strchr(frame_name(frame), '\0') + 1;
+}
+
+static inline const char *frame_build_id(const Frame *frame) {
+    return strchr(frame_file(frame), '\0') + 1;
+}
 
 // Appends `place` with these texts, which are cut to MAX_NAME_BYTES.
 void frame_write(Buffer *out, const Frame *place, const char *name, const char *file,

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "collectors/helper/budget.h"
-#include "collectors/helper/protocol.h"
+#include "collectors/helper/frame.h"
 
 // Of a longer file only the end is read, which is right as far as it goes.
 enum { MAX_READ_BYTES = 8 << 20, CHECKED_BYTES = 256 };

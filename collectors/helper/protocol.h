@@ -5,12 +5,11 @@
 // exporter trusts nothing in those answers, since the unwinder reads the workloads' files.
 #pragma once
 
-#include <string.h>
-
 #include "base/cpuset.h"
+#include "collectors/helper/frame.h"
 #include "collectors/linux/perf/record.h"
 
-enum { MAX_FRAMES = 384, MAX_NAME_BYTES = 512, MAX_MESSAGE_BYTES = 1 << 20 };
+enum { MAX_FRAMES = 384, MAX_MESSAGE_BYTES = 1 << 20 };
 
 typedef struct {
     uint64_t memory_bytes;
@@ -61,27 +60,3 @@ typedef struct {
     uint64_t memory_bytes;
     uint64_t file_problems[FILE_PROBLEMS]; // since the last Progress
 } Progress;
-
-// One function. Addresses are those that the file was linked for, so they tell nothing of where
-// anything lies in memory. They are 0 for code without a file.
-typedef struct {
-    uint32_t size; // with the texts; a multiple of 8
-    uint32_t is_kernel;
-    uint64_t address;
-    uint64_t segment_start;
-    uint64_t segment_end;
-    uint64_t segment_offset;
-    char texts[]; // the name, the file and the build id, each with its NUL
-} Frame;
-
-static inline const char *frame_name(const Frame *frame) {
-    return frame->texts;
-}
-
-static inline const char *frame_file(const Frame *frame) {
-    return strchr(frame_name(frame), '\0') + 1;
-}
-
-static inline const char *frame_build_id(const Frame *frame) {
-    return strchr(frame_file(frame), '\0') + 1;
-}

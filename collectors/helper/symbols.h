@@ -28,3 +28,7 @@ int symbols_read(Symbols *symbols, const ElfFile *file, const char *section_name
 
 // From the compressed ELF file in .gnu_debugdata, which has what .dynsym lacks.
 int symbols_read_mini_debug_info(Symbols *symbols, const ElfFile *file);
+
+// From the table that every Go program has for its own tracebacks, even when stripped, in the
+// layout of Go 1.18 and later. -ENOENT if it is no such program.
+int symbols_read_go(Symbols *symbols, const ElfFile *file);

@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "base/passing.h"
 #include "collectors/helper/client.h"
-#include "collectors/helper/frame.h"
 
 #define STALLED_NS (2 * NS_PER_SECOND) // nobody waits for it any longer
 #define HUNG_NS (10 * NS_PER_SECOND)
