@@ -6,7 +6,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/clock.h"
-#include "base/table.h"
+#include "base/dict.h"
 #include "base/text.h"
 #include "collectors/helper/file_bans.h"
 #include "collectors/helper/opener.h"
@@ -17,11 +17,10 @@
 
 enum { MAX_MAPPINGS = 4096 }; // past it, a process's further code is unknown
 
-static Table by_pid;
-static TAILQ_HEAD(, AddressSpace) all = TAILQ_HEAD_INITIALIZER(all); // by their last sample
+static Dict spaces; // by pid, in the order of their last samples
 
 static AddressSpace *find(uint32_t pid) {
-    return table_get(&by_pid, &pid, sizeof pid);
+    return dict_get(&spaces, &pid, sizeof pid);
 }
 
 static void clear(AddressSpace *space, uint64_t known_since_ns) {
@@ -36,9 +35,7 @@ static void clear(AddressSpace *space, uint64_t known_since_ns) {
 
 static void drop(AddressSpace *space) {
     clear(space, 0);
-    table_remove(&by_pid, &space->pid, sizeof space->pid);
-    TAILQ_REMOVE(&all, space, link);
-    free(space);
+    dict_remove(&spaces, space);
 }
 
 static AddressSpace *find_or_add(uint32_t pid) {
@@ -46,11 +43,9 @@ static AddressSpace *find_or_add(uint32_t pid) {
     // The kernel gives 0 outside our pid namespace, and -1 at the very end of an exit.
     if (space || pid == 0 || pid == UINT32_MAX)
         return space;
-    if (table_reserve(&by_pid, 1) < 0 || !(space = calloc(1, sizeof *space)))
-        return NULL;
-    space->pid = pid;
-    table_put(&by_pid, &space->pid, sizeof pid, space);
-    TAILQ_INSERT_TAIL(&all, space, link);
+    space = dict_put(&spaces, &pid, sizeof pid, sizeof *space);
+    if (space)
+        space->pid = pid;
     return space;
 }
 
@@ -126,10 +121,12 @@ static void follow_mapping(const struct perf_event_header *header, uint64_t time
         record->start + record->size <= record->start)
         return;
     AddressSpace *space = find(record->pid);
-    if (space && space->known_since_ns && space->known_since_ns <= time_ns)
-        add_mapping(space, (Mapping){record->start, record->start + record->size, record->offset,
-                                     file_for(record->major, record->minor, record->inode,
-                                              record->path, time_ns)});
+    if (!space || !space->known_since_ns || space->known_since_ns > time_ns)
+        return;
+    Mapping mapping = {
+        .start = record->start, .end = record->start + record->size, .offset = record->offset};
+    mapping.file = file_for(record->major, record->minor, record->inode, record->path, time_ns);
+    add_mapping(space, mapping);
 }
 
 static void follow_fork(AddressSpace *child, uint32_t parent_pid, uint64_t time_ns) {
@@ -188,23 +185,20 @@ bool maps_next_code(FILE *maps, MapsLine *line) {
     return false;
 }
 
-// Most processes map the same few libraries, so those of one scan share them.
-typedef struct {
-    Table by_name;
-    Buffer files;
-} SharedFiles;
-
-static void share(SharedFiles *shared, MappedFile **file) {
-    MappedFile *known = table_get(&shared->by_name, (*file)->name, (*file)->name_size);
+// Most processes map the same few libraries, so those of one scan share them. `shared` has a
+// pointer to each file, by its name.
+static void share(Dict *shared, MappedFile **file) {
+    MappedFile **known = dict_get(shared, (*file)->name, (*file)->name_size);
     if (known) {
         file_release(*file);
-        *file = known;
-        known->users++;
-    } else if (buffer_reserve(&shared->files, sizeof(MappedFile *)) &&
-               table_put(&shared->by_name, (*file)->name, (*file)->name_size, *file) == 0) {
-        buffer_add(&shared->files, file, sizeof(MappedFile *));
-        (*file)->users++;
+        *file = *known;
+    } else {
+        known = dict_put(shared, (*file)->name, (*file)->name_size, sizeof(MappedFile *));
+        if (!known)
+            return;
+        *known = *file;
     }
+    (*file)->users++;
 }
 
 static uint64_t ban_id_of(const AddressSpace *space, OpenKind kind) {
@@ -212,7 +206,7 @@ static uint64_t ban_id_of(const AddressSpace *space, OpenKind kind) {
 }
 
 // Through any of its threads, since the first may have ended. The caller has checked for a ban.
-static void read_maps(AddressSpace *space, uint32_t tid, SharedFiles *shared) {
+static void read_maps(AddressSpace *space, uint32_t tid, Dict *shared) {
     CLEANUP(close_fd) int fd = opener_open(OPEN_MAPS, tid, "");
     CLEANUP(close_file) FILE *maps = fd >= 0 ? fdopen(fd, "r") : NULL;
     if (fd == -ENOENT || fd == -ESRCH)
@@ -230,7 +224,7 @@ static void read_maps(AddressSpace *space, uint32_t tid, SharedFiles *shared) {
     }
 }
 
-static void look_up(AddressSpace *space, uint32_t tid, SharedFiles *shared) {
+static void look_up(AddressSpace *space, uint32_t tid, Dict *shared) {
     uint64_t exited_ns = space->exited_ns;
     clear(space, kernel_monotonic_ns());
     space->exited_ns = exited_ns;
@@ -248,20 +242,18 @@ void spaces_scan(uint64_t deadline_ns) {
     if (!list)
         return;
     take_fd(&fd);
-    SharedFiles shared = {0};
+    CLEANUP(dict_clear) Dict shared = {0};
     for (const struct dirent *entry; (entry = readdir(list)) && monotonic_ns() < deadline_ns;) {
         AddressSpace *space = find_or_add((uint32_t)strtoul(entry->d_name, NULL, 10));
         if (space && !space->known_since_ns)
             look_up(space, space->pid, &shared);
     }
-    table_free(&shared.by_name);
-    for (size_t i = 0; i < shared.files.length / sizeof(MappedFile *); i++)
-        file_release(((MappedFile **)shared.files.data)[i]);
-    buffer_free(&shared.files);
+    for (MappedFile **file = dict_oldest(&shared); file; file = dict_next(file))
+        file_release(*file);
 }
 
 bool spaces_evict(void) {
-    AddressSpace *first = TAILQ_FIRST(&all);
+    AddressSpace *first = dict_oldest(&spaces);
     if (!first)
         return false;
     drop(first);
@@ -269,15 +261,13 @@ bool spaces_evict(void) {
 }
 
 void spaces_forget(void) {
-    for (AddressSpace *space = TAILQ_FIRST(&all), *next; space; space = next) {
-        next = TAILQ_NEXT(space, link);
-        drop(space);
-    }
+    while (spaces_evict())
+        continue;
 }
 
 void spaces_sweep(uint64_t time_ns) {
-    for (AddressSpace *space = TAILQ_FIRST(&all), *next; space; space = next) {
-        next = TAILQ_NEXT(space, link);
+    for (AddressSpace *space = dict_oldest(&spaces), *next; space; space = next) {
+        next = dict_next(space);
         if (space->exited_ns && space->exited_ns + KEEP_EXITED_NS < time_ns)
             drop(space);
     }
@@ -287,8 +277,7 @@ AddressSpace *spaces_find(const SampleMessage *sample) {
     AddressSpace *space = find_or_add(sample->pid);
     if (!space)
         return NULL;
-    TAILQ_REMOVE(&all, space, link);
-    TAILQ_INSERT_TAIL(&all, space, link);
+    dict_touch(&spaces, space);
     // Its first thread has ended, and others go on.
     if (space->exited_ns)
         space->exited_ns = MAX(space->exited_ns, sample->time_ns);
@@ -309,7 +298,7 @@ const Mapping *space_mapping_at(AddressSpace *space, uint64_t address, uint64_t 
     const Mapping *mapping = &space->mappings[index];
     if (file_is_settled(mapping->file, now_ns))
         return mapping;
-    Relatives relatives = {{space->pid}, 1};
+    Relatives relatives = {.pids = {space->pid}, .count = 1};
     for (const AddressSpace *relative = space;
          relative && relative->parent_pid && relatives.count < MAX_RELATIVES - 1;
          relative = find(relative->parent_pid))

@@ -7,13 +7,11 @@
 
 #include <limits.h>
 #include <linux/perf_event.h>
-#include <sys/queue.h>
 
 #include "collectors/helper/files.h"
 #include "collectors/helper/perf_map.h"
 
-typedef struct AddressSpace {
-    TAILQ_ENTRY(AddressSpace) link;
+typedef struct {
     uint32_t pid;
     uint32_t parent_pid;     // 0 if unknown
     uint64_t known_since_ns; // 0 until its mappings are known

@@ -5,14 +5,13 @@
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
-#include <sys/queue.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include "base/clock.h"
+#include "base/dict.h"
 #include "base/error.h"
-#include "base/table.h"
 #include "base/text.h"
 #include "collectors/helper/file_bans.h"
 #include "collectors/helper/opener.h"
@@ -25,19 +24,16 @@
 enum { CODE_CACHE_BITS = 13, ENTRY_BYTES = 128 };
 
 typedef struct Cached {
-    TAILQ_ENTRY(Cached) link;
-    size_t users;    // the MappedFiles
-    bool is_dropped; // it only waits for them to let go
+    size_t users; // the MappedFiles
+    bool is_read; // if not, it only waits for them to let go
     uint64_t serial;
     uint64_t ban_id;
     uint64_t read_ns;
     uint64_t used_ns;
     Binary binary;
-    char key[];
 } Cached;
 
-static Table by_key;
-static TAILQ_HEAD(, Cached) all = TAILQ_HEAD_INITIALIZER(all);
+static Dict binaries; // of Cached
 static const char *debug_dirs;
 static uint64_t *problems;
 
@@ -59,16 +55,18 @@ MappedFile *file_new(uint64_t device, uint64_t inode, const char *path, uint64_t
     MappedFile *file = calloc(1, sizeof *file + sizeof(FileName) + length + 1);
     if (!file)
         return NULL;
-    *file = (MappedFile){1, mapped_ns, .name_size = sizeof(FileName) + length,
+    *file = (MappedFile){.users = 1,
+                         .mapped_ns = mapped_ns,
+                         .name_size = sizeof(FileName) + length,
                          .name = (FileName *)(file + 1)};
-    *file->name = (FileName){device, inode};
+    *file->name = (FileName){.device = device, .inode = inode};
     snprintf(file->name->path, length + 1, "%s", path);
     return file;
 }
 
 static void let_go(MappedFile *file) {
-    if (file->cached && --file->cached->users == 0 && file->cached->is_dropped)
-        free(file->cached);
+    if (file->cached && --file->cached->users == 0 && !file->cached->is_read)
+        dict_remove(&binaries, file->cached);
     file->cached = NULL;
 }
 
@@ -80,19 +78,16 @@ void file_release(MappedFile *file) {
 }
 
 static void drop(Cached *cached) {
-    table_remove(&by_key, cached->key, strlen(cached->key));
-    TAILQ_REMOVE(&all, cached, link);
     binary_free(&cached->binary);
-    cached->is_dropped = true;
+    cached->is_read = false;
     if (cached->users == 0)
-        free(cached);
+        dict_remove(&binaries, cached);
 }
 
 bool files_evict(void) {
-    Cached *idlest = TAILQ_FIRST(&all);
-    Cached *cached = NULL;
-    TAILQ_FOREACH (cached, &all, link)
-        if (cached->used_ns < idlest->used_ns)
+    Cached *idlest = NULL;
+    for (Cached *cached = dict_oldest(&binaries); cached; cached = dict_next(cached))
+        if (cached->is_read && (!idlest || cached->used_ns < idlest->used_ns))
             idlest = cached;
     if (!idlest || idlest->used_ns + MIN_IDLE_NS > monotonic_ns())
         return false;
@@ -101,8 +96,10 @@ bool files_evict(void) {
 }
 
 void files_sweep(uint64_t now_ns) {
-    for (Cached *cached = TAILQ_FIRST(&all), *next; cached; cached = next) {
-        next = TAILQ_NEXT(cached, link);
+    for (Cached *cached = dict_oldest(&binaries), *next; cached; cached = next) {
+        next = dict_next(cached);
+        if (!cached->is_read)
+            continue;
         if ((cached->users == 0 && cached->used_ns + KEEP_UNMAPPED_NS < now_ns) ||
             (cached->binary.is_too_large && cached->read_ns + KEEP_INCOMPLETE_NS < now_ns))
             drop(cached);
@@ -166,20 +163,19 @@ static uint64_t ban_id_of(const MappedFile *file) {
 
 static int attach(MappedFile *file, const char *key, ElfFile *elf, uint32_t pid, uint64_t now_ns) {
     static uint64_t serials;
-    Cached *cached = table_get(&by_key, key, strlen(key));
-    if (!cached) {
-        if (table_reserve(&by_key, 1) < 0 ||
-            !(cached = calloc(1, sizeof *cached + strlen(key) + 1)))
-            return -ENOMEM;
-        *cached = (Cached){.serial = ++serials, .ban_id = ban_id_of(file), .read_ns = now_ns};
-        memcpy(cached->key, key, strlen(key) + 1);
+    Cached *cached = dict_get(&binaries, key, strlen(key));
+    if (!cached && !(cached = dict_put(&binaries, key, strlen(key), sizeof *cached)))
+        return -ENOMEM;
+    if (!cached->is_read) {
+        cached->serial = ++serials;
+        cached->ban_id = ban_id_of(file);
+        cached->read_ns = now_ns;
         binary_read(&cached->binary, elf, pid, file->name->path, debug_dirs);
         if (cached->binary.is_damaged)
             problems[FILE_DAMAGED]++;
         if (cached->binary.is_too_large)
             problems[FILE_TOO_LARGE]++;
-        table_put(&by_key, cached->key, strlen(key), cached);
-        TAILQ_INSERT_TAIL(&all, cached, link);
+        cached->is_read = true;
     }
     cached->used_ns = now_ns;
     cached->users++;
@@ -234,7 +230,7 @@ static int read_vdso(const Mapping *mapping, uint64_t now_ns) {
 
 bool file_is_settled(const MappedFile *file, uint64_t now_ns) {
     if (file->cached)
-        return !file->cached->is_dropped;
+        return file->cached->is_read;
     return now_ns < file->retry_ns || !file->name->path[0];
 }
 
@@ -283,8 +279,8 @@ static bool describe(const MappedFile *file, uint64_t offset, Code *code) {
         return false;
     }
     *code = (Code){
-        rules,
-        (const Frame *)(realloc(frame.data, frame.length) ?: frame.data),
+        .rules = rules,
+        .frame = (const Frame *)(realloc(frame.data, frame.length) ?: frame.data),
         .is_entry = !rules && binary->entry && address - binary->entry < ENTRY_BYTES,
         .is_unsound = !binary->cfi.table && (binary->is_damaged || binary->is_too_large),
         .is_in_vdso = is_vdso(file),
@@ -296,7 +292,7 @@ static bool describe(const MappedFile *file, uint64_t offset, Code *code) {
 
 const Code *file_code_at(const Mapping *mapping, uint64_t address, uint64_t now_ns) {
     Cached *cached = mapping->file->cached;
-    if (!cached || cached->is_dropped)
+    if (!cached || !cached->is_read)
         return NULL;
     cached->used_ns = now_ns;
     uint64_t offset = address - mapping->start + mapping->offset;
