@@ -85,7 +85,7 @@ static void follow_debug_link(DebugSearch *search, const char *path, const char 
 // its build id, or else its checksum, is the right one. -ENOENT without one.
 static int read_debug_file(Symbols *symbols, const ElfFile *file, uint32_t pid, const char *path,
                            const char *debug_dirs) {
-    DebugSearch search = {symbols, file, pid, .result = -ENOENT};
+    DebugSearch search = {.symbols = symbols, .stripped = file, .pid = pid, .result = -ENOENT};
     const char *id = file->build_id;
     char candidate[PATH_MAX];
     FOR_EACH_DIR (dir, debug_dirs)
@@ -106,8 +106,8 @@ static void read_segments(Binary *binary, const ElfFile *file) {
     for (int i = 0; i < file->header.e_phnum && gelf_getphdr(file->elf, i, &segment); i++)
         if (segment.p_type == PT_LOAD && segment.p_flags & PF_X &&
             binary->segment_count < MAX_SEGMENTS)
-            binary->segments[binary->segment_count++] =
-                (struct Segment){segment.p_offset, segment.p_vaddr, segment.p_filesz};
+            binary->segments[binary->segment_count++] = (struct Segment){
+                .offset = segment.p_offset, .address = segment.p_vaddr, .size = segment.p_filesz};
 }
 
 static void read_names(Binary *binary, const ElfFile *file, uint32_t pid, const char *path,

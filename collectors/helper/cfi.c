@@ -111,7 +111,8 @@ static uint64_t function_start(const Cfi *cfi, uint64_t address) {
 static bool add(Rules *rules, uint8_t code, uint64_t index, uint64_t number) {
     if (rules->count == MAX_OPERATIONS || index >= REGISTER_COUNT)
         return false;
-    rules->operations[rules->count++] = (Operation){code, (uint8_t)index, (int64_t)number};
+    rules->operations[rules->count++] =
+        (Operation){.code = code, .index = (uint8_t)index, .number = (int64_t)number};
     return true;
 }
 

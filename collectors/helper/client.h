@@ -17,7 +17,7 @@ typedef struct {
     bool is_after_failure; // of the last unwinder
 } KeeperRequest;
 
-// Takes over the socket to the keeper. Both are for a time when no other thread runs.
+// Takes over the socket to the keeper. No other thread may run during these calls.
 void helper_connect(int socket, bool has_stacks);
 void helper_disconnect(void);
 

@@ -29,7 +29,8 @@ int file_bans_open(void) {
 
 void file_bans_update(bool has_failed) {
     if (*current && has_failed)
-        banned[ban_count++ % MAX_BANNED] = (struct Ban){*current, monotonic_ns() + BAN_NS};
+        banned[ban_count++ % MAX_BANNED] =
+            (struct Ban){.id = *current, .until_ns = monotonic_ns() + BAN_NS};
     *current = 0;
 }
 

@@ -118,7 +118,7 @@ static bool is_unchanged(const struct statx *status, const MappedFile *file) {
             ns_of(status->stx_mtime) <= mapped_ns);
 }
 
-// On overlayfs and Btrfs, stat makes up a device, and the former may add high bits to the inode.
+// On overlayfs and Btrfs, stat makes up a device, and overlayfs may add high bits to the inode.
 static bool is_same_inode(int fd, const struct statx *status, const FileName *name) {
     if (makedev(status->stx_dev_major, status->stx_dev_minor) == name->device)
         return status->stx_ino == name->inode;

@@ -33,7 +33,8 @@ static void add_line(char *line, Buffer *items, Buffer *names) {
         (module && (text_after(module, "[bpf]") || text_after(module, "[__builtin__"))))
         return;
     uint32_t owner = module ? lzma_crc32((const uint8_t *)module, strlen(module), 0) : NO_MODULE;
-    buffer_add(items, &(Symbol){address, owner, (uint32_t)names->length}, sizeof(Symbol));
+    Symbol symbol = {.start = address, .size = owner, .name = (uint32_t)names->length};
+    buffer_add(items, &symbol, sizeof symbol);
     buffer_add(names, name, length);
     buffer_add_char(names, '\0');
 }

@@ -23,6 +23,8 @@ typedef enum {
 // Answers until the other side closes the socket.
 void opener_serve(int socket, const HostPaths *paths);
 
-// The unwinder's side. The second returns a descriptor or a negative errno.
+// The unwinder's side.
 void opener_connect(int socket);
+
+// Returns a descriptor or a negative errno.
 int opener_open(OpenKind kind, uint32_t pid, const char *path);

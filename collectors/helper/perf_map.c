@@ -35,7 +35,8 @@ static void add_line(const char *line, Buffer *items, Buffer *names) {
     uint64_t size = strtoull(end, &end, 16);
     if (*end != ' ' || !end[1] || size == 0 || size > UINT32_MAX)
         return;
-    buffer_add(items, &(Symbol){start, (uint32_t)size, (uint32_t)names->length}, sizeof(Symbol));
+    Symbol symbol = {.start = start, .size = (uint32_t)size, .name = (uint32_t)names->length};
+    buffer_add(items, &symbol, sizeof symbol);
     buffer_add(names, end + 1, strnlen(end + 1, MAX_NAME_BYTES));
     buffer_add_char(names, '\0');
 }
@@ -90,13 +91,13 @@ static int read_more(PerfMap *map, int fd, uint64_t size) {
     size_t items_size = symbols->count * sizeof(Symbol);
     if (!budget_make_room(size - start + items_size))
         return -ENOMEM;
-    Buffer items = {(char *)symbols->items, items_size, items_size, false};
-    Buffer names = {symbols->names, map->names_size, map->names_size, false};
+    Buffer items = {.data = (char *)symbols->items, .length = items_size, .capacity = items_size};
+    Buffer names = {.data = symbols->names, .length = map->names_size, .capacity = map->names_size};
     buffer_reserve(&names, size - start);
     map->read_bytes = read_lines(fd, start, size, start > map->read_bytes, &items, &names);
     map->checksum = checksum_before(fd, map->read_bytes);
     map->names_size = names.length;
-    *symbols = (Symbols){(Symbol *)items.data, 0, names.data};
+    *symbols = (Symbols){.items = (Symbol *)items.data, .names = names.data};
     if (items.failed || names.failed)
         return -ENOMEM;
     symbols->names = realloc(names.data, names.length + 1) ?: names.data;

@@ -8,7 +8,7 @@ typedef struct {
     Symbols symbols;
     size_t names_size;
     uint64_t read_bytes; // of the file
-    uint32_t checksum;   // of the last of those, which tells whether it was written anew
+    uint32_t checksum;   // of the end of what was read, which tells whether it was written anew
 } PerfMap;
 
 // Takes in what has been added to the file.

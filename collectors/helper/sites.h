@@ -1,10 +1,10 @@
 // Finds the sites of a probe in an ELF file, and refuses those that would harm the program.
 #pragma once
 
-#include "base/error.h"
-
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "base/error.h"
 
 enum { MAX_SITES = 32, MAX_SEARCH_MIB = 256 };
 

@@ -143,7 +143,7 @@ typedef struct {
 // One for each function, and one more for the end of the last.
 typedef struct {
     uint32_t start;   // from the start of the text
-    uint32_t details; // from the first of these
+    uint32_t details; // from the start of the entries
 } GoEntry;
 
 typedef struct {
@@ -218,8 +218,9 @@ static int read_go_table(Symbols *symbols, const ElfFile *file) {
         if (details.start != entry->start || entry[1].start < entry->start ||
             details.name >= names_size)
             return -EBADMSG;
-        Symbol symbol = {header.text_start + entry->start, entry[1].start - entry->start,
-                         details.name};
+        Symbol symbol = {.start = header.text_start + entry->start,
+                         .size = entry[1].start - entry->start,
+                         .name = details.name};
         if (symbol.size > 0 && symbols->names[symbol.name])
             buffer_add(&items, &symbol, sizeof symbol);
     }

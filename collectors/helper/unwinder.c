@@ -28,7 +28,7 @@ typedef struct {
 } Unwinder;
 
 static int send_answers(Unwinder *self, bool has_finished_batch) {
-    self->progress.header = (Message){MESSAGE_PROGRESS, sizeof self->progress};
+    self->progress.header = (Message){.kind = MESSAGE_PROGRESS, .size = sizeof self->progress};
     self->progress.has_finished_batch = has_finished_batch;
     buffer_add(&self->answers, &self->progress, sizeof self->progress);
     memset(self->progress.file_problems, 0, sizeof self->progress.file_problems);
@@ -53,8 +53,8 @@ static void answer_sample(Unwinder *self, const SampleMessage *sample, uint64_t 
     bool is_complete = walk_sample(sample, now_ns, out);
     if (!out->failed)
         *(Message *)(out->data + start) =
-            (Message){is_complete ? MESSAGE_COMPLETE_STACK : MESSAGE_TRUNCATED_STACK,
-                      (uint32_t)(out->length - start)};
+            (Message){.kind = is_complete ? MESSAGE_COMPLETE_STACK : MESSAGE_TRUNCATED_STACK,
+                      .size = (uint32_t)(out->length - start)};
 }
 
 static int take_batch(Unwinder *self, const char *bytes, size_t size) {

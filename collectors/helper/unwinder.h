@@ -1,6 +1,5 @@
 // The process that turns samples into named stacks. It parses the workloads' files, so it holds no
-// capability, can open nothing, and is replaced if it crashes or hangs. All in this folder but
-// opener_serve and the frames runs only there, on one thread.
+// capability, can open nothing, and is replaced if it crashes or hangs. It has one thread.
 #pragma once
 
 #include "collectors/helper/protocol.h"

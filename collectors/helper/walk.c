@@ -27,12 +27,12 @@ typedef struct {
     // The frame that was written last. A name lasts until the next one.
     Code code;
     const char *name;
-} Walk;
+} StackWalk;
 
 // The part that follows one of the kernel's markers.
 static Chain chain_part(const SampleMessage *sample, uint64_t marker) {
     const uint64_t *end = sample->words + sample->chain_length;
-    Chain part = {sample->words, 0};
+    Chain part = {.items = sample->words};
     while (part.items < end && *part.items++ != marker)
         continue;
     while (part.items + part.count < end && part.items[part.count] < (uint64_t)PERF_CONTEXT_MAX)
@@ -45,7 +45,7 @@ static bool is_tracing(const char *name) {
            strstr(name, "__traceiter_") || text_after(name, "__trace_");
 }
 
-static void write_kernel_frames(Walk *walk) {
+static void write_kernel_frames(StackWalk *walk) {
     Chain chain = chain_part(walk->sample, (uint64_t)PERF_CONTEXT_KERNEL);
     for (size_t i = 0; i < MIN(chain.count, MAX_FRAMES / 2); i++) {
         // All but the first are return addresses.
@@ -59,7 +59,7 @@ static void write_kernel_frames(Walk *walk) {
 }
 
 // False if no code is mapped there.
-static bool write_frame(Walk *walk, uint64_t pc) {
+static bool write_frame(StackWalk *walk, uint64_t pc) {
     uint64_t address = pc & ADDRESS_MASK;
     // A return address may lie past the end of the function that made the call.
     if (!walk->is_interrupted)
@@ -87,7 +87,7 @@ static bool write_frame(Walk *walk, uint64_t pc) {
     return true;
 }
 
-static bool is_outermost(const Walk *walk) {
+static bool is_outermost(const StackWalk *walk) {
     static const char *const go_roots[] = {"runtime.goexit", "runtime.mstart",    "runtime.rt0_go",
                                            "runtime.mcall",  "runtime.morestack", NULL};
     if (walk->code.rules)
@@ -119,7 +119,7 @@ static void take_registers(Thread *thread, const uint64_t *sampled) {
         thread->registers[numbers[i]] = sampled[i];
 }
 
-static bool step_without_cfi(Walk *walk) {
+static bool step_without_cfi(StackWalk *walk) {
     Thread *thread = &walk->thread;
     if (!text_after(walk->name, "py::"))
         return step_by_frame_pointer(thread);
@@ -145,7 +145,7 @@ static bool step_out_of_signal(Thread *thread) {
 }
 
 // A stub, or a function of the vdso, may have left its return address in the link register.
-static bool is_frameless(const Walk *walk) {
+static bool is_frameless(const StackWalk *walk) {
     const uint64_t *registers = walk->thread.registers;
     uint64_t link = registers[REGISTER_LR] & ADDRESS_MASK;
     uint64_t saved = 0;
@@ -158,7 +158,7 @@ static bool is_frameless(const Walk *walk) {
     return (saved & ADDRESS_MASK) != link && !is_from_own_call;
 }
 
-static bool step_without_cfi(Walk *walk) {
+static bool step_without_cfi(StackWalk *walk) {
     Thread *thread = &walk->thread;
     if (walk->code.is_sigreturn)
         return step_out_of_signal(thread);
@@ -175,13 +175,13 @@ static bool keeps_frame_pointer(const Code *code) {
 }
 
 // The C library's own frames keep no frame pointer, so the chain ends one short of the outermost.
-static bool is_near_outermost(const Walk *walk) {
+static bool is_near_outermost(const StackWalk *walk) {
     return text_equal(walk->name, "main") || text_equal(walk->name, "start_thread");
 }
 
 // The kernel's chain starts with the pc, and then has the return address of each frame record. It
 // serves only if the present frame's record is one of those.
-static bool follow_kernel_chain(Walk *walk) {
+static bool follow_kernel_chain(StackWalk *walk) {
     Chain chain = chain_part(walk->sample, (uint64_t)PERF_CONTEXT_USER);
     size_t next = 1;
     for (uint64_t record = walk->first_frame_pointer;
@@ -199,14 +199,14 @@ static bool follow_kernel_chain(Walk *walk) {
     return is_complete;
 }
 
-static bool step(Walk *walk) {
+static bool step(StackWalk *walk) {
     const Rules *rules = walk->code.rules;
     if (rules && !walk->code.is_sigreturn)
         return rules_apply(rules, &walk->thread);
     return !walk->code.is_unsound && step_without_cfi(walk);
 }
 
-static bool write_user_frames(Walk *walk) {
+static bool write_user_frames(StackWalk *walk) {
     const SampleMessage *sample = walk->sample;
     Thread *thread = &walk->thread;
     const uint64_t *registers = thread->registers;
@@ -236,7 +236,7 @@ static bool write_user_frames(Walk *walk) {
 }
 
 bool walk_sample(const SampleMessage *sample, uint64_t now_ns, Buffer *out) {
-    Walk walk = {sample, now_ns, out, .name = ""};
+    StackWalk walk = {.sample = sample, .now_ns = now_ns, .out = out, .name = ""};
     write_kernel_frames(&walk);
     if (sample->is_kernel_only || !(walk.space = spaces_find(sample)))
         return false;

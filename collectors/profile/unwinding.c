@@ -100,7 +100,7 @@ static void *reserve(Unwinding *self, MessageKind kind, size_t size, size_t spar
     if (!self->queue || self->filling.size + size + spare > self->half_size)
         return NULL;
     Message *message = (Message *)(self->queue + self->filling.offset + self->filling.size);
-    *message = (Message){kind, (uint32_t)size};
+    *message = (Message){.kind = kind, .size = (uint32_t)size};
     self->filling.size += size;
     if (kind == MESSAGE_SAMPLE)
         self->filled_samples++;
@@ -127,7 +127,7 @@ static void send_batch(void *data) {
     self->sent_batches++;
     self->sent_samples = self->filled_samples;
     self->filled_samples = 0;
-    self->filling = (Batch){self->filling.offset ? 0 : self->half_size, 0};
+    self->filling = (Batch){.offset = self->filling.offset ? 0 : self->half_size};
     expect_answer(self);
 }
 
@@ -248,8 +248,8 @@ static void on_news(void *data) {
 
 void unwinding_open(Unwinding *self, Context *context) {
     *self = (Unwinding){.context = context,
-                        .watch = {-1, 0, on_news, self},
-                        .flush = {-1, 0, send_batch, self},
+                        .watch = {.fd = -1, .fire = on_news, .data = self},
+                        .flush = {.fd = -1, .fire = send_batch, .data = self},
                         .socket = -1};
     STAILQ_INIT(&self->awaited);
     loop_add(context->loop, &self->watch);

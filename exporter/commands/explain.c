@@ -68,8 +68,9 @@ static int resolve(App *app, Arena *arena, const EventEntry *entry, EventList *e
     const Preset *preset = presets_find(entry->event.text);
     if (!preset)
         return entry_resolve(arena, catalog, entry, events, error);
-    return preset_resolve(arena, (PresetRequest){catalog, preset, entry->event.origin, true},
-                          events, error);
+    PresetRequest request = {
+        .catalog = catalog, .preset = preset, .origin = entry->event.origin, .sums_all_cpus = true};
+    return preset_resolve(arena, request, events, error);
 }
 
 // Gives a probe an encoding for each of its sites.

@@ -72,7 +72,7 @@ static uint64_t own_data_bytes(void) {
 static void limit_memory(uint64_t bytes) {
     rlim_t most = own_data_bytes() + bytes;
     if (!SANITIZED)
-        setrlimit(RLIMIT_DATA, &(struct rlimit){most, most});
+        setrlimit(RLIMIT_DATA, &(struct rlimit){.rlim_cur = most, .rlim_max = most});
 }
 
 // All but the filter, for a helper that parses.

@@ -29,8 +29,8 @@ static bool is_perf_denied(const HostPaths *paths, const Config *config) {
     cpus_read(paths, "online", &online);
     online = cpuset_without(&online, &config->excluded_cpus);
     PerfSpec dummy = {.attr = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}};
-    CLEANUP(close_fd)
-    int fd = perf_open(&dummy, (PerfTarget){TARGET_CPU, cpuset_next(&online, 0), -1}, -1);
+    PerfTarget first_cpu = {.kind = TARGET_CPU, .cpu = cpuset_next(&online, 0), .id = -1};
+    CLEANUP(close_fd) int fd = perf_open(&dummy, first_cpu, -1);
     return fd == -EACCES;
 }
 

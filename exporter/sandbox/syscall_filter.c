@@ -101,7 +101,9 @@ static const int allowed[] = {
 };
 
 #define MASKED(argument, mask, value)                                                              \
-    { argument, SCMP_CMP_MASKED_EQ, mask, value }
+    { .arg = (argument), .op = SCMP_CMP_MASKED_EQ, .datum_a = (mask), .datum_b = (value) }
+#define AT_MOST(argument, value)                                                                   \
+    { .arg = (argument), .op = SCMP_CMP_LE, .datum_a = (value) }
 #define EQUAL(argument, value) MASKED(argument, UINT32_MAX, value)
 #define WRITING (O_ACCMODE | O_CREAT | O_TRUNC)
 
@@ -120,7 +122,7 @@ static int add_narrow_rules(scmp_filter_ctx filter) {
         {S(socket), 2, {EQUAL(0, AF_UNIX), MASKED(1, 0xf, SOCK_DGRAM)}},         // to systemd
         {S(socketpair), 2, {EQUAL(0, AF_UNIX), MASKED(1, 0xf, SOCK_STREAM)}},    // to the unwinder
         {S(socketpair), 2, {EQUAL(0, AF_UNIX), MASKED(1, 0xf, SOCK_SEQPACKET)}}, // to a reader
-        {S(fcntl), 1, {{1, SCMP_CMP_LE, F_SETFL, 0}}}, // not F_SETOWN, which sends signals
+        {S(fcntl), 1, {AT_MOST(1, F_SETFL)}}, // not F_SETOWN, which sends signals
         {S(fcntl), 1, {EQUAL(1, F_DUPFD_CLOEXEC)}},
         {S(prctl), 1, {EQUAL(0, PR_SET_NAME)}},
         {S(prctl), 1, {EQUAL(0, PR_CAPBSET_READ)}},
@@ -164,7 +166,7 @@ int syscall_filter_load_for_helper(bool is_opener) {
     CLEANUP(release_filter) scmp_filter_ctx filter = NULL;
     TRY(begin_filter(&filter, calls, ARRAY_SIZE(calls)));
     TRY(allow_if(filter, S(mmap), (struct scmp_arg_cmp)MASKED(2, PROT_EXEC, 0)));
-    TRY(allow_if(filter, S(fcntl), (struct scmp_arg_cmp){1, SCMP_CMP_LE, F_GETFL, 0}));
+    TRY(allow_if(filter, S(fcntl), (struct scmp_arg_cmp)AT_MOST(1, F_GETFL)));
     if (is_opener) {
         TRY(allow_if(filter, S(openat), (struct scmp_arg_cmp)MASKED(2, WRITING, O_RDONLY)));
         TRY(seccomp_rule_add(filter, SCMP_ACT_ALLOW, S(readlink), 0));

@@ -13,11 +13,11 @@ typedef struct {
 } Form;
 
 static const Form forms[] = {
-    {"uprobe:", "/path:function", .has_path = true},
-    {"uretprobe:", "/path:function", .has_path = true, .is_return = true},
-    {"usdt:", "/path:provider:name", .has_path = true, .has_provider = true},
-    {"kprobe:", "function", .is_return = false},
-    {"kretprobe:", "function", .is_return = true},
+    {.prefix = "uprobe:", .operands = "/path:function", .has_path = true},
+    {.prefix = "uretprobe:", .operands = "/path:function", .has_path = true, .is_return = true},
+    {.prefix = "usdt:", .operands = "/path:provider:name", .has_path = true, .has_provider = true},
+    {.prefix = "kprobe:", .operands = "function"},
+    {.prefix = "kretprobe:", .operands = "function", .is_return = true},
 };
 
 static const Form *form_of(const char *text) {

@@ -17,7 +17,7 @@ typedef struct ProbePoint {
     Word process;   // the target in whose root the path lies, if any
 } ProbePoint;
 
-// Both go by the prefix of an event's text, which may be NULL.
+// These go by the prefix of an event's text, which may be NULL.
 bool probe_point_is_meant(const char *text);
 bool probe_point_names_a_file(const char *text);
 
