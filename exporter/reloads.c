@@ -71,7 +71,7 @@ static void poll_pmus(void *data) {
 }
 
 void reloads_open(Reloads *reloads, App *app) {
-    *reloads = (Reloads){.app = app, .start = {-1, 0, start_reload, reloads}};
+    *reloads = (Reloads){.app = app, .start = {.fd = -1, .fire = start_reload, .data = reloads}};
     TAILQ_INIT(&reloads->list);
     loop_add(&app->loop, &reloads->start);
     reloads->poll_pmus = (Watch){

@@ -149,10 +149,12 @@ static void read_for_timeline(void *data) {
 
 void scrapes_open(Scrapes *scrapes, App *app) {
     uint64_t now_ns = monotonic_ns();
-    *scrapes =
-        (Scrapes){.app = app,
-                  .start = {-1, 0, start_reading, scrapes},
-                  .timeline_due = {-1, now_ns + LONGEST_INTERVAL_NS, read_for_timeline, scrapes}};
+    *scrapes = (Scrapes){.app = app,
+                         .start = {.fd = -1, .fire = start_reading, .data = scrapes},
+                         .timeline_due = {.fd = -1,
+                                          .due_ns = now_ns + LONGEST_INTERVAL_NS,
+                                          .fire = read_for_timeline,
+                                          .data = scrapes}};
     TAILQ_INIT(&scrapes->list);
     timeline_open(&app->timeline, now_ns, cpus_read_times(&app->options->paths));
     loop_add(&app->loop, &scrapes->start);

@@ -134,9 +134,9 @@ static void give_up(Policy *policy, const Error *problem) {
 
 static void take_result(Policy *policy, Refresh *refresh) {
     if (refresh->loaded && !refresh->error.message[0]) {
-        const char *change = rules_find_weakening(policy->rules, refresh->loaded);
-        if (change)
-            error_format(&refresh->error, "%s: restart required to %s", policy->path, change);
+        const char *weakening = rules_find_weakening(policy->rules, refresh->loaded);
+        if (weakening)
+            error_format(&refresh->error, "%s: restart required to %s", policy->path, weakening);
     }
     if (refresh->error.message[0]) {
         set_problem(policy, &refresh->error);

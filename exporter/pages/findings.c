@@ -44,13 +44,16 @@ static void gather_own_series(Page *page, Findings *findings) {
         if (kind == KIND_BLOCKED) {
             const char *reason = series_label(series, "reason");
             const char *part = arena_printf(&page->arena, "reason-%s", reason);
-            add_share(page, &findings->blocked, (Ranked){part, reason, "", rate});
+            add_share(page, &findings->blocked,
+                      (Ranked){.part = part, .name = reason, .detail = "", .amount = rate});
         } else if (!text_equal(by, "workload")) {
             const char *part = arena_printf(&page->arena, "by-%s", by);
-            add_share(page, &findings->culprits, (Ranked){part, "", "", rate});
+            add_share(page, &findings->culprits,
+                      (Ranked){.part = part, .name = "", .detail = "", .amount = rate});
             named += rate;
         } else if (culprit && !text_equal(culprit, "__other__")) {
-            add_share(page, &findings->culprits, (Ranked){"by-name", culprit, "", rate});
+            add_share(page, &findings->culprits,
+                      (Ranked){.part = "by-name", .name = culprit, .detail = "", .amount = rate});
             named += rate;
         }
     }
@@ -58,7 +61,9 @@ static void gather_own_series(Page *page, Findings *findings) {
     // timeline's rounding is none.
     double waiting = findings->usage.rates[KIND_WAITING];
     if (waiting - named > waiting * 1e-4)
-        add_share(page, &findings->culprits, (Ranked){"by-others", "", "", waiting - named});
+        add_share(
+            page, &findings->culprits,
+            (Ranked){.part = "by-others", .name = "", .detail = "", .amount = waiting - named});
 }
 
 // A culprit is known only by its name. Where two workloads have that name, it gets no link.
@@ -85,8 +90,10 @@ static void gather_victims(Page *page, Findings *findings, WorkloadList workload
                 continue;
             Usage usage = usage_of(moment, *other, page->minute);
             add_share(page, &findings->victims,
-                      (Ranked){"by-workload", page_name(page, *other), cgroup_label(*other),
-                               usage_of_series(moment, &usage, series)});
+                      (Ranked){.part = "by-workload",
+                               .name = page_name(page, *other),
+                               .detail = cgroup_label(*other),
+                               .amount = usage_of_series(moment, &usage, series)});
         }
     }
 }
@@ -185,12 +192,16 @@ static void gather_samples(Page *page, Findings *findings) {
         const StackRow *row = *entry;
         double weight = (double)row->weight;
         findings->samples += row->count;
-        add_share(
-            page, &findings->functions,
-            (Ranked){"function", page_utf8(page, frame_name(row->stack->frames[0])), "", weight});
+        add_share(page, &findings->functions,
+                  (Ranked){.part = "function",
+                           .name = page_utf8(page, frame_name(row->stack->frames[0])),
+                           .detail = "",
+                           .amount = weight});
         add_share(page, &findings->processes,
-                  (Ranked){"process", page_utf8(page, row->owner->comm),
-                           arena_printf(&page->arena, "%u", row->owner->pid), weight});
+                  (Ranked){.part = "process",
+                           .name = page_utf8(page, row->owner->comm),
+                           .detail = arena_printf(&page->arena, "%u", row->owner->pid),
+                           .amount = weight});
     }
     merge(&findings->functions, false);
     merge(&findings->processes, false);

@@ -13,13 +13,14 @@ enum { ENOUGH_SAMPLES = 20 };
 static Ranking find_losses(Page *page, const Findings *findings) {
     const Usage *usage = &findings->usage;
     Ranked candidates[] = {
-        {"loses-waiting", .amount = usage->rates[KIND_WAITING]},
-        {"loses-throttled", .amount = usage->rates[KIND_THROTTLED]},
-        {"loses-blocked", .amount = usage->stuck},
+        {.part = "loses-waiting", .amount = usage->rates[KIND_WAITING]},
+        {.part = "loses-throttled", .amount = usage->rates[KIND_THROTTLED]},
+        {.part = "loses-blocked", .amount = usage->stuck},
         // The kernel knows steal only for the node, so its share is taken to hold for all.
-        {"loses-steal", .amount = findings->steal.share >= HIGH_STEAL_SHARE
-                                      ? findings->steal.share * usage->rates[KIND_CPU]
-                                      : 0}};
+        {.part = "loses-steal",
+         .amount = findings->steal.share >= HIGH_STEAL_SHARE
+                       ? findings->steal.share * usage->rates[KIND_CPU]
+                       : 0}};
     Ranking losses = {0};
     for (size_t i = 0; i < ARRAY_SIZE(candidates); i++) {
         if (!usage_stands_out(usage, candidates[i].amount))

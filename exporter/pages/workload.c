@@ -166,7 +166,10 @@ static void add_thread_time(Page *page, const Findings *findings) {
     for (size_t i = 0; i < ARRAY_SIZE(states); i++)
         add_row(page, &states[i], whole, true);
     FOR_EACH (reason, findings->blocked) {
-        Ranked row = {arena_printf(&page->arena, "state-%s", reason->name), "", "", reason->amount};
+        Ranked row = {.part = arena_printf(&page->arena, "state-%s", reason->name),
+                      .name = "",
+                      .detail = "",
+                      .amount = reason->amount};
         add_row(page, &row, whole, true);
     }
     PAGE_ADD(page, "shares-end");
@@ -209,7 +212,9 @@ static void add_topdown(Page *page, const Findings *findings) {
     PAGE_ADD(page, "shares");
     for (Kind kind = KIND_RETIRING; kind <= KIND_SMT_CONTENTION; kind++)
         if (!isnan(rates[kind]))
-            add_row(page, &(Ranked){parts[kind], "", "", rates[kind]}, rates[KIND_SLOTS], false);
+            add_row(page,
+                    &(Ranked){.part = parts[kind], .name = "", .detail = "", .amount = rates[kind]},
+                    rates[KIND_SLOTS], false);
     PAGE_ADD(page, "shares-end");
     PAGE_ADD(page, "queries");
     for (Kind kind = KIND_RETIRING; kind <= KIND_SMT_CONTENTION; kind++)

@@ -18,10 +18,6 @@ typedef struct {
     bool is_quadlet; // a container that is a systemd unit too
 } Descent;
 
-bool identity_is_container_id(const char *text, size_t length) {
-    return length == CONTAINER_ID_LENGTH && strspn(text, HEX) == length;
-}
-
 // pod<UID>, or systemd's kubepods-burstable-pod<UID with underscores>.slice
 static void find_pod(Descent *descent, const char *name) {
     const char *inner = strstr(name, "-pod");
@@ -65,7 +61,8 @@ static const char *id_in(const char *parent, const char *name, const char **runt
     }
     size_t length = strlen(id) - (text_ends_with(id, ".scope") ? strlen(".scope") : 0);
     bool is_podman_pod = id == name && text_equal(parent, "libpod_parent");
-    return identity_is_container_id(id, length) && !is_podman_pod ? id : NULL;
+    bool is_id = length == CONTAINER_ID_LENGTH && strspn(id, HEX) == length;
+    return is_id && !is_podman_pod ? id : NULL;
 }
 
 // lxc/<name> before LXC 3.1, lxc.payload/<name> before 4.0, and lxc.payload.<name> since.

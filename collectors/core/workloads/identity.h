@@ -41,5 +41,3 @@ Identity identity_of(const char *path);
 
 // Whether a cgroup of this name, in one of the name `parent`, is a container's own.
 bool identity_is_container(const char *parent, const char *name);
-
-bool identity_is_container_id(const char *text, size_t length);
