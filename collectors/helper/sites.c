@@ -205,7 +205,8 @@ int sites_find(int fd, const SiteQuery *query, Sites *sites, Error *error) {
     case -ENOTSUP:
         return UNFIT(&search, "is built for another kind of CPU; name the file that runs here");
     case -EBADMSG:
-        return UNFIT(&search, "is damaged or cut short; install it again");
+        return UNFIT(&search, "is damaged or cut short, or has more than 65,279 sections; install "
+                              "it again, or use another build");
     case -ENOMEM:
         return FAIL(error, result,
                     "has more names or notes than fit in memory, or in %d MiB; strip those that "

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 
 #include "base/file.h"
+#include "collectors/helper/client.h"
 #include "collectors/linux/host/self.h"
 #include "exporter/sandbox/syscall_filter.h"
 #include "support/cgroup_exporter.h"
@@ -161,6 +162,26 @@ TEST(every_command_leaves_a_probed_file_to_a_confined_reader) {
     }
 }
 
+TEST(a_readers_answer_must_fit_the_file) {
+    enum { SIZE = 4096 };
+    const ReaderAnswer sound = {
+        .sites = {.items = {{.offset = 100, .semaphore = 200}}, .count = 1}};
+    REQUIRE(helper_answer_is_valid(&sound, SIZE));
+    ReaderAnswer bad[] = {sound, sound, sound, sound, sound, sound, sound, sound, sound};
+    bad[0].sites.count = 0;
+    bad[1].sites.count = MAX_SITES + 1;
+    bad[2].sites.items[0].offset = SIZE;
+    bad[3].sites.items[0].semaphore = SIZE;
+    bad[4].sites.items[0].semaphore = 201;
+    bad[5].result = 1;
+    bad[6].result = -EACCES;
+    memset(bad[7].sites.nearest, 'x', sizeof sound.sites.nearest);
+    memset(bad[8].error.message, 'x', sizeof sound.error.message);
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        if (helper_answer_is_valid(&bad[i], SIZE))
+            FAIL_TEST("answer %zu is accepted", i);
+}
+
 #define IS_REFUSED(call) ((long)(call) == -1 && errno == EPERM)
 
 // Returns a bit for each call that the filter got wrong. Without it, root may make them all.
@@ -202,5 +223,6 @@ int main(void) {
                      CASE(sys_admin_stays_only_in_place_of_the_lesser_ones),
                      CASE(closed_files_keep_the_capability_that_opens_them),
                      CASE(every_command_leaves_a_probed_file_to_a_confined_reader),
+                     CASE(a_readers_answer_must_fit_the_file),
                      CASE(the_filter_answers_with_an_error));
 }
