@@ -2,7 +2,7 @@
 // because a pair takes the first at its start and the second at its end.
 #pragma once
 
-#include "collectors/core/records/members.h"
+#include "collectors/core/process_targets.h"
 #include "collectors/core/records/requests.h"
 #include "collectors/sampler/profile.h"
 

@@ -8,7 +8,7 @@
 
 #include "collectors/core/counting/target.h"
 #include "collectors/core/probes/probe.h"
-#include "collectors/core/records/members.h"
+#include "collectors/core/process_targets.h"
 
 typedef enum { HITS_BY_CPU, HITS_BY_CGROUP, HITS_BY_PROCESS } HitScope;
 

@@ -1,4 +1,4 @@
-#include "collectors/core/records/members.h"
+#include "collectors/core/process_targets.h"
 
 #include "base/clock.h"
 

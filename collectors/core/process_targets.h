@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/dict.h"
-#include "collectors/core/records/sideband.h"
+#include "collectors/core/records/records.h"
 #include "collectors/linux/host/process_scan.h"
 
 typedef struct {

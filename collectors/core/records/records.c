@@ -1,4 +1,4 @@
-#include "collectors/core/records/sideband.h"
+#include "collectors/core/records/records.h"
 
 #include "base/clock.h"
 #include "collectors/core/workloads/membership.h"
