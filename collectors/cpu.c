@@ -91,8 +91,11 @@ static int cpu_prepare(Instance *self, const Preparation *preparation, Error *er
             "hardware counters are few; list them in collectors.cpu.presets to count both");
     }
     TRY(counters_build(&state->counters, self, &order, error));
-    state->hits = (Hits){&state->counters, HITS_BY_CPU, settings->cpus, .charge = charge_hit};
-    TRY(hits_prepare(&state->hits, preparation, old ? &old->hits : NULL, error));
+    state->hits = (Hits){.counters = &state->counters,
+                         .scope = HITS_BY_CPU,
+                         .cpus = settings->cpus,
+                         .charge = charge_hit};
+    hits_prepare(&state->hits, preparation);
 
     state->machine = (Target){&state->counters, TARGET_CPU, .row_count = 1};
     if (settings->per_cpu) {

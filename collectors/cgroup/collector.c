@@ -162,8 +162,11 @@ static Hits *hits_of(const Instance *self) {
 static int cgroup_prepare(Instance *self, const Preparation *preparation, Error *error) {
     CgroupCollector *state = self->state;
     TRY(prepare_wanted_engine(self, preparation, error));
-    state->hits = (Hits){&state->counters, HITS_BY_CGROUP, cpuset_all(), .charge = charge_hit};
-    TRY(hits_prepare(&state->hits, preparation, hits_of(preparation->old), error));
+    state->hits = (Hits){.counters = &state->counters,
+                         .scope = HITS_BY_CGROUP,
+                         .cpus = cpuset_all(),
+                         .charge = charge_hit};
+    hits_prepare(&state->hits, preparation);
     FOR_EACH (group, state->counters.groups)
         preparation->pmu->cgroups_take_counters |=
             group->kind == TARGET_CGROUP && group->on_core_pmu;

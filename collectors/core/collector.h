@@ -32,6 +32,8 @@ typedef struct {
     Limits limits;
     Store store;
     struct PmuOwner *pmu;
+    struct Records *records;
+    struct ProcessTargets *targets;
     Workloads *workloads;      // NULL until a collector uses them
     struct Profiler *profiler; // NULL while no sampler has stacks
 } Context;

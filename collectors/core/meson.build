@@ -20,7 +20,6 @@ sources += files(
   'probes/probe.c',
   'process_targets.c',
   'records/records.c',
-  'records/requests.c',
   'records/stream.c',
   'records/tasks.c',
   'registry.c',

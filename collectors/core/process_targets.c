@@ -1,11 +1,11 @@
 #include "collectors/core/process_targets.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 
-#define SEARCH_DEADLINE_NS (2 * NS_PER_SECOND)
+#define MIN_PAUSE_NS NS_PER_SECOND
 
-// After a search, wait this many times as long as it took, unless a scrape comes first.
-enum { SEARCH_PAUSE_FACTOR = 500, MAX_MEMBERS = 1 << 18 };
+enum { PAUSE_FACTOR = 500, MAX_MEMBERS = 1 << 18 };
 
 typedef struct {
     uint32_t pid;
@@ -13,144 +13,311 @@ typedef struct {
 } Member;
 
 typedef struct {
-    const ProcessTarget *target;
+    Members *members; // only for the loop, and unless the search is abandoned
+    bool needs_families;
     ProcessList matches;
     ProcessList families;
     int problem;
-} Found;
+} TargetFound;
 
 typedef struct {
     Job job;
-    Instance *owner;
-    MemberSearch *search; // lies in the owner's arena
-    ProcessScan scan;
-    VECTOR(Found) found; // one for each set
-    TargetList targets;  // likewise
+    ProcessTargets *service;
     uint64_t started_ns;
-    uint64_t cost_ns;
-} SearchJob;
+    ProcessScan scan;
+    Cmdlines cmdlines;
+    VECTOR(TargetFound) found; // one for each of the targets in `cmdlines`
+    bool may_walk;             // though no target takes that
+    bool has_walked_anyway;
+} TargetSearch;
 
-void members_init(Members *members, const ProcessTarget *target) {
-    *members = (Members){.target = target};
-    members->by_pid = (Dict){.limit = MAX_MEMBERS};
-}
-
-void members_take_over(Members *members, Members *old) {
-    if (!members->target || !old->target || !is_same_target(members->target, old->target))
-        return;
-    SWAP(members->by_pid, old->by_pid);
-    members->was_searched = old->was_searched;
-    members->problem = old->problem;
-}
-
-void members_free(Members *members) {
-    dict_clear(&members->by_pid);
-}
-
-static void add(Members *members, uint32_t pid) {
+static void add_member(Members *members, uint32_t pid) {
     Member *member = dict_put(&members->by_pid, &pid, sizeof pid, sizeof *member);
     if (member)
-        *member = (Member){pid, monotonic_ns()};
+        *member = (Member){.pid = pid, .added_ns = monotonic_ns()};
 }
 
-// One that exits stays until the next search, since its last samples follow its exit.
-void members_follow(Members *members, Tasks *tasks, TaskChange change) {
-    uint32_t pid = change.id.pid;
-    if (pid == 0 || change.id.tid != pid || change.kind == TASK_EXITED)
-        return;
-    const char *wanted = members->target->comm.text;
-    if (change.kind == TASK_RENAMED) {
+static void follow_process(Members *members, Tasks *tasks, TaskRecord record) {
+    uint32_t pid = record.id.pid;
+    const char *wanted = members->target.comm.text;
+    if (record.kind == TASK_RENAMED) {
         if (wanted && strncmp(tasks_comm(tasks, pid) ?: "", wanted, COMM_LENGTH) == 0)
-            add(members, pid);
-    } else if (members_have(members, change.parent_pid)) {
-        add(members, pid);
+            add_member(members, pid);
+    } else if (members_have(members, record.parent_pid)) {
+        add_member(members, pid);
     } else {
         dict_remove(&members->by_pid, dict_get(&members->by_pid, &pid, sizeof pid));
     }
 }
 
-static int find(ProcessScan *scan, Cmdlines *cmdlines, Found *found) {
-    found->matches = process_scan_match(scan, found->target, cmdlines);
-    found->families = process_scan_families(scan, found->matches);
-    return process_scan_error(scan);
+// One that exits stays until the next search, since its last samples follow its exit.
+static void on_task(void *data, TaskRecord record) {
+    const ProcessTargets *service = data;
+    if (record.id.pid == 0 || record.id.tid != record.id.pid || record.kind == TASK_EXITED)
+        return;
+    Members *members = NULL;
+    LIST_FOREACH (members, &service->all, link)
+        if (members->needs_members)
+            follow_process(members, &service->context->records->tasks, record);
 }
 
 static void run_search(Job *job) {
-    SearchJob *work = (SearchJob *)job;
-    uint64_t cpu_before_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-    CLEANUP(cmdlines_free) Cmdlines cmdlines = {.targets = work->targets};
-    FOR_EACH (found, work->found)
-        found->problem = find(&work->scan, &cmdlines, found);
-    work->cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_before_ns;
+    TargetSearch *search = (TargetSearch *)job;
+    ProcessScan *scan = &search->scan;
+    for (size_t i = 0; i < search->found.count; i++) {
+        TargetFound *found = &search->found.items[i];
+        found->matches =
+            process_scan_match(scan, &search->cmdlines.targets.items[i], &search->cmdlines);
+        if (found->needs_families)
+            found->families = process_scan_families(scan, found->matches);
+        found->problem = process_scan_error(scan);
+    }
+    search->has_walked_anyway = search->may_walk && scan->all.count == 0;
+    if (search->has_walked_anyway)
+        process_scan_all(scan);
 }
 
 // As with counters, a child that has lost its parent stays until a new process matches: the target
 // has then been restarted.
-static void take_found(Members *members, const SearchJob *work, const Found *found) {
-    members->was_searched = true;
-    members->problem = found->problem;
-    if (found->problem < 0)
-        return;
+static void update_members(Members *members, const TargetSearch *search) {
     bool has_new_matches = false;
-    FOR_EACH (match, found->matches)
+    FOR_EACH (match, members->matches)
         has_new_matches |= !members_have(members, (uint32_t)match->pid);
-    ProcessList staying = has_new_matches ? found->families : work->scan.all;
-    Dict *table = &members->by_pid;
-    for (Member *member = dict_oldest(table), *next; member; member = next) {
+    ProcessList staying = has_new_matches ? members->families : search->scan.all;
+    for (Member *member = dict_oldest(&members->by_pid), *next; member; member = next) {
         next = dict_next(member);
-        if (member->added_ns < work->started_ns && !process_find(staying, (pid_t)member->pid))
-            dict_remove(table, member);
+        if (member->added_ns < search->started_ns && !process_find(staying, (pid_t)member->pid))
+            dict_remove(&members->by_pid, member);
     }
-    FOR_EACH (process, found->families)
+    FOR_EACH (process, members->families)
         if (!members_have(members, (uint32_t)process->pid))
-            add(members, (uint32_t)process->pid);
+            add_member(members, (uint32_t)process->pid);
 }
 
-static void free_job(SearchJob *work) {
-    process_scan_free(&work->scan);
-    instance_release(&work->owner);
-    free(work);
+static void tell_observers(const ProcessTargets *service) {
+    const Members *members = NULL;
+    const TargetObserver *observer = NULL;
+    LIST_FOREACH (members, &service->all, link)
+        LIST_FOREACH (observer, &members->observers, link)
+            if (observer->on_searched)
+                observer->on_searched(observer->data);
 }
 
-static void take_search(Job *job) {
-    SearchJob *work = (SearchJob *)job;
-    MemberSearch *search = work->search;
-    search->job = NULL;
-    search->due_ns = monotonic_ns() + SEARCH_PAUSE_FACTOR * work->cost_ns;
-    if (work->owner->is_running) {
-        stream_drain(search->stream);
-        for (size_t i = 0; i < work->found.count; i++)
-            take_found(search->sets.items[i], work, &work->found.items[i]);
-        search->on_searched(work->owner);
+static void take_search(ProcessTargets *service, TargetSearch *search) {
+    if (service->records_observer.records)
+        stream_drain(&service->context->records->stream);
+    FOR_EACH (found, search->found) {
+        Members *members = found->members;
+        members->was_searched = true;
+        members->problem = found->problem;
+        members->matches = found->matches;
+        members->families = found->families;
+        if (members->needs_members && found->problem == 0)
+            update_members(members, search);
     }
-    free_job(work);
-}
+    SWAP(service->scan, search->scan);
+    SWAP(service->cmdlines, search->cmdlines);
+    service->searches++;
 
-// A process may have started that isn't followed.
-static void on_late(Job *job) {
-    FOR_EACH (members, ((SearchJob *)job)->search->sets)
-        (*members)->problem = -ETIMEDOUT;
-}
-
-void member_search_refresh(MemberSearch *search, bool for_scrape) {
+    // The cost of a walk that nobody needed must not delay the next look at a pid file.
+    if (search->has_walked_anyway) {
+        service->walk_ns = service->chore.due_ns;
+        service->chore.due_ns = 0;
+    }
     uint64_t now_ns = monotonic_ns();
-    if (search->sets.count == 0 || search->job || (!for_scrape && now_ns < search->due_ns))
+    service->timer.due_ns =
+        service->owes_search ? now_ns : MAX(service->chore.due_ns, now_ns + MIN_PAUSE_NS);
+    tell_observers(service);
+}
+
+static void end_search(Job *job) {
+    TargetSearch *search = (TargetSearch *)job;
+    if (!job->is_abandoned)
+        take_search(search->service, search);
+    cmdlines_free(&search->cmdlines);
+    process_scan_free(&search->scan);
+    free(search);
+}
+
+// A process may have started that nobody knows of.
+static void on_late(Job *job) {
+    const ProcessTargets *service = ((TargetSearch *)job)->service;
+    Members *members = NULL;
+    LIST_FOREACH (members, &service->all, link)
+        members->problem = -ETIMEDOUT;
+    tell_observers(service);
+}
+
+// Only the texts of its words are copied.
+static ProcessTarget copy_target(Arena *arena, ProcessTarget target) {
+    Word *words[] = {&target.name, &target.pid_file, &target.comm, &target.cmdline};
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+        if (words[i]->text)
+            *words[i] = (Word){.text = arena_printf(arena, "%s", words[i]->text), .origin = ""};
+    return target;
+}
+
+static void start_search(void *data) {
+    ProcessTargets *service = data;
+    if (service->chore.job || LIST_EMPTY(&service->all))
         return;
-    SearchJob *work = malloc(sizeof *work);
-    if (!work)
+    // A fork must be either in the search or in the records.
+    if (service->records_observer.records)
+        records_sync(service->context->records);
+    uint64_t now_ns = monotonic_ns();
+    bool was_asked_for = service->owes_search;
+    service->owes_search = false;
+    // Both are for when it fails to start.
+    service->timer.due_ns = now_ns + MIN_PAUSE_NS;
+    jobs_note_progress();
+    TargetSearch *search = malloc(sizeof *search);
+    if (!search)
         return;
-    *work =
-        (SearchJob){{run_search, take_search, on_late, .deadline_ns = now_ns + SEARCH_DEADLINE_NS},
-                    instance_hold(search->owner),
-                    search,
-                    .scan.procfs = search->owner->context->paths->procfs,
-                    .started_ns = now_ns};
-    FOR_EACH (members, search->sets)
-        ARENA_APPEND(&work->scan.arena, work->targets, *(*members)->target);
-    FOR_EACH (target, work->targets)
-        ARENA_APPEND(&work->scan.arena, work->found, (Found){.target = target});
-    if (work->scan.arena.failed || job_start(&work->job) < 0)
-        free_job(work);
-    else
-        search->job = &work->job;
+    *search = (TargetSearch){.job = {.run = run_search, .done = end_search, .late = on_late},
+                             .service = service,
+                             .started_ns = now_ns,
+                             .scan.procfs = service->context->paths->procfs,
+                             .may_walk = !was_asked_for && now_ns >= service->walk_ns};
+    SWAP(search->cmdlines, service->cmdlines);
+    search->cmdlines.is_fresh = false;
+    search->cmdlines.targets = (TargetList){0};
+    Arena *arena = &search->scan.arena;
+    Members *members = NULL;
+    LIST_FOREACH (members, &service->all, link) {
+        ProcessTarget target = copy_target(arena, members->target);
+        ARENA_APPEND(arena, search->cmdlines.targets, target);
+        ARENA_APPEND(arena, search->found,
+                     (TargetFound){.members = members, .needs_families = members->needs_families});
+    }
+    search->job.is_abandoned = arena->failed;
+    chore_start(&service->chore, &search->job);
+}
+
+void process_targets_search(ProcessTargets *service) {
+    if (LIST_EMPTY(&service->all))
+        return;
+    service->owes_search = true;
+    service->timer.due_ns = monotonic_ns();
+}
+
+bool process_targets_are_busy(const ProcessTargets *service) {
+    return service->chore.job ? job_is_awaited(service->chore.job) : service->owes_search;
+}
+
+// For when the search under way is one for other targets, or would find too little.
+static void start_over(ProcessTargets *service) {
+    chore_abandon(&service->chore);
+    cmdlines_free(&service->cmdlines);
+    service->owes_search = false;
+    process_targets_search(service);
+}
+
+static void follow_observers(Members *members) {
+    bool needs_families = false;
+    bool needs_members = false;
+    const TargetObserver *observer = NULL;
+    LIST_FOREACH (observer, &members->observers, link) {
+        needs_families |= observer->needs_families || observer->needs_members;
+        needs_members |= observer->needs_members;
+    }
+    if ((needs_families && !members->needs_families) ||
+        (needs_members && !members->needs_members)) {
+        members->was_searched = false;
+        start_over(members->service);
+    }
+    members->needs_families = needs_families;
+    members->needs_members = needs_members;
+    if (!needs_members)
+        dict_clear(&members->by_pid);
+}
+
+static void follow_all_observers(ProcessTargets *service) {
+    bool needs_members = false;
+    uint64_t max_pause_ns = UINT64_MAX;
+    const Members *members = NULL;
+    const TargetObserver *observer = NULL;
+    LIST_FOREACH (members, &service->all, link) {
+        needs_members |= members->needs_members;
+        LIST_FOREACH (observer, &members->observers, link)
+            max_pause_ns = MIN(max_pause_ns, observer->max_pause_ns ?: UINT64_MAX);
+    }
+    service->chore.max_pause_ns = max_pause_ns;
+    if (!needs_members)
+        records_leave(&service->records_observer);
+    else if (!service->records_observer.records)
+        records_observe(service->context->records, &service->records_observer);
+}
+
+// NULL when memory runs out.
+static Members *find_or_add(ProcessTargets *service, const ProcessTarget *target) {
+    Members *members = NULL;
+    LIST_FOREACH (members, &service->all, link)
+        if (is_same_target(&members->target, target))
+            return members;
+    Arena arena = {0};
+    ProcessTarget copy = copy_target(&arena, *target);
+    members = arena_alloc(&arena, sizeof *members);
+    if (!members || arena.failed) {
+        arena_free(&arena);
+        return NULL;
+    }
+    *members =
+        (Members){.service = service, .arena = arena, .target = copy, .by_pid.limit = MAX_MEMBERS};
+    LIST_INSERT_HEAD(&service->all, members, link);
+    start_over(service);
+    return members;
+}
+
+void process_targets_observe(ProcessTargets *service, TargetObserver *observer,
+                             const ProcessTarget *target) {
+    if (observer->members || !(observer->members = find_or_add(service, target)))
+        return;
+    LIST_INSERT_HEAD(&observer->members->observers, observer, link);
+    follow_observers(observer->members);
+    follow_all_observers(service);
+    process_targets_search(service);
+}
+
+void process_targets_leave(TargetObserver *observer) {
+    Members *members = observer->members;
+    if (!members)
+        return;
+    ProcessTargets *service = members->service;
+    observer->members = NULL;
+    LIST_REMOVE(observer, link);
+    follow_observers(members);
+    if (LIST_EMPTY(&members->observers)) {
+        LIST_REMOVE(members, link);
+        Arena arena = members->arena;
+        arena_free(&arena);
+        start_over(service);
+    }
+    follow_all_observers(service);
+}
+
+Capabilities process_targets_needs(const Config *config, bool at_start) {
+    Capabilities needs = 0;
+    FOR_EACH (target, config->targets) {
+        int result = target->pid_file.text ? file_try("%s", target->pid_file.text) : 0;
+        // One that isn't there at the start may turn up closed.
+        if (result == -EACCES || (result < 0 && at_start))
+            needs |= CAPABILITY(CAP_DAC_READ_SEARCH);
+    }
+    return needs;
+}
+
+void process_targets_open(ProcessTargets *service, Context *context) {
+    *service = (ProcessTargets){
+        .context = context,
+        .records_observer = {.follows_tasks = true, .on_task = on_task, .data = service},
+        .timer = {.fd = -1, .fire = start_search, .data = service},
+        .chore.pause_factor = PAUSE_FACTOR};
+    loop_add(context->loop, &service->timer);
+}
+
+void process_targets_close(ProcessTargets *service) {
+    if (!service->context)
+        return;
+    loop_remove(service->context->loop, &service->timer);
+    process_scan_free(&service->scan);
 }

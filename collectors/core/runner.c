@@ -198,7 +198,11 @@ void runner_note_delivery(Runner *runner, CollectorMask delivered) {
 int runner_open(Runner *runner, const HostPaths *paths, const CpuSet *excluded_cpus, Loop *loop,
                 Error *error) {
     *runner = (Runner){
-        .context = {.paths = paths, .loop = loop, .pmu = &runner->pmu},
+        .context = {.paths = paths,
+                    .loop = loop,
+                    .pmu = &runner->pmu,
+                    .records = &runner->records,
+                    .targets = &runner->targets},
         .tick = {.fd = -1, .due_ns = monotonic_ns() + REFRESH_NS, .fire = on_tick, .data = runner},
         .uevents = {.fd = uevents_open(), .fire = on_uevent, .data = runner},
         .progress = {.fd = -1, .fire = on_progress, .data = runner}};
@@ -216,7 +220,8 @@ int runner_open(Runner *runner, const HostPaths *paths, const CpuSet *excluded_c
     runner->catalog_cpus_version = runner->context.cpus.version;
     limits_init(&runner->context.limits);
     pmu_owner_init(&runner->pmu, &runner->context.limits);
-    return 0;
+    process_targets_open(&runner->targets, &runner->context);
+    return records_open(&runner->records, &runner->context, error);
 }
 
 void runner_close(Runner *runner) {
@@ -231,6 +236,8 @@ void runner_close(Runner *runner) {
         instance_close(runner->instances[i]);
     for (size_t i = 0; i < MAX_COLLECTORS; i++)
         instance_release(&runner->instances[i]);
+    process_targets_close(&runner->targets);
+    records_close(&runner->records);
     workloads_close(context->workloads);
     setup_release(&runner->setup);
     store_free(&context->store);

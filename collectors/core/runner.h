@@ -3,6 +3,7 @@
 #pragma once
 
 #include "collectors/core/counting/owner.h"
+#include "collectors/core/process_targets.h"
 #include "collectors/core/registry.h"
 
 // Someone who waits for the jobs of some collectors.
@@ -17,6 +18,8 @@ typedef struct {
 typedef struct {
     Context context;
     PmuOwner pmu;
+    Records records;
+    ProcessTargets targets;
     Setup *setup;                        // that runs; NULL before the first
     Instance *instances[MAX_COLLECTORS]; // by index in the registry; NULL unless it is enabled
     uint64_t durations_ns[MAX_COLLECTORS];

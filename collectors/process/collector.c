@@ -3,19 +3,14 @@
 
 #include <sys/epoll.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "collectors/core/counting/interrupts.h"
 #include "collectors/core/counting/publish.h"
 #include "collectors/core/counting/refusal.h"
 #include "collectors/core/probes/hits.h"
-#include "collectors/process/search.h"
+#include "collectors/process/opening.h"
 #include "config/schema.h"
-
-// After a search, wait this many times as long as it took, unless a scrape comes first.
-enum { SEARCH_PAUSE_FACTOR = 500 };
-#define SEARCH_DEADLINE_NS (2 * NS_PER_SECOND)
 
 typedef struct {
     bool enabled;
@@ -36,6 +31,7 @@ static void set_defaults(void *settings, UNUSED Arena *arena, UNUSED bool is_sid
 // The processes of one target of the config.
 typedef struct {
     const ProcessTarget *config;
+    TargetObserver observer;
     Target target;
     Arena arena;
     ProcessList counted;
@@ -52,14 +48,10 @@ typedef struct {
     Hits hits;
     VECTOR(ProcessSet) sets;
     InterruptWatch interrupts;
-    Job *job;
-    uint64_t search_ns;
-    uint64_t pause_ns;
-    uint64_t thorough_ns; // when a search may be thorough again, which costs more
-    Cmdlines cmdlines;    // lent to each job
-    Watch detachments;    // an epoll of the sets' detach events
-    bool owes_search;     // once the job is done
-    bool may_hurry;       // a detachment starts a search
+    Chore opening;
+    uint64_t search;   // the number of the last one that it has acted on; 0 to act again
+    Watch detachments; // an epoll of the sets' detach events
+    bool may_hurry;    // a detachment starts a search
 } ProcessCollector;
 
 typedef struct {
@@ -67,11 +59,8 @@ typedef struct {
     Instance *owner;
     PmuOwner *pmu;
     ProcessScan scan;
-    Cmdlines cmdlines;
-    VECTOR(Search) searches; // one for each set
-    bool is_thorough;
-    uint64_t cost_ns;
-} SearchJob;
+    VECTOR(Opening) openings; // one for each set
+} OpeningJob;
 
 static const ProcessSettings *settings_in(const Config *config) {
     return config_settings(config, &process_collector.section);
@@ -90,17 +79,6 @@ static PlanRequest request_for(const Config *config, const Catalog *catalog) {
 static int process_check(const Config *config, const Catalog *catalog, Error *error) {
     PlanRequest request = request_for(config, catalog);
     return counters_check(&request, error);
-}
-
-Capabilities process_targets_needs(const Config *config, bool at_start) {
-    Capabilities needs = 0;
-    FOR_EACH (target, config->targets) {
-        int result = target->pid_file.text ? file_try("%s", target->pid_file.text) : 0;
-        // One that isn't there at the start may turn up closed.
-        if (result == -EACCES || (result < 0 && at_start))
-            needs |= CAPABILITY(CAP_DAC_READ_SEARCH);
-    }
-    return needs;
 }
 
 static Capabilities process_needs(const Config *config, const Catalog *catalog, bool at_start) {
@@ -132,18 +110,22 @@ static int process_prepare(Instance *self, const Preparation *preparation, Error
                            old ? &old->counters : NULL};
     state->counters.follows_threads = state->counters.charges_tasks = true;
     TRY(counters_build(&state->counters, self, &order, error));
-    state->hits = (Hits){&state->counters, HITS_BY_PROCESS, cpuset_all(), .charge = charge_hit};
-    TRY(hits_prepare(&state->hits, preparation, old ? &old->hits : NULL, error));
+    state->hits = (Hits){.counters = &state->counters,
+                         .scope = HITS_BY_PROCESS,
+                         .cpus = cpuset_all(),
+                         .charge = charge_hit};
+    hits_prepare(&state->hits, preparation);
 
     const TargetList *targets = &config_of(self)->targets;
-    state->cmdlines.targets = *targets;
     if (!(state->sets.items = arena_alloc(&self->arena, targets->count * sizeof(ProcessSet))))
         return FAIL_NO_MEMORY(error);
     FOR_EACH (config, *targets) {
         ProcessSet *set = &state->sets.items[state->sets.count++];
         set->config = config;
-        set->target = (Target){&state->counters, TARGET_THREAD,
-                               .label = {"process", config->name.text}, .row_count = 1};
+        set->target = (Target){.counters = &state->counters,
+                               .kind = TARGET_THREAD,
+                               .label = {"process", config->name.text},
+                               .row_count = 1};
         if (target_init(&set->target) < 0)
             return FAIL_NO_MEMORY(error);
     }
@@ -193,135 +175,128 @@ static void forget_processes(Instance *self, ProcessSet *set) {
     set->counted = (ProcessList){0};
 }
 
-static void take_search(Instance *self, ProcessSet *set, Search *search) {
+static void take_opening(Instance *self, ProcessSet *set, Opening *opening) {
     ProcessCollector *state = self->state;
     // The descriptors that it lacks may be its own, from before a restart.
-    if (search->problem == -EMFILE && search->replaces && !TAILQ_EMPTY(&set->target.groups)) {
+    if (opening->problem == -EMFILE && opening->replaces && !TAILQ_EMPTY(&set->target.groups)) {
         forget_processes(self, set);
-        state->owes_search = true;
+        state->search = 0;
     }
-    if (search->newly_counted.count > 0) {
+    if (opening->newly_counted.count > 0) {
         set->was_found = true;
         set->was_found_late |= set->was_searched;
         // Up to here the old groups have been counting too.
         OpenGroup *group = NULL;
-        TAILQ_FOREACH (group, &search->opened, link)
+        TAILQ_FOREACH (group, &opening->opened, link)
             if (!TAILQ_EMPTY(&set->target.groups))
                 group_restart(group);
         forget_processes(self, set);
-        SWAP(set->detach_events, search->detach_events);
+        SWAP(set->detach_events, opening->detach_events);
         detach_events_watch(&set->detach_events, state->detachments.fd);
-        FOR_EACH (process, search->newly_counted)
-            ARENA_APPEND(&set->arena, set->counted, *process);
+        set->counted = process_list_copy(&set->arena, opening->newly_counted);
     }
-    TAILQ_CONCAT(&set->target.groups, &search->opened, link);
+    TAILQ_CONCAT(&set->target.groups, &opening->opened, link);
     set->was_searched = true;
 }
 
-static void run_searches(Job *job) {
-    SearchJob *work = (SearchJob *)job;
+static void run_openings(Job *job) {
+    OpeningJob *work = (OpeningJob *)job;
     const ProcessCollector *state = work->owner->state;
-    uint64_t cpu_before_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-    FOR_EACH (search, work->searches)
-        if (!search->config->is_command)
-            search_target(search, &work->scan, &work->cmdlines, &state->counters, work->pmu);
-    work->cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_before_ns;
+    FOR_EACH (opening, work->openings)
+        opening_run(opening, &work->scan, &state->counters, work->pmu);
 }
 
-static void free_job(SearchJob *work) {
-    FOR_EACH (search, work->searches) {
-        groups_close(&search->opened, work->pmu);
-        detach_events_close(&search->detach_events, work->pmu);
+static void take_openings(Instance *self, OpeningJob *work) {
+    ProcessCollector *state = self->state;
+    for (size_t i = 0; i < work->openings.count; i++)
+        take_opening(self, &state->sets.items[i], &work->openings.items[i]);
+    for (size_t i = 0; i < work->openings.count; i++) {
+        int problem = work->openings.items[i].problem;
+        bool tries_again = state->search == 0 && problem == -EMFILE;
+        if (!state->sets.items[i].config->is_command && !tries_again)
+            report(self, &state->sets.items[i], problem);
     }
-    if (work->owner->is_running)
-        SWAP(work->cmdlines, ((ProcessCollector *)work->owner->state)->cmdlines);
-    cmdlines_free(&work->cmdlines);
+}
+
+static void on_searched(void *data);
+
+static void end_openings(Job *job) {
+    OpeningJob *work = (OpeningJob *)job;
+    if (!job->is_abandoned)
+        take_openings(work->owner, work);
+    FOR_EACH (opening, work->openings) {
+        groups_close(&opening->opened, work->pmu);
+        detach_events_close(&opening->detach_events, work->pmu);
+    }
+    if (!job->is_abandoned)
+        on_searched(work->owner);
     process_scan_free(&work->scan);
     instance_release(&work->owner);
     free(work);
 }
 
-static void start_searches(Instance *self, bool is_thorough);
-
-static void take_searches(Job *job) {
-    SearchJob *work = (SearchJob *)job;
-    Instance *self = work->owner;
-    ProcessCollector *state = self->state;
-    state->job = NULL;
-    if (work->is_thorough)
-        state->thorough_ns = monotonic_ns() + SEARCH_PAUSE_FACTOR * work->cost_ns;
-    else
-        state->pause_ns = SEARCH_PAUSE_FACTOR * work->cost_ns;
-    state->search_ns = monotonic_ns() + state->pause_ns;
-    if (!self->is_running) {
-        free_job(work);
-        return;
-    }
-    for (size_t i = 0; i < work->searches.count; i++)
-        take_search(self, &state->sets.items[i], &work->searches.items[i]);
-    bool goes_on = state->owes_search;
-    for (size_t i = 0; i < work->searches.count; i++) {
-        const Search *search = &work->searches.items[i];
-        bool tries_again = goes_on && search->problem == -EMFILE;
-        if (!search->config->is_command && !tries_again)
-            report(self, &state->sets.items[i], search->problem);
-    }
-    free_job(work);
-    if (goes_on)
-        start_searches(self, false);
-}
-
 // A process may have started that isn't counted.
-static void on_late(Job *job) {
-    Instance *self = ((SearchJob *)job)->owner;
+static void report_hang(Instance *self) {
     FOR_EACH (set, ((ProcessCollector *)self->state)->sets)
-        if (self->is_running && !set->config->is_command)
+        if (!set->config->is_command)
             report(self, set, -ETIMEDOUT);
 }
 
-static void describe_set(const ProcessSet *set, Arena *arena, Search *search) {
+static void on_late(Job *job) {
+    report_hang(((OpeningJob *)job)->owner);
+}
+
+static void describe_set(const ProcessSet *set, Arena *arena, Opening *opening) {
     const Counters *counters = set->target.counters;
+    const Members *members = set->observer.members;
     bool *has_group = arena_alloc(arena, counters->groups.count);
-    *search = (Search){.config = set->config, .has_group = has_group};
-    TAILQ_INIT(&search->opened);
-    FOR_EACH (process, set->counted)
-        ARENA_APPEND(arena, search->counted, *process);
+    *opening = (Opening){.has_group = has_group, .problem = members ? members->problem : -ENOMEM};
+    TAILQ_INIT(&opening->opened);
+    if (!members)
+        return;
+    opening->matches = process_list_copy(arena, members->matches);
+    opening->counted = process_list_copy(arena, set->counted);
     for (size_t i = 0; i < set->detach_events.count; i++)
         if (detach_event_has_fired(&set->detach_events.items[i]))
-            ARENA_APPEND(arena, search->detached, set->detach_events.items[i].pid);
+            ARENA_APPEND(arena, opening->detached, set->detach_events.items[i].pid);
     const OpenGroup *group = NULL;
     TAILQ_FOREACH (group, &set->target.groups, link)
         if (has_group)
             has_group[group->plan - counters->groups.items] = true;
 }
 
-static void start_searches(Instance *self, bool is_thorough) {
+static void on_searched(void *data) {
+    Instance *self = data;
     ProcessCollector *state = self->state;
-    if (state->job || state->counters.columns.count == 0)
+    const ProcessTargets *service = self->context->targets;
+    if (service->chore.job && service->chore.job->is_late) {
+        report_hang(self);
         return;
-    SearchJob *work = malloc(sizeof *work);
+    }
+    OpeningJob *work =
+        state->opening.job || state->search == service->searches ? NULL : malloc(sizeof *work);
     if (!work)
         return;
-    *work = (SearchJob){
-        {run_searches, take_searches, on_late, .deadline_ns = monotonic_ns() + SEARCH_DEADLINE_NS},
-        instance_hold(self),
-        self->context->pmu,
-        .scan.procfs = self->context->paths->procfs,
-        .is_thorough = is_thorough};
-    SWAP(work->cmdlines, state->cmdlines);
-    work->cmdlines.is_fresh = false;
-    state->owes_search = false;
+    state->search = service->searches;
+    *work = (OpeningJob){.job = {.run = run_openings, .done = end_openings, .late = on_late},
+                         .owner = instance_hold(self),
+                         .pmu = self->context->pmu,
+                         .scan.procfs = self->context->paths->procfs};
     Arena *arena = &work->scan.arena;
-    work->searches.items = arena_alloc(arena, state->sets.count * sizeof(Search));
+    work->scan.all = process_list_copy(arena, service->scan.all);
+    work->openings.items = arena_alloc(arena, state->sets.count * sizeof(Opening));
     FOR_EACH (set, state->sets)
-        if (work->searches.items)
-            describe_set(set, arena, &work->searches.items[work->searches.count++]);
-    FOR_EACH (search, work->searches)
-        search->is_thorough = is_thorough;
-    if (arena->failed || job_start(&work->job) < 0)
-        free_job(work);
-    else
-        state->job = &work->job;
+        if (work->openings.items)
+            describe_set(set, arena, &work->openings.items[work->openings.count++]);
+    work->job.is_abandoned = arena->failed;
+    chore_start(&state->opening, &work->job);
+}
+
+static void observe_targets(Instance *self) {
+    ProcessCollector *state = self->state;
+    FOR_EACH (set, state->sets)
+        if (state->counters.columns.count > 0 && !set->config->is_command)
+            process_targets_observe(self->context->targets, &set->observer, set->config);
 }
 
 // Every exit is a detachment too. So that they can't keep a worker busy, at most one such search
@@ -335,19 +310,20 @@ static void on_detachment(void *data) {
     if (!state->may_hurry)
         return;
     state->may_hurry = false;
-    state->owes_search = true;
-    start_searches(self, false);
+    process_targets_search(self->context->targets);
 }
 
 static void process_start(Instance *self, Instance *old) {
     ProcessCollector *state = self->state;
     ProcessCollector *before = old ? old->state : NULL;
-    state->detachments = (Watch){epoll_create1(EPOLL_CLOEXEC), 0, on_detachment, self};
+    state->detachments =
+        (Watch){.fd = epoll_create1(EPOLL_CLOEXEC), .fire = on_detachment, .data = self};
     state->may_hurry = true;
     loop_add(self->context->loop, &state->detachments);
     if (before)
         counters_succeed(&state->counters, &before->counters);
     FOR_EACH (set, state->sets) {
+        set->observer = (TargetObserver){.on_searched = on_searched, .data = self};
         publish_resume_row(&set->target, 0);
         for (size_t i = 0; before && i < before->sets.count; i++) {
             ProcessSet *earlier = &before->sets.items[i];
@@ -362,16 +338,18 @@ static void process_start(Instance *self, Instance *old) {
     }
     hits_start(&state->hits, before ? &before->hits : NULL);
     interrupts_watch(&state->interrupts, &state->counters);
-    start_searches(self, false);
+    state->search = self->context->targets->searches;
+    observe_targets(self);
+    on_searched(self);
 }
 
 static void process_refresh(Instance *self, bool for_scrape) {
     ProcessCollector *state = self->state;
     hits_refresh(&state->hits, for_scrape);
-    if (for_scrape || monotonic_ns() >= state->search_ns) {
-        state->may_hurry = true;
-        start_searches(self, !for_scrape && monotonic_ns() >= state->thorough_ns);
-    }
+    observe_targets(self);
+    if (for_scrape)
+        process_targets_search(self->context->targets);
+    state->may_hurry |= for_scrape || chore_is_due(&self->context->targets->chore);
     FOR_EACH (set, state->sets)
         if (state->counters.needs_polling && !for_scrape)
             target_read(&set->target);
@@ -379,7 +357,8 @@ static void process_refresh(Instance *self, bool for_scrape) {
 
 static bool process_is_busy(const Instance *self) {
     const ProcessCollector *state = self->state;
-    return job_is_awaited(state->job) || hits_are_busy(&state->hits);
+    return process_targets_are_busy(self->context->targets) || job_is_awaited(state->opening.job) ||
+           hits_are_busy(&state->hits);
 }
 
 static int process_read(Instance *self) {
@@ -404,12 +383,13 @@ static void process_close(Instance *self) {
     ProcessCollector *state = self->state;
     hits_close(&state->hits);
     interrupts_close(&state->interrupts);
-    cmdlines_free(&state->cmdlines);
+    chore_abandon(&state->opening);
     if (state->detachments.fire) {
         loop_remove(self->context->loop, &state->detachments);
         close_fd(&state->detachments.fd);
     }
     FOR_EACH (set, state->sets) {
+        process_targets_leave(&set->observer);
         detach_events_close(&set->detach_events, self->context->pmu);
         publish_end(&set->target);
         limits_hold(&self->context->limits, &set->held_by, LIMIT_NONE);

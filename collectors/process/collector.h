@@ -1,15 +1,11 @@
-// What other collectors, and the command `once`, may know of the process collector.
+// What the command `once` may know of the process collector.
 #pragma once
 
-#include "base/file.h"
 #include "collectors/core/collector.h"
 
 extern const Collector process_collector;
 
-// What it takes to read the pid files of its targets.
-Capabilities process_targets_needs(const Config *config, bool at_start);
-
-// The rest take a running instance.
+// These take a running instance.
 
 // A sentence for each target that wasn't counted from the start on.
 NameList process_describe_gaps(const Instance *self, Arena *arena);

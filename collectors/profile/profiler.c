@@ -9,10 +9,8 @@
 // The kernel sets aside a whole stack_size for each sample, so the least holds just a few.
 enum { MIN_RING_BYTES = 256 << 10, MAX_RING_BYTES = 16 << 20 };
 
-static void note_gaps(Profiler *profiler) {
-    uint64_t gaps = profiler->stream->sets[RING_SIDEBAND].gaps;
-    profiler->unwinding.needs_rescan |= gaps != profiler->gaps;
-    profiler->gaps = gaps;
+static void on_gap(void *profiler) {
+    ((Profiler *)profiler)->unwinding.needs_rescan = true;
 }
 
 static bool spec_for(UNUSED void *data, UNUSED int cpu, PerfSpec *spec) {
@@ -28,13 +26,11 @@ static bool spec_for(UNUSED void *data, UNUSED int cpu, PerfSpec *spec) {
 static void take_record(void *data, const struct perf_event_header *record, UNUSED int cpu,
                         UNUSED double scale) {
     Profiler *profiler = data;
-    note_gaps(profiler);
     unwinding_add_record(&profiler->unwinding, record);
 }
 
 void profiler_unwind(Profiler *profiler, const RawSample *sample, SampleMessage head,
                      Awaited *awaited) {
-    note_gaps(profiler);
     head.is_kernel_only |= !profiler->mappings || profiler->mappings->error;
     unwinding_add_sample(&profiler->unwinding, sample, head, awaited);
 }
@@ -84,14 +80,16 @@ void profiler_configure(Profiler *profiler, const Config *config) {
 
 void profiler_add_sources(Profiler *profiler) {
     if (!profiler->mappings)
-        profiler->mappings = stream_add(profiler->stream, &(Source){RING_SIDEBAND, false, spec_for,
-                                                                    take_record, .data = profiler});
+        profiler->mappings = stream_add(profiler->stream, &(Source){.ring = RING_SIDEBAND,
+                                                                    .spec_for = spec_for,
+                                                                    .take = take_record,
+                                                                    .on_gap = on_gap,
+                                                                    .data = profiler});
 }
 
 uint64_t profiler_refresh(Profiler *profiler) {
     // Whatever was mapped while the source was missing is unknown.
     profiler->unwinding.needs_rescan |= !profiler->mappings || profiler->mappings->error;
-    note_gaps(profiler);
     uint64_t now_ns = kernel_monotonic_ns();
     history_drop_before(&profiler->history,
                         now_ns - MIN(now_ns, profiler->settings->retention_ns + GRACE_NS));

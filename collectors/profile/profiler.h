@@ -27,7 +27,6 @@ typedef struct Profiler {
     Unwinding unwinding;
     StackHistory history;
     Source *mappings;
-    uint64_t gaps; // in the rings of that source, as the unwinder knows of them
 } Profiler;
 
 // Also makes it the context's. NULL when memory runs out. `on_settled` is as for Unwinding.

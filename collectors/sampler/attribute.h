@@ -3,7 +3,7 @@
 #pragma once
 
 #include "collectors/core/process_targets.h"
-#include "collectors/core/records/requests.h"
+#include "collectors/sampler/block_requests.h"
 #include "collectors/sampler/profile.h"
 
 typedef enum { SAMPLE_TAKEN, SAMPLE_UNRESOLVED, SAMPLE_MALFORMED } SampleFate;
@@ -12,7 +12,7 @@ typedef enum { SAMPLE_TAKEN, SAMPLE_UNRESOLVED, SAMPLE_MALFORMED } SampleFate;
 typedef struct {
     const Stream *stream;
     Tasks *tasks;
-    Requests *requests;
+    BlockRequests *requests;
     const Members *members; // of the sampler's process target
     int cpu;
     double scale;

@@ -184,16 +184,15 @@ static EventState judge(Running *running, uint64_t now_ns, Error *reason) {
     EventState of_probes = judge_probes(running, reason);
     if (of_probes != STATE_COUNTING)
         return of_probes;
-    int problem = sampler->request_device.kind ? requests_error(&running->records->requests) : 0;
+    int problem = sampler->request_device.kind ? requests_error(&running->shared->requests) : 0;
     if (problem < 0) {
         error_format(reason, "can't follow block requests: %s; trying again", strerror(-problem));
         return STATE_FAILED;
     }
-    if (running->members.problem < 0) {
-        error_format(reason, "can't find the processes of the target %s: %s; trying again",
-                     sampler->process->name.text, file_strerror(running->members.problem));
+    const Members *members = running->target.members;
+    if (sampler->process && process_scan_check(sampler->process->name.text,
+                                               members ? members->problem : -ENOMEM, reason) < 0)
         return STATE_FAILED;
-    }
     if (is_throttled(running, now_ns)) {
         error_format(reason, "the kernel throttles the event, so its totals would be too low and "
                              "are withheld; sample less often, or raise "

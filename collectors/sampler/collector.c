@@ -1,5 +1,4 @@
 // The sampler collector: turns the stream's samples into weighted totals and histograms.
-#include "collectors/process/collector.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -11,9 +10,6 @@
 #include "collectors/sampler/resolve.h"
 #include "collectors/sampler/running.h"
 #include "config/schema.h"
-
-// A short-lived process's files are best found soon, so stacks don't wait for the next refresh.
-#define STACKS_DRAIN_NS (250 * NS_PER_MS)
 
 typedef struct {
     bool enabled;
@@ -27,19 +23,17 @@ static void set_defaults(void *settings, UNUSED Arena *arena, UNUSED bool is_sid
 
 typedef struct {
     VECTOR(Running) running;
-    SidebandPlan plan;
+    Placing placing;
     RequestsPlan requests_plan;
-    Records *records;
-    MemberSearch search;
+    Shared *shared;
+    RecordsObserver records_observer;
     Observer observer;
-    Watch watch;
     const Declared *stats[STAT_KINDS];
     const Declared *malformed;
     Series *malformed_series;
     const Declared *stacks; // NULL unless a sampler has them
     ProfilerHealth health;
     uint64_t stacks_ticket; // that a scrape waits for
-    int sync_error;
 } SamplerCollector;
 
 static bool sampler_has_work(const Config *config) {
@@ -85,29 +79,31 @@ static EntryList sampler_entries(const Config *config, Arena *arena) {
     return entries;
 }
 
-static int plan_sideband(Instance *self, const Preparation *preparation, Error *error) {
+static bool needs_placing(const Running *running) {
+    return !running_is_refused(running) && running->sampler->needs_cgroup &&
+           running->sampler->task.kind;
+}
+
+static int plan_records(Instance *self, const Preparation *preparation, Error *error) {
     SamplerCollector *state = self->state;
-    bool follows_cgroups = false;
-    bool follows_tasks = false;
-    bool places_tasks = false;
+    RecordsObserver *observer = &state->records_observer;
     FOR_EACH (running, state->running) {
-        const Sampler *sampler = running->sampler;
         if (running_is_refused(running))
             continue;
-        follows_cgroups |= sampler->needs_cgroup || sampler->stack_size;
-        follows_tasks |= running_needs_tasks(running);
-        places_tasks |= sampler->needs_cgroup && sampler->task.kind;
+        observer->follows_cgroups |= running->sampler->needs_cgroup || running->sampler->stack_size;
+        observer->follows_tasks |= running_needs_tasks(running);
+        // A short-lived process's files are best found soon.
+        observer->is_impatient |= running->sampler->stack_size > 0;
+        if (needs_placing(running))
+            observer->placing = &state->placing;
     }
-    int result = sideband_plan(&state->plan, &self->setup->catalog,
-                               follows_cgroups ? preparation->tree : NULL, follows_tasks,
-                               places_tasks, error);
+    int result = observer->placing ? placing_prepare(&state->placing, self, preparation, error) : 0;
+    if (result == 0)
+        return 0;
+    observer->placing = NULL;
     FOR_EACH (running, state->running)
-        if (result < 0 && !running_is_refused(running) && running->sampler->needs_cgroup &&
-            running->sampler->task.kind)
+        if (needs_placing(running))
             checks_refuse(running, status_of_problem(result), error->message);
-    for (SideKind kind = SIDE_MOVES; kind < SIDE_KINDS; kind++)
-        if (state->plan.wants[kind])
-            instance_hold_tracepoint(self, preparation, state->plan.specs[kind].attr.config);
     return refusal_is_transient(result) ? result : 0;
 }
 
@@ -186,57 +182,30 @@ static int sampler_prepare(Instance *self, const Preparation *preparation, Error
         Running *running = &state->running.items[state->running.count++];
         TRY(running_prepare(running, self, sampler, error));
         TRY(checks_try(running, preparation, error));
-        if (sampler->process && !running_is_refused(running))
-            ARENA_APPEND(&self->arena, state->search.sets, &running->members);
     }
     TRY(plan_requests(self, preparation, error));
-    TRY(plan_sideband(self, preparation, error));
-    if (preparation->old)
-        return 0;
-
-    if (!(state->records = calloc(1, sizeof(Records))))
+    TRY(plan_records(self, preparation, error));
+    if (!preparation->old && !(state->shared = calloc(1, sizeof(Shared))))
         return FAIL_NO_MEMORY(error);
-    sideband_init(&state->records->sideband, &state->records->stream);
-    requests_init(&state->records->requests, &state->records->stream);
-    return stream_open(&state->records->stream, self->context, preparation->cpu_slots, error);
-}
-
-static void drain(void *data) {
-    Instance *self = data;
-    SamplerCollector *state = self->state;
-    // Where the kernel's announcements are of no use, only inotify knows the new cgroups.
-    if (state->observer.data && !self->context->workloads->tree.hierarchy.knows_prefix)
-        workloads_update(self->context->workloads, false);
-    stream_drain(&state->records->stream);
-    if (state->stacks)
-        state->watch.due_ns = monotonic_ns() + STACKS_DRAIN_NS;
+    return 0;
 }
 
 static void open_missing(void *data) {
     Instance *self = data;
     SamplerCollector *state = self->state;
-    Records *records = state->records;
-    sideband_add_sources(&records->sideband);
-    if (records->profiler)
-        profiler_add_sources(records->profiler);
+    if (state->shared->profiler)
+        profiler_add_sources(state->shared->profiler);
     FOR_EACH (running, state->running)
         running_add_sources(running);
-    requests_add_sources(&records->requests);
-
-    Error error;
-    int result = stream_sync(&records->stream, &error);
-    if (result == 0 && (result = sideband_error(&records->sideband)) < 0)
-        error_format(&error, "can't follow tasks and cgroups: %s; trying again", strerror(-result));
-    if (result < 0 && result != state->sync_error)
-        log_warn("sampler collector: %s", error.message);
-    state->sync_error = result;
+    requests_add_sources(&state->shared->requests);
+    records_sync(self->context->records);
     FOR_EACH (running, state->running)
         running_follow_probes(running, false);
 }
 
-static void follow_task(void *self, TaskChange change) {
+static void follow_task(void *self, TaskRecord record) {
     FOR_EACH (running, ((SamplerCollector *)((Instance *)self)->state)->running)
-        running_follow_task(running, change);
+        running_follow_task(running, record);
 }
 
 static void publish(Instance *self) {
@@ -247,14 +216,14 @@ static void publish(Instance *self) {
         if (running->profile)
             profile_publish(running->profile, state->stacks->family);
     }
-    if (state->records->profiler)
-        health_publish(&state->health, state->records->profiler);
+    if (state->shared->profiler)
+        health_publish(&state->health, state->shared->profiler);
     Series **malformed = &state->malformed_series;
     if (!*malformed && !(*malformed = store_hold(&self->context->store, state->malformed->family,
                                                  NULL, NO_LABELS, unix_time_seconds())))
         return;
-    series_add(*malformed, (double)state->records->stream.malformed, 1);
-    state->records->stream.malformed = 0;
+    series_add(*malformed, (double)self->context->records->stream.malformed, 1);
+    self->context->records->stream.malformed = 0;
 }
 
 static void take_over(SamplerCollector *state, SamplerCollector *before) {
@@ -276,9 +245,9 @@ static Running *find_by_name(SamplerCollector *before, const Running *running) {
 // Without `before`, it opens what is missing.
 static void start_profiles(Instance *self, SamplerCollector *before) {
     SamplerCollector *state = self->state;
-    Profiler **profiler = &state->records->profiler;
+    Profiler **profiler = &state->shared->profiler;
     if (state->stacks && !*profiler)
-        *profiler = profiler_open(&state->records->stream, open_missing);
+        *profiler = profiler_open(&self->context->records->stream, open_missing);
     if (state->stacks && *profiler) {
         (*profiler)->unwinding.data = self;
         profiler_configure(*profiler, config_of(self));
@@ -296,47 +265,47 @@ static void start_profiles(Instance *self, SamplerCollector *before) {
 static void sampler_start(Instance *self, Instance *old) {
     SamplerCollector *state = self->state;
     SamplerCollector *before = old ? old->state : NULL;
+    Context *context = self->context;
     if (before)
-        SWAP(state->records, before->records);
-    Records *records = state->records;
-    FOR_EACH (running, state->running)
-        running_start(running, records);
+        SWAP(state->shared, before->shared);
+    else
+        requests_init(&state->shared->requests, &context->records->stream);
+    state->records_observer.on_tasks_known = open_missing;
+    state->records_observer.on_task = follow_task;
+    state->records_observer.data = self;
+    records_observe(context->records, &state->records_observer);
+    if (state->records_observer.follows_cgroups) {
+        state->observer = (Observer){.data = self, .needs_all_cgroups = true};
+        workloads_observe(context->workloads, &state->observer);
+    }
+
+    FOR_EACH (running, state->running) {
+        running_start(running, state->shared);
+        running->target =
+            (TargetObserver){.needs_members = true, .on_searched = open_missing, .data = self};
+        running_observe_target(running);
+    }
     if (before)
         take_over(state, before);
     start_profiles(self, before);
-
-    if (state->plan.wants[SIDE_CGROUPS]) {
-        state->observer = (Observer){.data = self, .needs_all_cgroups = true};
-        workloads_observe(self->context->workloads, &state->observer);
-    }
-
-    state->watch = (Watch){records->stream.epoll_fd, 0, drain, self};
-    loop_add(self->context->loop, &state->watch);
-    records->sideband.on_tasks_known = open_missing;
-    records->sideband.on_task = follow_task;
-    records->sideband.data = self;
-    sideband_apply(&records->sideband, &state->plan);
-    requests_apply(&records->requests, &state->requests_plan);
-    state->search.owner = self;
-    state->search.stream = &records->stream;
-    state->search.on_searched = open_missing;
+    requests_apply(&state->shared->requests, &state->requests_plan);
     open_missing(self);
-    sideband_refresh(&records->sideband);
-    member_search_refresh(&state->search, false);
     publish(self);
 }
 
 static void sampler_refresh(Instance *self, bool for_scrape) {
     SamplerCollector *state = self->state;
+    FOR_EACH (running, state->running)
+        running_observe_target(running);
     start_profiles(self, NULL);
     open_missing(self);
-    drain(self);
-    uint64_t ticket = state->records->profiler ? profiler_refresh(state->records->profiler) : 0;
+    records_refresh(self->context->records);
+    uint64_t ticket = state->shared->profiler ? profiler_refresh(state->shared->profiler) : 0;
     if (for_scrape)
         state->stacks_ticket = ticket;
-    sideband_refresh(&state->records->sideband);
-    member_search_refresh(&state->search, for_scrape);
     FOR_EACH (running, state->running) {
+        if (for_scrape && running->target.members)
+            process_targets_search(self->context->targets);
         if (for_scrape)
             running_follow_probes(running, true);
         checks_refresh(running);
@@ -349,19 +318,19 @@ static bool sampler_is_busy(const Instance *self) {
     FOR_EACH (running, state->running)
         if (running_is_busy(running))
             return true;
-    const Profiler *profiler = state->records->profiler;
+    const Profiler *profiler = state->shared->profiler;
     if (profiler && !(profiler->unwinding.is_settled &&
                       unwinding_has_served(&profiler->unwinding, state->stacks_ticket)))
         return true;
-    return sideband_is_busy(&state->records->sideband) || job_is_awaited(state->search.job);
+    return records_are_busy(self->context->records);
 }
 
 static int sampler_read(Instance *self) {
-    SamplerCollector *state = self->state;
-    drain(self);
-    stream_count_losses(&state->records->stream);
+    Records *records = self->context->records;
+    records_drain(records);
+    stream_count_losses(&records->stream);
     publish(self);
-    return state->sync_error;
+    return records->error;
 }
 
 static void sampler_close(Instance *self) {
@@ -371,15 +340,12 @@ static void sampler_close(Instance *self) {
     store_release(&self->context->store, &state->malformed_series);
     health_close(&state->health, &self->context->store);
     workloads_leave(&state->observer);
-    if (state->watch.fire)
-        loop_remove(self->context->loop, &state->watch);
-    if (state->records) {
-        profiler_close(&state->records->profiler);
-        requests_close(&state->records->requests);
-        sideband_close(&state->records->sideband);
-        stream_close(&state->records->stream);
+    if (state->shared && self->is_running) {
+        profiler_close(&state->shared->profiler);
+        requests_close(&state->shared->requests);
     }
-    free(state->records);
+    free(state->shared);
+    records_leave(&state->records_observer);
 }
 
 const Collector sampler_collector = {

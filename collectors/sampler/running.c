@@ -5,6 +5,10 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+static Records *records_of(const Running *running) {
+    return running->owner->context->records;
+}
+
 bool running_spec_for(void *data, int cpu, PerfSpec *spec) {
     const RunningEvent *event = data;
     return !event->sampled->event.probe &&
@@ -14,8 +18,10 @@ bool running_spec_for(void *data, int cpu, PerfSpec *spec) {
 static ProbeRequest probe_request(const RunningEvent *event) {
     const Running *running = event->running;
     const ProbePoint *point = event->sampled->event.probe;
-    ProbeRequest request = {point, point->path ? running->sampler->process : NULL,
-                            .cpus = cpuset_all(), .stream = &running->records->stream};
+    ProbeRequest request = {.point = point,
+                            .target = point->path ? running->sampler->process : NULL,
+                            .cpus = cpuset_all(),
+                            .is_sampled = true};
     sampler_spec(running->sampler, event->sampled, 0, &request.spec);
     return request;
 }
@@ -48,12 +54,13 @@ int running_prepare(Running *running, Instance *owner, const Sampler *sampler, E
                                                 event_name(arena, &sampler->main.event, ""),
                                                 sampler->config->name.text)};
     pairs_init(&running->pairs);
-    members_init(&running->members, sampler->process);
     // The stream opens the source that was added last first. That must be the closing event, or a
     // start could miss its own end and meet a later one.
     if (sampler->since)
-        ARENA_APPEND(arena, running->events, (RunningEvent){running, .sampled = sampler->since});
-    ARENA_APPEND(arena, running->events, (RunningEvent){running, .sampled = &sampler->main});
+        ARENA_APPEND(arena, running->events,
+                     (RunningEvent){.running = running, .sampled = sampler->since});
+    ARENA_APPEND(arena, running->events,
+                 (RunningEvent){.running = running, .sampled = &sampler->main});
     running->key = key_of(arena, running);
     return !running->status || arena->failed ? FAIL_NO_MEMORY(error) : 0;
 }
@@ -93,20 +100,20 @@ static SampleFate take_sample(const RunningEvent *event, const SampleOrigin *ori
 static void take_record(void *data, const struct perf_event_header *record, int cpu, double scale) {
     const RunningEvent *event = data;
     Running *running = event->running;
-    Records *records = running->records;
+    Records *records = records_of(running);
     if (record->type == PERF_RECORD_THROTTLE)
         running->recent_throttles++;
     if (record->type != PERF_RECORD_SAMPLE)
         return;
     RawSample sample;
-    SampleOrigin origin = {&records->stream,
-                           &records->sideband.tasks,
-                           &records->requests,
-                           &running->members,
-                           cpu,
-                           scale,
-                           running->profile,
-                           &sample};
+    SampleOrigin origin = {.stream = &records->stream,
+                           .tasks = &records->tasks,
+                           .requests = &running->shared->requests,
+                           .members = running->target.members,
+                           .cpu = cpu,
+                           .scale = scale,
+                           .profile = running->profile,
+                           .sample = &sample};
     SampleFate fate = SAMPLE_MALFORMED;
     if (record_decode_sample(record, event->sampled->sample_type, &sample))
         fate = take_sample(event, &origin, &sample);
@@ -118,15 +125,13 @@ static void take_record(void *data, const struct perf_event_header *record, int 
         running->stats[STAT_UNRESOLVED]++;
 }
 
-void running_follow_task(Running *running, TaskChange change) {
-    if (running->sampler->process)
-        members_follow(&running->members, &running->records->sideband.tasks, change);
-    if (change.kind == TASK_EXITED && pairs_by_thread(running->sampler))
-        pairs_forget_thread(&running->pairs, change.id.tid);
+void running_follow_task(Running *running, TaskRecord record) {
+    if (record.kind == TASK_EXITED && pairs_by_thread(running->sampler))
+        pairs_forget_thread(&running->pairs, record.id.tid);
 }
 
-void running_start(Running *running, Records *records) {
-    running->records = records;
+void running_start(Running *running, Shared *shared) {
+    running->shared = shared;
     series_init(&running->series, running->sampler, running->owner, running->declared->family);
 }
 
@@ -144,13 +149,21 @@ static bool has_same_probes(const Running *running, const Running *earlier) {
     return true;
 }
 
+static bool knows_members(const Running *running) {
+    const Members *members = running->target.members;
+    return !running->sampler->process || (members && members->was_searched);
+}
+
+void running_observe_target(Running *running) {
+    if (running->sampler->process && !running_is_refused(running))
+        process_targets_observe(running->owner->context->targets, &running->target,
+                                running->sampler->process);
+}
+
 void running_take_over(Running *running, Running *earlier) {
     const Sampler *sampler = running->sampler;
     series_take_over(&running->series, &earlier->series);
-    if (text_equal(sampler->config->name.text, earlier->sampler->config->name.text))
-        members_take_over(&running->members, &earlier->members);
-    bool knows_members = !sampler->process || running->members.was_searched;
-    if (!text_equal(running->key, earlier->key) || !knows_members ||
+    if (!text_equal(running->key, earlier->key) || !knows_members(running) ||
         !has_same_probes(running, earlier))
         return;
     for (size_t i = 0; i < running->events.count; i++) {
@@ -170,7 +183,7 @@ void running_take_over(Running *running, Running *earlier) {
 }
 
 void running_open_profile(Running *running, Running *earlier) {
-    Profiler *profiler = running->records->profiler;
+    Profiler *profiler = running->shared->profiler;
     if (running->sampler->stack_size && profiler && !running->profile)
         running->profile = profile_open(profiler, &running->series, running->status,
                                         earlier ? &earlier->profile : &(Profile *){NULL});
@@ -178,11 +191,11 @@ void running_open_profile(Running *running, Running *earlier) {
 
 void running_add_sources(Running *running) {
     const Sampler *sampler = running->sampler;
-    Records *records = running->records;
-    if (running_is_refused(running) ||
-        (running_needs_tasks(running) && !records->sideband.knows_tasks) ||
-        (sampler->process && !running->members.was_searched) ||
-        (sampler->stack_size && !(running->profile && records->profiler->unwinding.is_settled)))
+    Records *records = records_of(running);
+    if (running_is_refused(running) || (running_needs_tasks(running) && !records->knows_tasks) ||
+        !knows_members(running) ||
+        (sampler->stack_size &&
+         !(running->profile && running->shared->profiler->unwinding.is_settled)))
         return;
     RingKind ring = sampler->period || sampler->frequency > 1000 ? RING_LARGE : RING_SMALL;
     if (sampler->stack_size && !sampler->since) // pairs watch the large rings for gaps
@@ -190,9 +203,11 @@ void running_add_sources(Running *running) {
     FOR_EACH (event, running->events) {
         bool on_core_pmu = event->sampled->event.encodings.items[0].kind == PMU_CORE;
         if (!event->source)
-            event->source =
-                stream_add(&records->stream, &(Source){ring, on_core_pmu, running_spec_for,
-                                                       take_record, .data = event});
+            event->source = stream_add(&records->stream, &(Source){.ring = ring,
+                                                                   .on_core_pmu = on_core_pmu,
+                                                                   .spec_for = running_spec_for,
+                                                                   .take = take_record,
+                                                                   .data = event});
     }
 }
 
@@ -200,7 +215,7 @@ void running_remove_sources(Running *running) {
     FOR_EACH (event, running->events) {
         probe_close(&event->probe);
         if (event->source)
-            stream_remove(&running->records->stream, &event->source);
+            stream_remove(&records_of(running)->stream, &event->source);
     }
 }
 
@@ -230,7 +245,7 @@ bool running_is_busy(const Running *running) {
     FOR_EACH (event, running->events)
         if (event->probe && probe_is_busy(event->probe))
             return true;
-    return false;
+    return running->target.members && process_targets_are_busy(running->owner->context->targets);
 }
 
 void running_refresh(Running *running) {
@@ -278,7 +293,7 @@ void running_close(Running *running) {
     profile_close(&running->profile);
     series_free(&running->series);
     pairs_free(&running->pairs);
-    members_free(&running->members);
+    process_targets_leave(&running->target);
     dimensions_close(running->sampler->dimensions);
     for (size_t stat = 0; stat < STAT_KINDS; stat++)
         store_release(&running->owner->context->store, &running->stat_series[stat]);

@@ -16,11 +16,9 @@ typedef enum {
 
 // What all samplers share. It passes from each instance to the next.
 typedef struct {
-    Stream stream;
-    Sideband sideband;
-    Requests requests;
+    BlockRequests requests;
     Profiler *profiler; // NULL while no sampler has stacks
-} Records;
+} Shared;
 
 // One of a sampler's events, in the stream.
 typedef struct {
@@ -33,16 +31,16 @@ typedef struct {
 typedef struct Running {
     const Sampler *sampler;
     Instance *owner;
-    Records *records; // from running_start on
+    Shared *shared; // from running_start on
     const Declared *declared;
     EventStatus *status;
     const char *key; // the same for a sampler whose sources can stay open
     VECTOR(RunningEvent) events;
     SamplerSeries series;
     Pairs pairs;
-    Members members;
-    Profile *profile; // from running_open_profile on, if it has stacks
-    OffCpu *off_cpu;  // if that is its event
+    TargetObserver target; // observes if it has one
+    Profile *profile;      // from running_open_profile on, if it has stacks
+    OffCpu *off_cpu;       // if that is its event
 
     uint64_t stats[STAT_KINDS]; // that have yet to go to the store
     Series *stat_series[STAT_KINDS];
@@ -67,7 +65,9 @@ static inline bool running_is_refused(const Running *running) {
 // Whether it depends on the records of forks, names and exits.
 bool running_needs_tasks(const Running *running);
 
-void running_start(Running *running, Records *records);
+void running_start(Running *running, Shared *shared);
+
+void running_observe_target(Running *running);
 
 // Takes whatever fits from a sampler of the config before.
 void running_take_over(Running *running, Running *earlier);
@@ -75,15 +75,15 @@ void running_take_over(Running *running, Running *earlier);
 // Takes over the profile of the sampler with its name in the config before, which may be NULL.
 void running_open_profile(Running *running, Running *earlier);
 
-// Adds the sources that are missing, once the tasks that it needs are known; before stream_sync.
+// Adds the sources that are missing, once the tasks that it needs are known; before records_sync.
 void running_add_sources(Running *running);
 void running_remove_sources(Running *running);
 
-// Lets its probes, and the program behind off-cpu, catch up with the host; after stream_sync.
+// Lets its probes, and the program behind off-cpu, catch up with the host; after records_sync.
 void running_follow_probes(Running *running, bool for_scrape);
 bool running_is_busy(const Running *running);
 
-void running_follow_task(Running *running, TaskChange change);
+void running_follow_task(Running *running, TaskRecord record);
 
 // After a drain: lets series come and go.
 void running_refresh(Running *running);

@@ -65,13 +65,12 @@ static int take_file(Attachment *attachment, int *fd, uint64_t now_ns) {
 }
 
 // After a file is replaced, the processes that have it mapped still run it.
-static bool is_still_used(const Attachment *attachment, Located *located, ProbedFile *file,
-                          uint64_t now_ns) {
+static bool is_still_used(Located *located, ProbedFile *file, uint64_t now_ns) {
     if (file->used_ns != now_ns && file->site_count == 0)
         return false;
     if (now_ns - file->used_ns < UNUSED_NS)
         return true;
-    file->user = locate_user(located, attachment->target, file->fd, file->user);
+    file->user = locate_user(located, file->fd, file->user);
     file->used_ns = now_ns;
     return file->user != 0;
 }
@@ -86,7 +85,7 @@ static void follow_files(Attachment *attachment) {
         if (take_file(attachment, &located.fds[i], now_ns) < 0)
             result = FAIL_NO_MEMORY(&reason);
     for (size_t i = attachment->files.count; i-- > 0;)
-        if (!is_still_used(attachment, &located, attachment->files.items[i], now_ns))
+        if (!is_still_used(&located, attachment->files.items[i], now_ns))
             drop_file(attachment, &attachment->files.items[i]);
     if (result < 0 && (result != -ENOENT || attachment->files.count == 0))
         set_problem(attachment, result, &reason);

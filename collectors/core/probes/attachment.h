@@ -54,11 +54,11 @@ typedef struct {
     const HostPaths *paths;
     PmuOwner *pmu;
     ProbePoint point;
-    const ProcessTarget *target; // or NULL
     PerfSpec spec;
     size_t cpu_slots;
     int inotify_fd; // which is to hear of changes to the files, or -1
 
+    ProbedTarget target;
     uint64_t *generations; // of the CPUs to be probed; 0 for the others
     VECTOR(ProbedFile *) files;
     OpenSites new_sites;

@@ -7,14 +7,13 @@
 
 #define DISTRUST_NS (60 * NS_PER_SECOND)
 
-// It passes from each instance to the next.
-typedef struct HitRecords {
-    Stream stream;
-    Sideband sideband;
-} HitRecords;
-
 static Instance *owner_of(const Hits *hits) {
     return hits->counters->owner;
+}
+
+// NULL unless hits are sampled.
+static Records *records_of(const Hits *hits) {
+    return hits->records_observer.records;
 }
 
 static const Column *column_of(const CountedProbe *counted) {
@@ -24,29 +23,22 @@ static const Column *column_of(const CountedProbe *counted) {
 static void add_probe(Hits *hits, size_t column) {
     Instance *owner = owner_of(hits);
     const Event *event = hits->counters->columns.items[column].event;
-    ProbeRequest request = {event->probe, probe_target(config_of(owner), event->probe),
-                            event->encodings.items[0].spec, .cpus = hits->cpus};
-    if (hits->scope != HITS_BY_CPU) {
+    ProbeRequest request = {.point = event->probe,
+                            .target = probe_target(config_of(owner), event->probe),
+                            .spec = event->encodings.items[0].spec,
+                            .cpus = hits->cpus,
+                            .is_sampled = hits->scope != HITS_BY_CPU};
+    if (request.is_sampled) {
         request.spec.attr.sample_period = 1;
         request.spec.attr.sample_type = RECORD_BASICS |
                                         (hits->scope == HITS_BY_CGROUP ? PERF_SAMPLE_CGROUP : 0) |
                                         (event->skips_interrupts ? PERF_SAMPLE_RAW : 0);
     }
-    ARENA_APPEND(&owner->arena, hits->probes, (CountedProbe){hits, column, .request = request});
+    ARENA_APPEND(&owner->arena, hits->probes,
+                 (CountedProbe){.hits = hits, .column = column, .request = request});
 }
 
-static void add_member_sets(Hits *hits) {
-    Arena *arena = &owner_of(hits)->arena;
-    FOR_EACH (target, config_of(owner_of(hits))->targets) {
-        Members *members = arena_alloc(arena, sizeof *members);
-        if (!members)
-            return;
-        members_init(members, target);
-        ARENA_APPEND(arena, hits->search.sets, members);
-    }
-}
-
-int hits_prepare(Hits *hits, const Preparation *preparation, const Hits *old, Error *error) {
+void hits_prepare(Hits *hits, const Preparation *preparation) {
     Instance *owner = owner_of(hits);
     const CgroupTree *tree = hits->scope == HITS_BY_CGROUP ? preparation->tree : NULL;
     FOR_EACH (column, hits->counters->columns) {
@@ -59,19 +51,10 @@ int hits_prepare(Hits *hits, const Preparation *preparation, const Hits *old, Er
         else
             add_probe(hits, (size_t)(column - hits->counters->columns.items));
     }
-    if (hits->probes.count == 0 || hits->scope == HITS_BY_CPU)
-        return 0;
-    if (hits->scope == HITS_BY_PROCESS)
-        add_member_sets(hits);
-    TRY(sideband_plan(&hits->plan, &owner->setup->catalog, tree, hits->scope == HITS_BY_PROCESS,
-                      false, error));
-    if (old && old->probes.count > 0)
-        return 0;
-
-    if (!(hits->records = calloc(1, sizeof(HitRecords))))
-        return FAIL_NO_MEMORY(error);
-    sideband_init(&hits->records->sideband, &hits->records->stream);
-    return stream_open(&hits->records->stream, owner->context, preparation->cpu_slots, error);
+    if (hits->probes.count == 0 || hits->scope != HITS_BY_PROCESS)
+        return;
+    for (size_t i = 0; i < config_of(owner)->targets.count; i++)
+        ARENA_APPEND(&owner->arena, hits->targets, (TargetObserver){.needs_members = true});
 }
 
 static void take_record(void *data, const struct perf_event_header *record, int cpu,
@@ -89,21 +72,12 @@ static void take_record(void *data, const struct perf_event_header *record, int 
         counted->samples_in_interrupts++;
         return;
     }
-    Hit hit = {counted->column, cpu, .count = 1, .cgroup_id = sample.cgroup_id};
+    Hit hit = {.column = counted->column, .cpu = cpu, .count = 1, .cgroup_id = sample.cgroup_id};
     if (hits->scope == HITS_BY_CGROUP)
         hits->charge(owner_of(hits), &hit);
-    for (; hit.target < hits->search.sets.count; hit.target++)
-        if (members_have(hits->search.sets.items[hit.target], sample.pid))
+    for (; hit.target < hits->targets.count; hit.target++)
+        if (members_have(hits->targets.items[hit.target].members, sample.pid))
             hits->charge(owner_of(hits), &hit);
-}
-
-static void follow_task(void *data, TaskChange change) {
-    Hits *hits = data;
-    FOR_EACH (members, hits->search.sets)
-        members_follow(*members, &hits->records->sideband.tasks, change);
-}
-
-static void do_nothing(UNUSED void *data) {
 }
 
 static void warn_of_interrupts(CountedProbe *counted) {
@@ -115,20 +89,17 @@ static void warn_of_interrupts(CountedProbe *counted) {
         who, column_of(counted)->event, counted->samples, counted->samples_in_interrupts);
 }
 
-static void drain(void *data) {
-    stream_drain(&((Hits *)data)->records->stream);
-}
-
 static void open_rings(Hits *hits) {
-    HitRecords *records = hits->records;
-    sideband_add_sources(&records->sideband);
+    const Instance *owner = owner_of(hits);
+    for (size_t i = 0; i < hits->targets.count; i++)
+        process_targets_observe(owner->context->targets, &hits->targets.items[i],
+                                &config_of(owner)->targets.items[i]);
     FOR_EACH (counted, hits->probes)
         if (!counted->source)
             counted->source =
-                stream_add(&records->stream, &(Source){RING_LARGE, false, stream_opens_nothing,
-                                                       take_record, .data = counted});
-    if (stream_sync(&records->stream, &hits->ring_problem) == 0)
-        hits->ring_problem = (Error){""};
+                stream_add(&records_of(hits)->stream,
+                           &(Source){.ring = RING_LARGE, .take = take_record, .data = counted});
+    records_sync(records_of(hits));
 }
 
 static void update_status(CountedProbe *counted) {
@@ -139,9 +110,9 @@ static void update_status(CountedProbe *counted) {
         counted->source->lost = 0;
         counted->trusted_ns = monotonic_ns() + DISTRUST_NS;
     }
-    if (state == STATE_COUNTING && hits->ring_problem.message[0]) {
+    if (state == STATE_COUNTING && records_of(hits) && records_of(hits)->error < 0) {
         state = STATE_FAILED;
-        reason = hits->ring_problem.message;
+        reason = records_of(hits)->problem.message;
     } else if (state == STATE_COUNTING && monotonic_ns() < counted->trusted_ns) {
         state = STATE_UNRELIABLE;
         reason = "hits came faster than they were read, so some are missing and the counts are "
@@ -151,10 +122,10 @@ static void update_status(CountedProbe *counted) {
 }
 
 static void follow_probes(Hits *hits, bool for_scrape) {
-    if (hits->records)
+    if (records_of(hits))
         open_rings(hits);
     FOR_EACH (counted, hits->probes) {
-        if (!counted->probe && (counted->source || !hits->records))
+        if (!counted->probe && (counted->source || !records_of(hits)))
             counted->probe = probe_new(owner_of(hits)->context, &counted->request);
         if (counted->probe)
             probe_refresh(counted->probe, counted->source, for_scrape);
@@ -164,11 +135,10 @@ static void follow_probes(Hits *hits, bool for_scrape) {
 
 void hits_refresh(Hits *hits, bool for_scrape) {
     follow_probes(hits, for_scrape);
-    if (hits->records) {
-        drain(hits);
-        sideband_refresh(&hits->records->sideband);
-        member_search_refresh(&hits->search, for_scrape);
-    }
+    if (records_of(hits))
+        records_refresh(records_of(hits));
+    if (hits->targets.count > 0 && for_scrape)
+        process_targets_search(owner_of(hits)->context->targets);
 }
 
 static void take_over(CountedProbe *counted, Hits *old) {
@@ -184,50 +154,35 @@ static void take_over(CountedProbe *counted, Hits *old) {
     }
 }
 
-static void close_probes(Hits *hits, HitRecords *records) {
+static void close_probes(Hits *hits) {
     FOR_EACH (counted, hits->probes) {
         probe_close(&counted->probe);
-        if (records)
-            stream_remove(&records->stream, &counted->source);
+        stream_remove(&owner_of(hits)->context->records->stream, &counted->source);
     }
 }
 
-static void start_records(Hits *hits, const Hits *old) {
-    Context *context = owner_of(hits)->context;
-    Sideband *sideband = &hits->records->sideband;
-    FOR_EACH (members, hits->search.sets)
-        for (size_t i = 0; old && i < old->search.sets.count; i++)
-            members_take_over(*members, old->search.sets.items[i]);
-    hits->search.owner = owner_of(hits);
-    hits->search.stream = &hits->records->stream;
-    hits->search.on_searched = do_nothing;
-    sideband->on_tasks_known = do_nothing;
-    sideband->on_task = follow_task;
-    sideband->data = hits;
-    sideband_apply(sideband, &hits->plan);
-    hits->watch = (Watch){hits->records->stream.epoll_fd, 0, drain, hits};
-    loop_add(context->loop, &hits->watch);
-    if (hits->scope == HITS_BY_CGROUP) {
-        // A cgroup's last hits must be in before it is found to be gone.
-        hits->observer = (Observer){.data = hits, .needs_all_cgroups = true, .announce = drain};
-        workloads_observe(context->workloads, &hits->observer);
-    }
+static void drain(void *stream) {
+    stream_drain(stream);
 }
 
 void hits_start(Hits *hits, Hits *old) {
     if (hits->probes.count == 0)
         return;
-    if (old && !hits->records)
-        SWAP(hits->records, old->records);
-    FOR_EACH (counted, hits->probes) {
-        counted->request.stream = hits->records ? &hits->records->stream : NULL;
-        if (old)
+    Context *context = owner_of(hits)->context;
+    if (old) {
+        FOR_EACH (counted, hits->probes)
             take_over(counted, old);
+        close_probes(old);
     }
-    if (old)
-        close_probes(old, hits->records);
-    if (hits->records)
-        start_records(hits, old);
+    if (hits->scope == HITS_BY_CGROUP) {
+        hits->records_observer.follows_cgroups = true;
+        // A cgroup's last hits must be in before it is found to be gone.
+        hits->observer = (Observer){
+            .data = &context->records->stream, .needs_all_cgroups = true, .announce = drain};
+        workloads_observe(context->workloads, &hits->observer);
+    }
+    if (hits->scope != HITS_BY_CPU)
+        records_observe(context->records, &hits->records_observer);
     follow_probes(hits, false);
 }
 
@@ -235,7 +190,7 @@ bool hits_are_busy(const Hits *hits) {
     FOR_EACH (counted, hits->probes)
         if (counted->probe && probe_is_busy(counted->probe))
             return true;
-    return job_is_awaited(hits->search.job);
+    return hits->targets.count > 0 && process_targets_are_busy(owner_of(hits)->context->targets);
 }
 
 static void read_cpus(const CountedProbe *counted) {
@@ -243,17 +198,18 @@ static void read_cpus(const CountedProbe *counted) {
     for (int cpu = 0; cpu < owner->context->cpus.slot_count; cpu++) {
         uint64_t count = probe_take_count(counted->probe, cpu);
         if (count > 0)
-            counted->hits->charge(owner, &(Hit){counted->column, cpu, .count = count});
+            counted->hits->charge(owner,
+                                  &(Hit){.column = counted->column, .cpu = cpu, .count = count});
     }
 }
 
 void hits_read(Hits *hits) {
-    if (hits->records) {
-        drain(hits);
-        stream_count_losses(&hits->records->stream);
+    if (records_of(hits)) {
+        records_drain(records_of(hits));
+        stream_count_losses(&records_of(hits)->stream);
     }
     FOR_EACH (counted, hits->probes) {
-        if (counted->probe && hits->records)
+        if (counted->probe && records_of(hits))
             probe_count_losses(counted->probe);
         else if (counted->probe)
             read_cpus(counted);
@@ -263,18 +219,11 @@ void hits_read(Hits *hits) {
 }
 
 void hits_close(Hits *hits) {
-    close_probes(hits, hits->records);
-    FOR_EACH (members, hits->search.sets)
-        members_free(*members);
+    close_probes(hits);
+    FOR_EACH (observer, hits->targets)
+        process_targets_leave(observer);
     workloads_leave(&hits->observer);
-    if (hits->watch.fire)
-        loop_remove(owner_of(hits)->context->loop, &hits->watch);
-    if (hits->records) {
-        sideband_close(&hits->records->sideband);
-        stream_close(&hits->records->stream);
-    }
-    free(hits->records);
-    hits->records = NULL;
+    records_leave(&hits->records_observer);
 }
 
 void hit_add(Target *target, const Hit *hit) {

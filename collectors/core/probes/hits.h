@@ -8,7 +8,6 @@
 
 #include "collectors/core/counting/target.h"
 #include "collectors/core/probes/probe.h"
-#include "collectors/core/process_targets.h"
 
 typedef enum { HITS_BY_CPU, HITS_BY_CGROUP, HITS_BY_PROCESS } HitScope;
 
@@ -40,17 +39,14 @@ typedef struct Hits {
     void (*charge)(Instance *self, const Hit *hit);
 
     VECTOR(CountedProbe) probes;
-    SidebandPlan plan;
-    struct HitRecords *records; // NULL unless hits are sampled
-    MemberSearch search;        // has a set for each process target, if hits go by those
+    RecordsObserver records_observer; // observes if hits are sampled
+    VECTOR(TargetObserver) targets;   // one for each of the config's, if hits go by those
     Observer observer;
-    Watch watch;
-    Error ring_problem;
 } Hits;
 
 // These go with the collector's functions of the same names, and do nothing without a probe.
 // `old` may be NULL.
-int hits_prepare(Hits *hits, const Preparation *preparation, const Hits *old, Error *error);
+void hits_prepare(Hits *hits, const Preparation *preparation);
 void hits_start(Hits *hits, Hits *old);
 void hits_refresh(Hits *hits, bool for_scrape);
 bool hits_are_busy(const Hits *hits);

@@ -60,6 +60,18 @@ Capabilities probe_needs(const Event *probe) {
     return needs;
 }
 
+// For a command, which runs no collector.
+static ProbedTarget search_for_target(ProcessScan *scan, const Config *config,
+                                      const ProbePoint *point) {
+    const ProcessTarget *target = probe_target(config, point);
+    if (!target)
+        return (ProbedTarget){0};
+    CLEANUP(cmdlines_free) Cmdlines cmdlines = {.targets = config->targets};
+    ProcessList families = process_scan_families(scan, process_scan_match(scan, target, &cmdlines));
+    return (ProbedTarget){
+        .name = target->name.text, .processes = families, .problem = process_scan_error(scan)};
+}
+
 int probe_look_up(Arena *arena, const Config *config, const Catalog *catalog, const Event *probe,
                   Event *placed, Error *error) {
     const ProbePoint *point = probe->probe;
@@ -72,8 +84,10 @@ int probe_look_up(Arena *arena, const Config *config, const Catalog *catalog, co
 
     placed->encodings.items = NULL;
     placed->encodings.count = 0;
+    CLEANUP(process_scan_free) ProcessScan scan = {.procfs = catalog->paths->procfs};
     CLEANUP(located_free) Located located = {0};
-    TRY(locate_files(catalog->paths, point, probe_target(config, point), &located, error));
+    TRY(locate_files(catalog->paths, point, search_for_target(&scan, config, point), &located,
+                     error));
     for (size_t file = 0; file < located.count; file++) {
         Sites sites;
         int result = helper_find_sites(located.fds[file], point, &sites, error);

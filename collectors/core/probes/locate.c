@@ -50,7 +50,7 @@ static int add_file(Located *located, int opened) {
 
 static int add_in_root(Located *located, Roots *seen, pid_t pid, const char *path) {
     char link[PATH_MAX];
-    TRY(path_format(link, "%s/%d/root", located->scan.procfs, pid));
+    TRY(path_format(link, "%s/%d/root", located->procfs, pid));
     CLEANUP(close_fd) int root_fd = open(link, O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct statx status;
     if (root_fd < 0 || statx(root_fd, "", AT_EMPTY_PATH, STATX_INO | STATX_MNT_ID, &status) < 0)
@@ -58,7 +58,7 @@ static int add_in_root(Located *located, Roots *seen, pid_t pid, const char *pat
     FOR_EACH (root, *seen)
         if (root->mount == status.stx_mnt_id && root->inode == status.stx_ino)
             return 0;
-    ARENA_APPEND(&located->scan.arena, *seen,
+    ARENA_APPEND(&located->arena, *seen,
                  (Root){.mount = status.stx_mnt_id, .inode = status.stx_ino});
     return add_file(located, root_open_file(root_fd, path));
 }
@@ -68,7 +68,7 @@ static int add_replaced_program(Located *located, pid_t pid, const char *path) {
     char link[PATH_MAX];
     char ending[PATH_MAX];
     char program[PATH_MAX] = "";
-    TRY(path_format(link, "%s/%d/exe", located->scan.procfs, pid));
+    TRY(path_format(link, "%s/%d/exe", located->procfs, pid));
     TRY(path_format(ending, "%s (deleted)", path));
     if (readlink(link, program, sizeof program - 1) < 0 || !text_ends_with(program, ending))
         return 0;
@@ -82,7 +82,7 @@ static bool is_absence(int code) {
 
 static int add_of_processes(Located *located, const char *path) {
     Roots seen = {0};
-    FOR_EACH (process, located->processes) {
+    FOR_EACH (process, located->target.processes) {
         int result = add_in_root(located, &seen, process->pid, path);
         if (result == 0 || is_absence(result))
             result = add_replaced_program(located, process->pid, path);
@@ -92,16 +92,6 @@ static int add_of_processes(Located *located, const char *path) {
     return located->count == 0 && seen.count > 0 ? -ENOENT : 0;
 }
 
-static int find_processes(Located *located, const ProcessTarget *target) {
-    ProcessScan *scan = &located->scan;
-    ProcessTarget only = *target;
-    CLEANUP(cmdlines_free) Cmdlines cmdlines = {.targets = {&only, 1}};
-    ProcessList heads = process_scan_match(scan, &only, &cmdlines);
-    if (heads.count > 0)
-        located->processes = process_scan_families(scan, heads);
-    return process_scan_error(scan);
-}
-
 static int open_on_host(const char *rootfs, const char *path) {
     if (root_is_own(rootfs))
         return root_open_own_file(path);
@@ -109,13 +99,13 @@ static int open_on_host(const char *rootfs, const char *path) {
     return root_fd < 0 ? last_error() : root_open_file(root_fd, path);
 }
 
-static const char *describe_root(Arena *arena, const char *rootfs, const ProcessTarget *target) {
+static const char *describe_root(Arena *arena, const char *rootfs, const char *target) {
     if (target)
-        return arena_printf(arena, " in the root of the target %s", target->name.text);
+        return arena_printf(arena, " in the root of the target %s", target);
     return root_is_own(rootfs) ? "" : arena_printf(arena, " under --path.rootfs=%s", rootfs);
 }
 
-static const char *remedy_for(int code, const ProcessTarget *target) {
+static const char *remedy_for(int code, const char *target) {
     if (code == -EACCES || code == -EPERM)
         return target ? "grant CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
                       : "grant CAP_DAC_READ_SEARCH";
@@ -125,15 +115,13 @@ static const char *remedy_for(int code, const ProcessTarget *target) {
     return "check the path";
 }
 
-int locate_files(const HostPaths *paths, const ProbePoint *point, const ProcessTarget *target,
+int locate_files(const HostPaths *paths, const ProbePoint *point, ProbedTarget target,
                  Located *located, Error *error) {
-    *located = (Located){.scan.procfs = paths->procfs};
-    int result = target ? find_processes(located, target) : 0;
-    if (result < 0)
-        return FAIL(error, -EINVAL, "can't find the processes of the target %s: %s; check its keys",
-                    target->name.text, file_strerror(result));
-    result = target ? add_of_processes(located, point->path)
-                    : add_file(located, open_on_host(paths->rootfs, point->path));
+    *located = (Located){.procfs = paths->procfs, .target = target};
+    if (process_scan_check(target.name, target.problem, error) < 0)
+        return -EINVAL;
+    int result = target.name ? add_of_processes(located, point->path)
+                             : add_file(located, open_on_host(paths->rootfs, point->path));
     if (result == -E2BIG)
         return FAIL(error, result,
                     "the target's processes have more than %d different files at %s; "
@@ -141,15 +129,15 @@ int locate_files(const HostPaths *paths, const ProbePoint *point, const ProcessT
                     MAX_FILES, point->path);
     if (result < 0)
         return FAIL(error, is_absence(result) ? -ENOENT : result, "can't open %s%s: %s; %s",
-                    point->path, describe_root(&located->scan.arena, paths->rootfs, target),
-                    file_strerror(result), remedy_for(result, target));
+                    point->path, describe_root(&located->arena, paths->rootfs, target.name),
+                    file_strerror(result), remedy_for(result, target.name));
     return 0;
 }
 
 void located_free(Located *located) {
     for (size_t i = 0; i < located->count; i++)
         close_fd(&located->fds[i]);
-    process_scan_free(&located->scan);
+    arena_free(&located->arena);
 }
 
 // Also true where there is no telling.
@@ -164,21 +152,21 @@ static bool may_map(int reader, const char *procfs, pid_t pid, uint64_t inode) {
     return helper_is_mapped(reader, maps, inode) != 0;
 }
 
-pid_t locate_user(Located *located, const ProcessTarget *target, int fd, pid_t likely) {
-    ProcessScan *scan = &located->scan;
+pid_t locate_user(Located *located, int fd, pid_t likely) {
     struct stat status;
     CLEANUP(close_fd) int reader = helper_start_reader();
     if (reader < 0 || fstat(fd, &status) < 0)
         return -EIO;
-    if (likely > 0 && may_map(reader, scan->procfs, likely, status.st_ino))
+    if (likely > 0 && may_map(reader, located->procfs, likely, status.st_ino))
         return likely;
     PidList pids = {0};
-    FOR_EACH (process, located->processes)
-        ARENA_APPEND(&scan->arena, pids, process->pid);
-    if ((!target && processes_list(&scan->arena, scan->procfs, &pids) < 0) || scan->arena.failed)
+    FOR_EACH (process, located->target.processes)
+        ARENA_APPEND(&located->arena, pids, process->pid);
+    if ((!located->target.name && processes_list(&located->arena, located->procfs, &pids) < 0) ||
+        located->arena.failed)
         return -EIO;
     FOR_EACH (pid, pids)
-        if (may_map(reader, scan->procfs, *pid, status.st_ino))
+        if (may_map(reader, located->procfs, *pid, status.st_ino))
             return *pid;
     return 0;
 }

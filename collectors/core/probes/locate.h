@@ -7,15 +7,23 @@
 
 enum { MAX_FILES = 16 };
 
+// A process target, as a search has found it. All zeros for a probe that has none.
 typedef struct {
-    ProcessScan scan;
-    ProcessList processes; // of the target, with their descendants
-    int fds[MAX_FILES];    // of different files; one that is taken becomes -1
+    const char *name;
+    ProcessList processes; // with their descendants
+    int problem;
+} ProbedTarget;
+
+typedef struct {
+    const char *procfs;
+    ProbedTarget target;
+    Arena arena;
+    int fds[MAX_FILES]; // of different files; one that is taken becomes -1
     size_t count;
 } Located;
 
-// `target` may be NULL; one without processes has no files. Call located_free either way.
-int locate_files(const HostPaths *paths, const ProbePoint *point, const ProcessTarget *target,
+// A target without processes has no files. Call located_free either way.
+int locate_files(const HostPaths *paths, const ProbePoint *point, ProbedTarget target,
                  Located *located, Error *error);
 void located_free(Located *located);
 
@@ -24,4 +32,4 @@ bool files_are_same(int a_fd, int b_fd);
 
 // A process that may be running the file; 0 if there is none, and negative if it can't look. It
 // looks among the target's processes, or without a target among all, and at `likely` first.
-pid_t locate_user(Located *located, const ProcessTarget *target, int fd, pid_t likely);
+pid_t locate_user(Located *located, int fd, pid_t likely);

@@ -8,41 +8,35 @@
 #include "collectors/core/probes/attachment.h"
 #include "collectors/linux/perf/syscall.h"
 
-#define UPDATE_DEADLINE_NS (2 * NS_PER_SECOND)
 #define QUIET_NS (20 * NS_PER_MS)
 #define MAX_PAUSE_NS (5 * NS_PER_SECOND)
 
-// A workload's file system may hang, and must not get all the workers. After an update, the next
-// waits many times as long as it took, unless a scrape or a change of a file comes first.
-enum { MAX_JOBS = 4, PAUSE_FACTOR = 200 };
+// Between updates, unless a scrape or a change of a file comes first.
+enum { PAUSE_FACTOR = 200 };
 
 struct Probe {
     Job job;
     Attachment attachment; // the job's, while that runs
-    uint64_t cost_ns;      // likewise
+    Arena target_arena;    // likewise
 
     TAILQ_ENTRY(Probe) link;
     Arena arena;
     Context *context;
     ProbeRequest request;
-    ProcessTarget target;
+    TargetObserver target; // if it has one, each search for that is followed by an update
+    Chore updates;
     Source *source;
     OpenSites sites;
     uint64_t *counts; // by CPU slot, not yet taken
-    bool is_due;
-    bool is_updating;
+    bool is_due;      // once the update that is under way has ended
     bool is_closed;
-    uint64_t update_ns;
     uint64_t cpus_version;
     EventState state;
     Error reason;
     int ring_error; // why some site's samples reach no ring, or 0
 };
 
-// All that are open, with the one whose update began longest ago first.
 static TAILQ_HEAD(, Probe) probes = TAILQ_HEAD_INITIALIZER(probes);
-static size_t running_jobs;
-static size_t late_jobs;
 
 // It tells when any of their files changes. Jobs use the descriptor, so that is never closed.
 static int inotify_fd = -1;
@@ -52,37 +46,41 @@ static Watch file_watch;
 typedef struct {
     Arena arena;
     VECTOR(int) fds;
-} Closing;
+} ToClose;
 
-static void close_soon(Closing *closing, int *fd) {
+static void close_soon(ToClose *closing, int *fd) {
     int *place = *fd < 0 ? NULL : ARENA_PUSH(&closing->arena, closing->fds);
     if (place)
         *place = take_fd(fd);
     close_fd(fd);
 }
 
-static void start_closing(Closing *closing) {
+static void start_closing(ToClose *closing) {
     close_later(closing->fds.items, closing->fds.count);
     arena_free(&closing->arena);
+}
+
+static Stream *stream_of(const Probe *probe) {
+    return &probe->context->records->stream;
 }
 
 static void read_count(Probe *probe, OpenSite *site, size_t cpu) {
     SiteEvent *event = &site->events[cpu];
     uint64_t count = 0;
-    if (probe->request.stream || !event->perf ||
+    if (probe->request.is_sampled || !event->perf ||
         perf_sys_read(event->perf->fds[0], &count, sizeof count) != sizeof count)
         return;
     probe->counts[cpu] += count - event->count;
     event->count = count;
 }
 
-static void end_event(Probe *probe, OpenSite *site, size_t cpu, Closing *closing) {
+static void end_event(Probe *probe, OpenSite *site, size_t cpu, ToClose *closing) {
     SiteEvent *event = &site->events[cpu];
     if (!event->perf)
         return;
     read_count(probe, site, cpu);
     if (site->source)
-        stream_disown(probe->request.stream, site->source, (int)cpu);
+        stream_disown(stream_of(probe), site->source, (int)cpu);
     perf_sys_ioctl(event->perf->fds[0], PERF_EVENT_IOC_DISABLE, 0);
     close_soon(closing, &event->perf->fds[0]);
     pmu_close(probe->context->pmu, &event->perf);
@@ -97,11 +95,11 @@ static void pass_on_losses(const Probe *probe, const OpenSite *site) {
     site->source->lost = site->source->throttles = 0;
 }
 
-static void end_site(Probe *probe, OpenSite *site, Closing *closing) {
+static void end_site(Probe *probe, OpenSite *site, ToClose *closing) {
     for (size_t cpu = 0; cpu < probe->attachment.cpu_slots; cpu++)
         end_event(probe, site, cpu, closing);
     pass_on_losses(probe, site);
-    stream_remove(probe->request.stream, &site->source);
+    stream_remove(stream_of(probe), &site->source);
 }
 
 static void take_record(void *data, const struct perf_event_header *record, int cpu, double scale) {
@@ -110,11 +108,8 @@ static void take_record(void *data, const struct perf_event_header *record, int 
 }
 
 static int join_stream(Probe *probe, OpenSite *site) {
-    Stream *stream = probe->request.stream;
-    Source source = {.ring = probe->source->ring,
-                     .spec_for = stream_opens_nothing,
-                     .take = take_record,
-                     .data = probe};
+    Stream *stream = stream_of(probe);
+    Source source = {.ring = probe->source->ring, .take = take_record, .data = probe};
     if (!site->source && !(site->source = stream_add(stream, &source)))
         return -ENOMEM;
     for (size_t cpu = 0; cpu < probe->attachment.cpu_slots; cpu++)
@@ -132,7 +127,7 @@ static void follow_rings(Probe *probe) {
     }
 }
 
-static void take_events(Probe *probe, OpenSite *site, Closing *closing) {
+static void take_events(Probe *probe, OpenSite *site, ToClose *closing) {
     for (size_t cpu = 0; cpu < probe->attachment.cpu_slots; cpu++) {
         if (site->events[cpu].opened || !probe->attachment.generations[cpu]) {
             end_event(probe, site, cpu, closing);
@@ -142,7 +137,7 @@ static void take_events(Probe *probe, OpenSite *site, Closing *closing) {
 }
 
 // A probe that is closed drops all its sites.
-static void take_sites(Probe *probe, Closing *closing) {
+static void take_sites(Probe *probe, ToClose *closing) {
     for (OpenSite *site; (site = LIST_FIRST(&probe->attachment.new_sites));) {
         LIST_REMOVE(site, link);
         LIST_INSERT_HEAD(&probe->sites, site, link);
@@ -153,86 +148,91 @@ static void take_sites(Probe *probe, Closing *closing) {
         if (!site->is_dropped && !probe->is_closed)
             continue;
         if (probe->source)
-            stream_drain(probe->request.stream);
+            stream_drain(stream_of(probe));
         end_site(probe, site, closing);
         LIST_REMOVE(site, link);
         free(site);
     }
 }
 
-static void destroy(Probe *probe, Closing *closing) {
+static void destroy(Probe *probe, ToClose *closing) {
     take_sites(probe, closing);
     FOR_EACH (file, probe->attachment.files) {
         close_soon(closing, &(*file)->fd);
         free(*file);
     }
+    arena_free(&probe->target_arena);
     arena_free(&probe->arena);
     free(probe);
 }
 
 static void run_update(Job *job) {
-    Probe *probe = (Probe *)job;
-    uint64_t cpu_before_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-    attachment_update(&probe->attachment);
-    probe->cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_before_ns;
+    attachment_update(&((Probe *)job)->attachment);
 }
 
 static void on_late(Job *job) {
     Probe *probe = (Probe *)job;
-    late_jobs++;
     probe->state = STATE_FAILED;
-    error_format(&probe->reason, "looking for the probe's file or opening the probe hangs; check "
-                                 "the file system, and for a process that is stuck");
+    if (job->held_ns)
+        error_format(&probe->reason,
+                     "it waits behind other probes that hang; check their file systems");
+    else
+        error_format(&probe->reason,
+                     "looking for the probe's file or opening the probe hangs; check "
+                     "the file system, and for a process that is stuck");
 }
 
-static void start_due(void);
+static void update(void *data);
 
 static void on_updated(Job *job) {
     Probe *probe = (Probe *)job;
-    CLEANUP(start_closing) Closing closing = {0};
-    running_jobs--;
-    if (job->is_late)
-        late_jobs--;
-    probe->is_updating = false;
+    CLEANUP(start_closing) ToClose closing = {0};
     if (probe->is_closed) {
         destroy(probe, &closing);
+    } else if (job->is_abandoned) {
+        probe->state = STATE_FAILED;
+        error_format(&probe->reason, "out of memory, or of threads");
     } else {
         take_sites(probe, &closing);
         if (probe->source)
             follow_rings(probe);
         probe->state = probe->attachment.state;
         probe->reason = probe->attachment.reason;
-        probe->update_ns = monotonic_ns() + MIN(PAUSE_FACTOR * probe->cost_ns, MAX_PAUSE_NS);
+        if (probe->is_due)
+            update(probe);
     }
-    start_due();
 }
 
-static int start_update(Probe *probe) {
+// Now, or after the one that is under way.
+static void update(void *data) {
+    Probe *probe = data;
+    Attachment *attachment = &probe->attachment;
+    const Members *members = probe->target.members;
+    probe->is_due = probe->updates.job != NULL;
+    if (probe->is_due || (members && !members->was_searched && members->problem == 0))
+        return;
     const CpuWatch *cpus = &probe->context->cpus;
     for (int cpu = 0; cpu < cpus->slot_count; cpu++)
-        probe->attachment.generations[cpu] =
+        attachment->generations[cpu] =
             cpuset_has(&probe->request.cpus, cpu) ? cpus->slots[cpu].generation : 0;
     probe->cpus_version = cpus->version;
-    probe->is_due = false;
-    probe->job =
-        (Job){run_update, on_updated, on_late, .deadline_ns = monotonic_ns() + UPDATE_DEADLINE_NS};
-    TRY(job_start(&probe->job));
-    probe->is_updating = true;
-    running_jobs++;
-    TAILQ_REMOVE(&probes, probe, link);
-    TAILQ_INSERT_TAIL(&probes, probe, link);
-    return 0;
+    Arena *arena = &probe->target_arena;
+    arena_free(arena);
+    if (members)
+        attachment->target =
+            (ProbedTarget){.name = arena_printf(arena, "%s", members->target.name.text),
+                           .processes = process_list_copy(arena, members->families),
+                           .problem = members->problem};
+    probe->job = (Job){
+        .run = run_update, .done = on_updated, .late = on_late, .is_abandoned = arena->failed};
+    chore_start(&probe->updates, &probe->job);
 }
 
-static void start_due(void) {
-    for (Probe *probe = TAILQ_FIRST(&probes), *next; probe && running_jobs < MAX_JOBS;
-         probe = next) {
-        next = TAILQ_NEXT(probe, link);
-        if (probe->is_due && !probe->is_updating && start_update(probe) < 0) {
-            probe->state = STATE_FAILED;
-            error_format(&probe->reason, "out of memory, or of threads");
-        }
-    }
+static void look_again(Probe *probe) {
+    if (probe->target.members)
+        process_targets_search(probe->context->targets);
+    else
+        update(probe);
 }
 
 // After a change inotify isn't read for a moment, so that a stream of writes can't keep us busy.
@@ -241,45 +241,35 @@ static void on_file_change(UNUSED void *data) {
     file_watch.fd = inotify_fd;
     if (read(inotify_fd, events, sizeof events) <= 0)
         return;
-    file_watch = (Watch){-1, monotonic_ns() + QUIET_NS, on_file_change, NULL};
+    file_watch = (Watch){.fd = -1, .due_ns = monotonic_ns() + QUIET_NS, .fire = on_file_change};
     Probe *probe = NULL;
     TAILQ_FOREACH (probe, &probes, link)
-        probe->is_due |= probe->request.point->path != NULL;
-    start_due();
+        if (probe->request.point->path)
+            look_again(probe);
 }
 
 static void enlist(Probe *probe) {
     if (inotify_fd < 0)
         inotify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     probe->attachment.inotify_fd = inotify_fd;
-    file_watch = (Watch){inotify_fd, 0, on_file_change, NULL};
+    file_watch = (Watch){.fd = inotify_fd, .fire = on_file_change};
     if (TAILQ_EMPTY(&probes))
         loop_add(probe->context->loop, &file_watch);
     TAILQ_INSERT_TAIL(&probes, probe, link);
 }
 
-static void copy_text(Arena *arena, const char **text) {
-    if (*text)
-        *text = arena_printf(arena, "%s", *text);
-}
-
-// Of their words only the texts are copied, and nothing here reads an origin.
+// Of its words only the texts are copied, and nothing here reads an origin.
 static void copy_request(Probe *probe, const ProbeRequest *request) {
-    Arena *arena = &probe->arena;
     ProbePoint *point = &probe->attachment.point;
-    ProcessTarget *target = &probe->target;
     probe->request = *request;
-    *point = *request->point;
-    *target = request->target ? *request->target : (ProcessTarget){0};
-    const char **texts[] = {&point->text,           &point->path,
-                            &point->provider,       &point->name,
-                            &point->process.text,   &target->name.text,
-                            &target->pid_file.text, &target->comm.text,
-                            &target->cmdline.text,  &probe->request.spec.filter};
-    for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
-        copy_text(arena, texts[i]);
     probe->request.point = point;
-    probe->request.target = request->target ? target : NULL;
+    probe->request.target = NULL;
+    *point = *request->point;
+    const char **texts[] = {&point->text, &point->path,         &point->provider,
+                            &point->name, &point->process.text, &probe->request.spec.filter};
+    for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
+        if (*texts[i])
+            *texts[i] = arena_printf(&probe->arena, "%s", *texts[i]);
 }
 
 Probe *probe_new(Context *context, const ProbeRequest *request) {
@@ -287,13 +277,13 @@ Probe *probe_new(Context *context, const ProbeRequest *request) {
     if (!probe)
         return NULL;
     probe->context = context;
+    probe->updates = (Chore){.pause_factor = PAUSE_FACTOR, .max_pause_ns = MAX_PAUSE_NS};
     copy_request(probe, request);
     Attachment *attachment = &probe->attachment;
     attachment->paths = context->paths;
     attachment->pmu = context->pmu;
-    attachment->target = probe->request.target;
     attachment->spec = probe->request.spec;
-    if (request->stream) {
+    if (request->is_sampled) {
         stream_complete_spec(&attachment->spec);
         attachment->spec.attr.read_format |= PERF_FORMAT_LOST;
     }
@@ -301,7 +291,11 @@ Probe *probe_new(Context *context, const ProbeRequest *request) {
     attachment->generations = arena_alloc(&probe->arena, attachment->cpu_slots * sizeof(uint64_t));
     attachment->files.items = arena_alloc(&probe->arena, MAX_PROBED_FILES * sizeof(ProbedFile *));
     probe->counts = arena_alloc(&probe->arena, attachment->cpu_slots * sizeof(uint64_t));
-    if (probe->arena.failed) {
+    probe->target = (TargetObserver){
+        .needs_families = true, .max_pause_ns = MAX_PAUSE_NS, .on_searched = update, .data = probe};
+    if (request->target && !probe->arena.failed)
+        process_targets_observe(context->targets, &probe->target, request->target);
+    if (probe->arena.failed || (request->target && !probe->target.members)) {
         arena_free(&probe->arena);
         free(probe);
         return NULL;
@@ -315,7 +309,7 @@ void probe_close(Probe **place) {
     *place = NULL;
     if (!probe)
         return;
-    CLEANUP(start_closing) Closing closing = {0};
+    CLEANUP(start_closing) ToClose closing = {0};
     TAILQ_REMOVE(&probes, probe, link);
     if (TAILQ_EMPTY(&probes))
         loop_remove(probe->context->loop, &file_watch);
@@ -324,14 +318,18 @@ void probe_close(Probe **place) {
     OpenSite *site = NULL;
     LIST_FOREACH (site, &probe->sites, link)
         end_site(probe, site, &closing);
-    if (!probe->is_updating)
+    process_targets_leave(&probe->target);
+    if (probe->updates.job)
+        chore_abandon(&probe->updates);
+    else
         destroy(probe, &closing);
 }
 
 bool probe_is_for(const Probe *probe, const ProbeRequest *request) {
     const ProbeRequest *own = &probe->request;
+    const Members *members = probe->target.members;
     return probe_point_equal(own->point, request->point) &&
-           (!own->target || is_same_target(own->target, request->target)) &&
+           (!members || is_same_target(&members->target, request->target)) &&
            perf_spec_equal(&own->spec, &request->spec) &&
            memcmp(&own->cpus, &request->cpus, sizeof own->cpus) == 0;
 }
@@ -343,13 +341,16 @@ void probe_refresh(Probe *probe, Source *source, bool for_scrape) {
     // A kernel function that is probed stays where it is.
     bool may_change =
         probe->request.point->path || probe->state != STATE_COUNTING || LIST_EMPTY(&probe->sites);
-    probe->is_due |= probe->cpus_version != probe->context->cpus.version ||
-                     (may_change && (for_scrape || monotonic_ns() >= probe->update_ns));
-    start_due();
+    bool is_time = may_change && !probe->target.members && chore_is_due(&probe->updates);
+    if (may_change && for_scrape)
+        look_again(probe);
+    else if (is_time || probe->cpus_version != probe->context->cpus.version)
+        update(probe);
 }
 
 bool probe_is_busy(const Probe *probe) {
-    return probe->is_updating ? !probe->job.is_late : probe->is_due && late_jobs < MAX_JOBS;
+    return job_is_awaited(probe->updates.job) ||
+           (probe->target.members && process_targets_are_busy(probe->context->targets));
 }
 
 EventState probe_state(const Probe *probe, const char **reason) {
@@ -358,10 +359,6 @@ EventState probe_state(const Probe *probe, const char **reason) {
         return probe->state;
     if (probe->ring_error < 0) {
         *reason = "its samples can't be sent to a ring on every CPU; trying again";
-        return STATE_FAILED;
-    }
-    if (probe->is_due && late_jobs == MAX_JOBS) {
-        *reason = "it waits behind other probes that hang; check their file systems";
         return STATE_FAILED;
     }
     return STATE_COUNTING;

@@ -1,6 +1,8 @@
-// Follows tasks and cgroups as they are made, renamed, moved and ended, so that samples can be
-// given their labels. It adds sources to the stream, and keeps the table of tasks and the index of
-// cgroups at the stream's position.
+// The one stream of records, for the samplers, the probes and whoever else needs the kernel's news.
+// It outlives reloads, so no ring closes while anybody has a source in it.
+//
+// For its observers it follows tasks and cgroups as they are made, renamed, moved and ended. The
+// table of tasks and the index of cgroups are then as of the record in hand.
 #pragma once
 
 #include "collectors/core/records/stream.h"
@@ -10,67 +12,83 @@
 typedef enum {
     SIDE_CGROUPS, // as they are made
     SIDE_TASKS,   // forks, names and exits
-    // The rest tell the cgroup of a task that isn't running.
+    // The rest are the tracepoints of a Placing.
     SIDE_MOVES,
     SIDE_CLONES, // right into another cgroup, which the record doesn't name
     SIDE_EXECS,  // but this one soon does
     SIDE_KINDS,
 } SideKind;
 
-// What to follow, and how. It is made on a worker.
+// How to learn the cgroup of a task that isn't running.
 typedef struct {
-    bool wants[SIDE_KINDS];
     PerfSpec specs[SIDE_KINDS];
     TraceField moved_pid;
     TraceField moved_root;
     TraceField moved_to;
     TraceField cloned_pid;
     Hierarchy hierarchy; // with its namespace's root
-} SidebandPlan;
+} Placing;
 
-// `tree` is NULL unless cgroups are to be followed. Fails, and leaves them out, if the cgroups of
-// tasks are asked for and the tracepoints for that are missing.
-int sideband_plan(SidebandPlan *plan, const Catalog *catalog, const CgroupTree *tree,
-                  bool follows_tasks, bool places_tasks, Error *error);
+// For `prepare`. Fails if a tracepoint is missing.
+int placing_prepare(Placing *placing, Instance *owner, const Preparation *preparation,
+                    Error *error);
 
 typedef struct {
     enum { TASK_FORKED, TASK_RENAMED, TASK_EXITED } kind;
     TaskId id;
     uint32_t parent_pid; // of one that was forked
-} TaskChange;
+} TaskRecord;
 
-typedef struct Sideband {
-    Stream *stream;
-    SidebandPlan plan;
-    Tasks tasks;
+// Whoever has a source in the stream. The callbacks may be NULL.
+typedef struct RecordsObserver {
+    bool follows_cgroups;
+    bool follows_tasks;
+    const Placing *placing; // or NULL
+    bool is_impatient;      // it wants a drain several times a second
+    void (*on_tasks_known)(void *data);
+    void (*on_task)(void *data, TaskRecord record); // once the table has it
+    void *data;
+
+    struct Records *records; // NULL unless it observes
+    LIST_ENTRY(RecordsObserver) link;
+} RecordsObserver;
+
+typedef struct Records {
+    Stream stream;
+    Watch watch;
+    LIST_HEAD(, RecordsObserver) observers;
+    RecordsObserver wanted; // by any of them
     struct SideSource {
-        struct Sideband *sideband;
+        struct Records *records;
         SideKind kind;
         Source *source;
     } sources[SIDE_KINDS];
-    struct TaskJob *job;
+    int error; // of the last records_sync
+    Error problem;
+
+    Tasks tasks;
+    Chore look_up;
     bool needs_all_tasks;
     bool knows_tasks; // it has looked at those that were there before
-    uint64_t look_up_ns;
+} Records;
 
-    void (*on_tasks_known)(void *data);
-    void (*on_task)(void *data, TaskChange change); // once the table has it
-    void *data;
-} Sideband;
+// Call records_close either way, once all observers have left.
+int records_open(Records *records, Context *context, Error *error);
+void records_close(Records *records);
 
-void sideband_init(Sideband *sideband, Stream *stream);
-void sideband_close(Sideband *sideband);
+void records_observe(Records *records, RecordsObserver *observer);
 
-// Keeps the sources that both plans have.
-void sideband_apply(Sideband *sideband, const SidebandPlan *plan);
+// After it has removed its sources. Also takes one that doesn't observe.
+void records_leave(RecordsObserver *observer);
 
-// Adds the sources that are missing; before stream_sync.
-void sideband_add_sources(Sideband *sideband);
+// Follows the CPUs, and opens the sources that are missing.
+void records_sync(Records *records);
 
-// Looks up the tasks that are unknown, and forgets those that have exited; after a drain.
-void sideband_refresh(Sideband *sideband);
+// Hands over every record that was written before the call.
+void records_drain(Records *records);
 
-bool sideband_is_busy(const Sideband *sideband);
+// Drains, looks up the tasks that are unknown, and forgets those that have exited.
+void records_refresh(Records *records);
 
-// Why some source is missing on some CPU, or 0.
-int sideband_error(const Sideband *sideband);
+// Whether the first look at the tasks is worth waiting for.
+bool records_are_busy(const Records *records);

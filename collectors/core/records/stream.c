@@ -44,7 +44,7 @@ static void read_event(Source *source, SourceEvent *event) {
     if (!event->perf ||
         perf_sys_read(event->perf->fds[0], words, sizeof words) < (ssize_t)(3 * sizeof *words))
         return;
-    Reading now = {words[0], words[1], words[2]};
+    Reading now = {.count = words[0], .enabled_ns = words[1], .running_ns = words[2]};
     Reading interval = reading_since(event->times, now);
     if (interval.running_ns > 0) {
         event->scale = reading_is_partial(interval)
@@ -70,12 +70,21 @@ void stream_count_losses(Stream *stream) {
     read_events(stream, true);
 }
 
+// Every source hears of it, since any may have lost a record.
+static void note_gap(RingSet *set) {
+    set->gaps++;
+    const Source *source = NULL;
+    LIST_FOREACH (source, &set->sources, link)
+        if (source->on_gap && source->was_synced)
+            source->on_gap(source->data);
+}
+
 // The kernel reports a loss only with the ring's next record, and other CPUs' records come before
 // that. So the gap is taken to start with a full ring's last record, and to last for that drain.
 static void follow_gaps(CpuRing *ring, const struct perf_event_header *record) {
     RingSet *set = ring->set;
     if (set->is_in_gap || record->type == PERF_RECORD_LOST)
-        set->gaps++;
+        note_gap(set);
     if (ring->bytes_to_gap == 0)
         return;
     ring->bytes_to_gap -= MIN(ring->bytes_to_gap, record->size);
@@ -121,7 +130,7 @@ void stream_drain(Stream *stream) {
     stream->malformed += merge_drain(stream->cursors, count, take_record);
     FOR_EACH_SET (set, stream) {
         if (set->is_in_gap)
-            set->gaps++;
+            note_gap(set);
         set->is_in_gap = false;
     }
 }
@@ -147,14 +156,16 @@ static void close_rings(RingSet *set) {
 
 // The ring has an owner of its own, so that it doesn't depend on any one source.
 static int open_ring(CpuRing *ring) {
-    const Stream *stream = ring->set->stream;
+    Stream *stream = ring->set->stream;
+    if (stream->epoll_fd < 0 && (stream->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0)
+        return last_error();
     PerfSpec owner = {.attr = {.type = PERF_TYPE_SOFTWARE,
                                .config = PERF_COUNT_SW_DUMMY,
                                .watermark = 1,
                                .wakeup_watermark = (uint32_t)(ring->set->size / 4)}};
     stream_complete_spec(&owner);
     TRY(pmu_open_sampler(stream->context->pmu, &owner, false, ring->cpu, &ring->owner));
-    ring->set->gaps++; // its CPU has run without it
+    note_gap(ring->set); // its CPU has run without it
     int result = ring_map(&ring->ring, ring->owner->fds[0], ring->set->size);
     if (result < 0)
         return result == -EPERM ? -ENOBUFS : result;
@@ -236,16 +247,13 @@ int stream_adopt(Stream *stream, Source *source, int cpu, PerfGroup *perf) {
         return 0;
     uint64_t words[4] = {0}; // count, enabled, running, lost
     bool counts_losses = perf_sys_read(perf->fds[0], words, sizeof words) == sizeof words;
-    *event = (SourceEvent){perf, .counts_losses = counts_losses, .lost = words[3], .scale = 1};
+    *event =
+        (SourceEvent){.perf = perf, .counts_losses = counts_losses, .lost = words[3], .scale = 1};
     perf->users++;
     int result = start_event(ring, event);
     if (result < 0)
         pmu_close(stream->context->pmu, &event->perf);
     return result;
-}
-
-bool stream_opens_nothing(UNUSED void *data, UNUSED int cpu, UNUSED PerfSpec *spec) {
-    return false;
 }
 
 void stream_disown(Stream *stream, Source *source, int cpu) {
@@ -257,7 +265,7 @@ static int open_missing_events(const RingSet *set, Source *source) {
     int failure = 0;
     FOR_EACH_CPU (cpu, &context->cpus.online) {
         PerfSpec spec;
-        if (source->events[cpu].perf || !set->rings[cpu].owner ||
+        if (source->events[cpu].perf || !set->rings[cpu].owner || !source->spec_for ||
             !source->spec_for(source->data, cpu, &spec))
             continue;
         int result = open_event(&set->rings[cpu], source, spec);
@@ -280,8 +288,10 @@ int stream_sync(Stream *stream, Error *error) {
         int result = sync_rings(set, error);
         failure = result ?: failure;
         Source *source = NULL;
-        LIST_FOREACH (source, &set->sources, link)
+        LIST_FOREACH (source, &set->sources, link) {
             source->error = open_missing_events(set, source) ?: result;
+            source->was_synced = true;
+        }
     }
     return failure;
 }
@@ -306,10 +316,9 @@ void stream_remove(Stream *stream, Source **source) {
     *source = NULL;
 }
 
-int stream_open(Stream *stream, Context *context, size_t cpu_slots, Error *error) {
-    *stream = (Stream){.context = context, .epoll_fd = epoll_create1(EPOLL_CLOEXEC)};
-    if (stream->epoll_fd < 0)
-        return FAIL(error, last_error(), "can't watch the rings: %s", strerror(errno));
+int stream_open(Stream *stream, Context *context, Error *error) {
+    *stream = (Stream){.context = context, .epoll_fd = -1};
+    size_t cpu_slots = (size_t)context->cpus.slot_count;
     stream->cursors = arena_alloc(&stream->arena, RING_KINDS * cpu_slots * sizeof(Cursor));
     FOR_EACH_SET (set, stream) {
         set->stream = stream;

@@ -29,16 +29,19 @@ typedef struct {
 } SourceEvent;
 
 typedef struct Source {
-    // These are the caller's, who may change the last three at any time.
+    // These are the caller's, who may change `data` at any time.
     RingKind ring;
     bool on_core_pmu;
-    bool (*spec_for)(void *data, int cpu, PerfSpec *spec); // false if it isn't for that CPU
+    // False if it isn't for that CPU. NULL for a source whose events come by stream_adopt.
+    bool (*spec_for)(void *data, int cpu, PerfSpec *spec);
     void (*take)(void *data, const struct perf_event_header *record, int cpu, double scale);
+    void (*on_gap)(void *data); // records of its rings may be missing here; may be NULL
     void *data;
 
-    int error;     // why it is missing on some CPU, or 0
-    uint64_t lost; // the caller resets these two
-    uint64_t throttles;
+    bool was_synced;
+    int error;          // why it is missing on some CPU, or 0
+    uint64_t lost;      // the caller resets it
+    uint64_t throttles; // likewise
     LIST_ENTRY(Source) link;
     SourceEvent events[]; // by CPU slot
 } Source;
@@ -67,15 +70,15 @@ typedef struct Stream {
     Arena arena;
     RingSet sets[RING_KINDS];
     struct Cursor *cursors; // room for one for each ring
-    int epoll_fd;           // readable when a ring is filling up
+    int epoll_fd;           // readable when a ring is filling up; -1 before the first
     uint64_t malformed;     // the caller resets it
     uint64_t drain_ns;      // when the latest drain began, by our clock and in Unix time
     double drain_seconds;
     size_t stack_ring_bytes; // the caller sets it
 } Stream;
 
-// Call stream_close either way. It opens no ring yet, so a worker may call it.
-int stream_open(Stream *stream, Context *context, size_t cpu_slots, Error *error);
+// Call stream_close either way.
+int stream_open(Stream *stream, Context *context, Error *error);
 void stream_close(Stream *stream);
 
 // Adds a copy of the source, which the next stream_sync opens. NULL when memory runs out.
@@ -87,7 +90,6 @@ void stream_remove(Stream *stream, Source **source);
 // For a source whose events are too slow to open here: shares a disabled event, sends its records
 // to the CPU's ring, and starts it. A ring that closes lets go of it, so call it after each sync.
 int stream_adopt(Stream *stream, Source *source, int cpu, PerfGroup *perf);
-bool stream_opens_nothing(void *data, int cpu, PerfSpec *spec); // its `spec_for`
 void stream_disown(Stream *stream, Source *source, int cpu);
 
 // Follows the CPUs, and opens what is missing. Fails if some CPU is left without a ring.

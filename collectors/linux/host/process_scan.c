@@ -22,7 +22,7 @@ static void add_process(ProcessScan *scan, pid_t pid, ProcessList *list) {
         scan->error = result ?: -ENOMEM;
 }
 
-static ProcessList everyone(ProcessScan *scan) {
+ProcessList process_scan_all(ProcessScan *scan) {
     PidList pids = {0};
     if (scan->all.count > 0)
         return scan->all;
@@ -46,7 +46,7 @@ static pid_t read_pid_file(ProcessScan *scan, const char *path) {
 
 static ProcessList match_cmdlines(ProcessScan *scan, const ProcessTarget *target,
                                   Cmdlines *cmdlines) {
-    ProcessList all = everyone(scan);
+    ProcessList all = process_scan_all(scan);
     ProcessList matches = {0};
     if (!cmdlines->is_fresh && scan->error == 0)
         scan->error = cmdlines_read(cmdlines, scan->procfs, all);
@@ -76,7 +76,7 @@ ProcessList process_scan_match(ProcessScan *scan, const ProcessTarget *target, C
     }
     if (target->cmdline.text)
         return match_cmdlines(scan, target, cmdlines);
-    ProcessList all = everyone(scan);
+    ProcessList all = process_scan_all(scan);
     FOR_EACH (process, all)
         if (strncmp(process->comm, target->comm.text, COMM_LENGTH) == 0)
             ARENA_APPEND(&scan->arena, matches, *process);
@@ -87,6 +87,16 @@ int process_scan_error(const ProcessScan *scan) {
     if (scan->arena.failed)
         return -ENOMEM;
     return scan->error ?: scan->target_error;
+}
+
+int process_scan_check(const char *target, int problem, Error *error) {
+    if (problem == 0)
+        return 0;
+    const char *cause = problem == -ETIMEDOUT ? "the search hangs" : file_strerror(problem);
+    return FAIL(error, problem,
+                "can't find the processes of the target %s: %s; check its keys, and for a process "
+                "that is stuck",
+                target, cause);
 }
 
 static bool stat_in_proc(const ProcessScan *scan, pid_t pid, const char *file,
@@ -113,6 +123,13 @@ void process_scan_note_set_id(const ProcessScan *scan, ProcessList processes) {
         process->is_set_id = looks_set_id(scan, process);
 }
 
+ProcessList process_list_copy(Arena *arena, ProcessList list) {
+    ProcessList copy = {0};
+    FOR_EACH (process, list)
+        ARENA_APPEND(arena, copy, *process);
+    return copy;
+}
+
 const ProcessFacts *process_find(ProcessList list, pid_t pid) {
     return list.items ? bsearch(&(ProcessFacts){.pid = pid}, list.items, list.count,
                                 sizeof(ProcessFacts), compare_pids)
@@ -132,7 +149,7 @@ bool process_scan_descends_from(const ProcessScan *scan, ProcessFacts process, P
 
 ProcessList process_scan_families(ProcessScan *scan, ProcessList heads) {
     ProcessList families = {0};
-    ProcessList all = everyone(scan);
+    ProcessList all = process_scan_all(scan);
     FOR_EACH (process, all)
         if (process_scan_descends_from(scan, *process, heads))
             ARENA_APPEND(&scan->arena, families, *process);

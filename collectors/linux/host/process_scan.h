@@ -14,15 +14,23 @@ typedef struct {
 
 bool is_same_target(const ProcessTarget *a, const ProcessTarget *b);
 
+// Walks /proc, unless it has done so.
+ProcessList process_scan_all(ProcessScan *scan);
+
 // The target is one of those in `cmdlines`, which are read unless they are fresh.
 ProcessList process_scan_match(ProcessScan *scan, const ProcessTarget *target, Cmdlines *cmdlines);
 
 // Why the last match may be incomplete, or 0.
 int process_scan_error(const ProcessScan *scan);
 
+// Puts such an error into words, or -ETIMEDOUT for a search that hangs. Passes 0.
+int process_scan_check(const char *target, int problem, Error *error);
+
 // Sets `is_set_id` for those that look as if their program came with other ids or capabilities. One
 // that has changed its user by itself looks the same.
 void process_scan_note_set_id(const ProcessScan *scan, ProcessList processes);
+
+ProcessList process_list_copy(Arena *arena, ProcessList list);
 
 // NULL if it isn't there.
 const ProcessFacts *process_find(ProcessList list, pid_t pid);

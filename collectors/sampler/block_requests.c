@@ -1,4 +1,4 @@
-#include "collectors/core/records/requests.h"
+#include "collectors/sampler/block_requests.h"
 
 #include "collectors/linux/events/parse.h"
 #include "collectors/linux/events/tracepoint.h"
@@ -54,7 +54,7 @@ static uint64_t number_in(const RawSample *sample, TraceField field) {
     return number;
 }
 
-static uint64_t gaps_of(const Requests *requests) {
+static uint64_t gaps_of(const BlockRequests *requests) {
     return requests->stream->sets[RING_LARGE].gaps;
 }
 
@@ -74,7 +74,7 @@ static bool asks_for_a_flush(const RawSample *sample, TraceField kind) {
 static void take_record(void *data, const struct perf_event_header *record, UNUSED int cpu,
                         UNUSED double scale) {
     const struct RequestSource *side = data;
-    Requests *requests = side->requests;
+    BlockRequests *requests = side->requests;
     RawSample sample;
     if (record->type != PERF_RECORD_SAMPLE || !record_decode_sample(record, SAMPLE_TYPE, &sample))
         return;
@@ -105,7 +105,7 @@ static void take_record(void *data, const struct perf_event_header *record, UNUS
     }
 }
 
-bool requests_find_owner(Requests *requests, RequestId id, RequestOwner *owner) {
+bool requests_find_owner(BlockRequests *requests, RequestId id, RequestOwner *owner) {
     RequestOwner *queued = dict_get(&requests->queued, &id, sizeof id);
     const RequestOwner *found = queued ?: dict_get(&requests->issued, &id, sizeof id);
     if (!found)
@@ -123,14 +123,16 @@ static bool spec_for(void *side, UNUSED int cpu, PerfSpec *spec) {
     return true;
 }
 
-void requests_add_sources(Requests *requests) {
+void requests_add_sources(BlockRequests *requests) {
     FOR_EACH_SOURCE (side, requests)
         if (side->plan.is_wanted && !side->source)
-            side->source = stream_add(requests->stream, &(Source){RING_LARGE, false, spec_for,
-                                                                  take_record, .data = side});
+            side->source = stream_add(requests->stream, &(Source){.ring = RING_LARGE,
+                                                                  .spec_for = spec_for,
+                                                                  .take = take_record,
+                                                                  .data = side});
 }
 
-void requests_apply(Requests *requests, const RequestsPlan *plan) {
+void requests_apply(BlockRequests *requests, const RequestsPlan *plan) {
     FOR_EACH_SOURCE (side, requests) {
         side->plan = plan->steps[side->step];
         if (!side->plan.is_wanted)
@@ -144,14 +146,14 @@ void requests_apply(Requests *requests, const RequestsPlan *plan) {
     }
 }
 
-int requests_error(const Requests *requests) {
+int requests_error(const BlockRequests *requests) {
     FOR_EACH_SOURCE (side, requests)
         if (side->plan.is_wanted && (!side->source || side->source->error))
             return side->source ? side->source->error : -ENOMEM;
     return 0;
 }
 
-void requests_init(Requests *requests, Stream *stream) {
+void requests_init(BlockRequests *requests, Stream *stream) {
     requests->stream = stream;
     for (RequestStep step = 0; step < REQUEST_STEPS; step++)
         requests->sources[step] = (struct RequestSource){.requests = requests, .step = step};
@@ -160,6 +162,6 @@ void requests_init(Requests *requests, Stream *stream) {
     requests->writers = (Dict){.limit = MAX_WRITERS};
 }
 
-void requests_close(Requests *requests) {
+void requests_close(BlockRequests *requests) {
     requests_apply(requests, &(RequestsPlan){0});
 }

@@ -35,10 +35,10 @@ typedef struct {
 // The cgroups that write-back names are those of v2.
 int requests_plan(RequestsPlan *plan, const Catalog *catalog, bool follows_writeback, Error *error);
 
-typedef struct Requests {
+typedef struct BlockRequests {
     Stream *stream;
     struct RequestSource {
-        struct Requests *requests;
+        struct BlockRequests *requests;
         RequestStep step;
         RequestStepPlan plan;
         Source *source;
@@ -46,19 +46,19 @@ typedef struct Requests {
     Dict queued;
     Dict issued;  // the latest, for further samplers and for a second try of the driver
     Dict writers; // the cgroup that each worker writes back for
-} Requests;
+} BlockRequests;
 
-void requests_init(Requests *requests, Stream *stream);
-void requests_close(Requests *requests);
+void requests_init(BlockRequests *requests, Stream *stream);
+void requests_close(BlockRequests *requests);
 
 // Keeps the sources that both plans have.
-void requests_apply(Requests *requests, const RequestsPlan *plan);
+void requests_apply(BlockRequests *requests, const RequestsPlan *plan);
 
 // Adds the sources that are missing; before stream_sync.
-void requests_add_sources(Requests *requests);
+void requests_add_sources(BlockRequests *requests);
 
 // Why some source is missing on some CPU, or 0.
-int requests_error(const Requests *requests);
+int requests_error(const BlockRequests *requests);
 
 typedef struct {
     uint64_t device;
@@ -72,4 +72,4 @@ typedef struct {
 } RequestOwner;
 
 // False if it is unknown.
-bool requests_find_owner(Requests *requests, RequestId id, RequestOwner *owner);
+bool requests_find_owner(BlockRequests *requests, RequestId id, RequestOwner *owner);

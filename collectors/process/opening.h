@@ -1,5 +1,5 @@
-// Finds the processes of each target and opens counters on their threads. It reads /proc, where
-// a process that is stuck can keep a reader waiting, so it is for a worker.
+// Opens counters on the threads of a target's processes, where they lack them. That reads /proc and
+// can take long, so it is for a worker.
 #pragma once
 
 #include "collectors/core/counting/target.h"
@@ -8,22 +8,21 @@
 
 typedef struct {
     // What the collector knows.
-    const ProcessTarget *config;
+    ProcessList matches;
     ProcessList counted;   // whatever these have started since has inherited their counters
     const bool *has_group; // for each of the collector's groups
     PidList detached;      // those of the counted that have lost their counters, or have ended
-    bool is_thorough;      // it may list all processes just to check on the target's children
 
-    // What the search found.
-    int problem;   // -ESRCH if nothing matches; what is left of the target may still be opened anew
+    // The results.
+    int problem;   // at first that of the search; -ESRCH if nothing matches, though the rest may be
+                   // opened anew
     bool replaces; // it has opened all groups anew, or has tried to
     DetachEvents detach_events;
     OpenGroups opened;
     // If there are any, the opened groups replace all others. Adding to them instead could count
     // twice, since nothing shows who has inherited the counters.
     ProcessList newly_counted;
-} Search;
+} Opening;
 
-// The results are in the scan's arena.
-void search_target(Search *search, ProcessScan *scan, Cmdlines *cmdlines, const Counters *counters,
-                   PmuOwner *pmu);
+// The scan has what the search for the matches saw. The results are in its arena.
+void opening_run(Opening *opening, ProcessScan *scan, const Counters *counters, PmuOwner *pmu);
