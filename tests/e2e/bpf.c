@@ -246,6 +246,23 @@ TEST(counters_that_stay_miss_nothing_in_a_reload) {
     assert_exactly(calls_of(exporter->last, "/c1"), calls_of(judge->last, "/c1"));
 }
 
+// With PREEMPT_RT, the real-time task breaks into the programs that see the moves.
+TEST(moves_that_are_interrupted_count_nothing_twice) {
+    enum { MOVES = 400, CALLS = 10 };
+    cgroups_create("/c", 3);
+    Exporter *exporter = EXPORTER(.config = calls_config("", "scheduler: {enabled: true}"));
+    work_start("/c2", 0, ARGS("realtime", "sleeps", "1000000000", "40"));
+    Arguments actions = ARGS("name", caller_name());
+    for (int i = 0; i < MOVES; i++)
+        actions = join_arguments(actions, ARGS("join", cgroup_directory(TEXT("/c%d", i % 2)),
+                                               "getppid", TEXT("%d", CALLS)));
+    work_finish(work_start(NULL, 0, actions));
+    assert_true(runs_on(exporter, "bpf"));
+    assert_exactly(calls_of(exporter->last, "/c0"), 0.5 * MOVES * CALLS);
+    assert_exactly(calls_of(exporter->last, "/c1"), 0.5 * MOVES * CALLS);
+    assert_exactly(calls_of(exporter->last, "/c2"), 0);
+}
+
 static void leave_time_namespace(UNUSED void *data) {
     CLEANUP(close_fd) int fd = open("/proc/self/ns/time", O_RDONLY);
     if (setns(fd, CLONE_NEWTIME) < 0)
@@ -361,6 +378,7 @@ int main(void) {
         CASE(a_start_with_thousands_of_cgroups_counts_all_at_once),
         CASE(cgroups_that_cant_be_announced_are_reported_and_found_later),
         CASE(counters_that_stay_miss_nothing_in_a_reload),
+        CASE(moves_that_are_interrupted_count_nothing_twice),
         CASE(birth_times_hold_in_a_time_namespace), CASE(nothing_stays_in_the_kernel_after_sigkill),
         CASE(what_bpf_cant_read_goes_through_cgroup_events),
         CASE(deep_descendants_count_and_deep_selections_are_refused),

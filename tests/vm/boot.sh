@@ -79,7 +79,7 @@ compare_memory() {
 
 # run_guests [GUEST [PLAN]]: a skip is a failure here, and so is a guest that doesn't finish.
 run_guests() {
-    local guest guests=(6.1 6.1-v1 5.10 6.12 6.12-latest newest x86-2 x86-240) log=$logs/guests.log
+    local guest guests=(6.1 6.1-v1 5.10 6.12 6.12-latest newest newest-rt x86-2 x86-240) log=$logs/guests.log
     (($# > 0)) && guests=("$1")
     pack_initramfs aarch64 "$sysroot" "$root/build-vm" perf prlimit setpriv
     [[ ${guests[*]} == *x86* ]] && pack_initramfs x86_64 / "$root/build"

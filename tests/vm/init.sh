@@ -88,6 +88,11 @@ case $plan in
     check_probes
     check_bpf
     ;;
+newest-rt)
+    TEST_FILTER='moves_*' run bpf e2e_bpf
+    TEST_FILTER='*_first_instruction' run bpf e2e_bpf
+    TEST_FILTER='two_busy_*' run bpf e2e_scheduler
+    ;;
 x86-*) run bpf vm_memory ;;
 *) eval "$(echo "$plan" | tr , ' ')" ;;
 esac

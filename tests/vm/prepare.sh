@@ -36,12 +36,12 @@ use_other_releases() {
     arm_apt apt-get update
 }
 
-# fetch_kernel NAME VERSION_REGEX SED_SCRIPT [ARCHITECTURE]: the script picks one of the builds,
-# oldest first
+# fetch_kernel NAME VERSION_REGEX SED_SCRIPT [ARCHITECTURE [FLAVOUR]]: the script picks one of the
+# builds, oldest first
 fetch_kernel() {
-    local build package architecture=${4:-arm64}
+    local build package architecture=${4:-arm64} flavour=${5:-cloud}
     build=$(arm_apt apt-cache pkgnames linux-image- |
-        sed -nE "s/^linux-image-($2-cloud-$architecture)\$/\1/p" | sort -V | sed -n "$3")
+        sed -nE "s/^linux-image-($2-$flavour-$architecture)\$/\1/p" | sort -V | sed -n "$3")
     # Since Linux 7 the image has a package of its own.
     package=linux-binary-$build
     arm_apt apt-cache show "$package" >/dev/null 2>&1 || package=linux-image-$build
@@ -97,6 +97,7 @@ prepare_guest() {
     use_other_releases
     fetch_kernel 5.10 '5\.10\.0-[0-9]+' "\$p"
     fetch_kernel newest '[0-9.]+\+deb13' "\$p"
+    fetch_kernel newest-rt '[0-9.]+\+deb13' "\$p" arm64 rt
     write_cross_file
     echo "$stamp" >"$cache/stamp"
 }

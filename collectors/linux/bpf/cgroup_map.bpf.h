@@ -4,7 +4,7 @@
 //
 // A CPU writes only to its own rows of its current epoch, so sums need no atomics. The programs
 // that add to rows must not interleave on one CPU: they run with interrupts off, or for the
-// exporter.
+// exporter, or they keep the others out, as on_move does.
 #pragma once
 
 #include "collectors/linux/bpf/kernel.bpf.h"

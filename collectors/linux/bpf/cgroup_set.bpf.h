@@ -2,6 +2,9 @@
 // The kernel's side of cgroup_set.h: finds the cgroups that pay for a task, and takes in new ones.
 // All loaded programs share these maps, so whichever sees a cgroup first does the work for all.
 //
+// The cache's slots are filled only by programs that run with interrupts off. Any other program can
+// be interrupted by those, so it takes SPARE_SLOT, or needs no slot.
+//
 // Loops are in global functions, here and in the other programs, because the verifier goes through
 // such a function only once. Linux 5.10 lets them take nothing but numbers.
 #pragma once
@@ -19,7 +22,7 @@ struct {
 } announcements SEC(".maps");
 
 PER_CPU(LineageCache, lineages);
-PER_CPU(Announcement, drafts);
+PER_CPU(Announcement, drafts); // the kernel makes one cgroup at a time
 
 #define PERF_CONTROLLER bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id)
 
@@ -27,13 +30,14 @@ typedef struct {
     __u64 pid;
     __u64 cgroup_id;
     const struct cgroup *cgroup;
+    bool takes_spare_slot;
 } Task;
 
 static __always_inline Task task_from(const struct task_struct *task) {
     const struct css_set *set = task->cgroups;
     const struct cgroup *cgroup =
         settings.is_v1 ? set->subsys[PERF_CONTROLLER]->cgroup : set->dfl_cgrp;
-    return (Task){(__u32)task->pid, cgroup->kn->id, cgroup};
+    return (Task){.pid = (__u32)task->pid, .cgroup_id = cgroup->kn->id, .cgroup = cgroup};
 }
 
 // Slower, for a task that is known only by its address.
@@ -47,9 +51,13 @@ static __always_inline const struct cgroup *cgroup_of_task_at(__u64 address) {
     return BPF_CORE_READ(state, cgroup);
 }
 
+// For the programs that can be interrupted, of which only one may use it at a time.
 static __always_inline Task current_task(void) {
     const struct cgroup *cgroup = cgroup_of_task_at(bpf_get_current_task());
-    return (Task){(__u32)bpf_get_current_pid_tgid(), BPF_CORE_READ(cgroup, kn, id), cgroup};
+    return (Task){.pid = (__u32)bpf_get_current_pid_tgid(),
+                  .cgroup_id = BPF_CORE_READ(cgroup, kn, id),
+                  .cgroup = cgroup,
+                  .takes_spare_slot = true};
 }
 
 static __always_inline bool is_our_hierarchy(const struct cgroup *cgroup) {
@@ -57,50 +65,48 @@ static __always_inline bool is_our_hierarchy(const struct cgroup *cgroup) {
                           : cgroup->root->hierarchy_id == 0;
 }
 
-// Reads the ids from the root down to the cgroup itself, and returns how many.
-__noinline int read_ancestors(void) {
+static __always_inline const struct cgroup *parent_of(const struct cgroup *cgroup) {
+    return (const struct cgroup *)BPF_CORE_READ(cgroup, self.parent); // a cgroup begins with `self`
+}
+
+__noinline int read_lineage(__u64 slot, __u64 leaf) {
     LineageCache *cache = on_this_cpu(&lineages);
-    if (!cache)
+    if (!cache || slot > SPARE_SLOT)
         return 0;
-    const struct cgroup *cgroup = (const struct cgroup *)cache->cgroup_address;
+    Lineage *lineage = &cache->recent[slot];
+    const struct cgroup *cgroup = (const struct cgroup *)cache->cgroup_addresses[slot];
     __u64 count = (__u64)(__u32)BPF_CORE_READ(cgroup, level) + 1;
     barrier_var(count); // or clang bounds half of it, which Linux 6.1's verifier can't follow
     if (count > MAX_CGROUP_LEVELS)
         count = MAX_CGROUP_LEVELS;
-    __u32 size = (__u32)(count * sizeof(__u64));
+    lineage->leaf = lineage->innermost = leaf;
+    lineage->count = count;
+
+    // Before Linux 6.1 a cgroup has the ids of its ancestors, and since then their addresses.
     const struct cgroup___old *old = (const struct cgroup___old *)cgroup;
-    if (bpf_core_field_exists(old->ancestor_ids)) {
-        bpf_core_read(cache->ancestors, size, &old->ancestor_ids);
-        return (int)count;
+    bool has_ids = bpf_core_field_exists(old->ancestor_ids);
+    __u32 size = (__u32)(count * sizeof(__u64));
+    if (has_ids)
+        bpf_core_read(lineage->ids, size, &old->ancestor_ids);
+    else
+        bpf_core_read(lineage->ids, size, &cgroup->ancestors);
+    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < lineage->count; level++) {
+        __u64 *id = &lineage->ids[level];
+        if (!has_ids)
+            *id = BPF_CORE_READ((const struct cgroup *)*id, kn, id);
+        if (bpf_map_lookup_elem(&cgroups, id))
+            lineage->innermost = *id;
+        else
+            *id = 0;
     }
-    bpf_core_read(cache->ancestors, size, &cgroup->ancestors);
-    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < count; level++) {
-        const struct cgroup *ancestor = (const struct cgroup *)cache->ancestors[level];
-        cache->ancestors[level] = BPF_CORE_READ(ancestor, kn, id);
-    }
-    return (int)count;
+    return 0;
 }
 
 // Ids rise in even steps, which a plain remainder would put in few slots.
-static __always_inline Lineage *recent_lineage(LineageCache *cache, __u64 leaf) {
-    return &cache->recent[(leaf * 0x9e3779b97f4a7c15 >> 48) % RECENT_LINEAGES];
-}
-
-__noinline int read_lineage(__u64 leaf) {
-    LineageCache *cache = on_this_cpu(&lineages);
-    if (!cache)
-        return 0;
-    Lineage *lineage = recent_lineage(cache, leaf);
-    lineage->leaf = lineage->innermost = leaf;
-    lineage->count = (__u32)read_ancestors();
-    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < lineage->count; level++) {
-        lineage->ids[level] = cache->ancestors[level];
-        if (bpf_map_lookup_elem(&cgroups, &lineage->ids[level]))
-            lineage->innermost = lineage->ids[level];
-        else
-            lineage->ids[level] = 0;
-    }
-    return 0;
+static __always_inline __u64 slot_for(Task task) {
+    if (task.takes_spare_slot)
+        return SPARE_SLOT;
+    return (task.cgroup_id * 0x9e3779b97f4a7c15 >> 48) % RECENT_LINEAGES;
 }
 
 // Makes `lineage` that of the task.
@@ -110,10 +116,11 @@ static __always_inline void lineage_follow(Lineage *lineage, Task task) {
     LineageCache *cache = on_this_cpu(&lineages);
     if (!cache)
         return;
-    const Lineage *recent = recent_lineage(cache, task.cgroup_id);
+    __u64 slot = slot_for(task);
+    const Lineage *recent = &cache->recent[slot];
     if (recent->leaf != task.cgroup_id) {
-        cache->cgroup_address = (__u64)task.cgroup;
-        read_lineage(task.cgroup_id);
+        cache->cgroup_addresses[slot] = (__u64)task.cgroup;
+        read_lineage(slot, task.cgroup_id);
     }
     lineage->leaf = recent->leaf;
     lineage->innermost = recent->innermost;
@@ -125,22 +132,21 @@ static __always_inline void lineage_follow(Lineage *lineage, Task task) {
 // So that this CPU sees what the exporter has changed in the set.
 static __always_inline void forget_lineages(void) {
     LineageCache *cache = on_this_cpu(&lineages);
-    for (int slot = 0; cache && slot < RECENT_LINEAGES; slot++)
+    for (int slot = 0; cache && slot <= SPARE_SLOT; slot++)
         cache->recent[slot].leaf = 0;
 }
 
 // The level of our root above a new cgroup; -1 if that cgroup can't be selected.
-__noinline int find_root_level(void) {
-    int parents = read_ancestors() - 1;
-    const LineageCache *cache = on_this_cpu(&lineages);
-    for (int level = MAX_CGROUP_LEVELS - 1; cache && level >= 0; level--) {
-        if (level >= parents)
-            continue;
-        const CgroupEntry *entry = bpf_map_lookup_elem(&cgroups, &cache->ancestors[level]);
+__noinline int find_root_level(__u64 parent_address) {
+    const struct cgroup *cgroup = (const struct cgroup *)parent_address;
+    for (__u32 step = 0; cgroup && step < MAX_CGROUP_LEVELS; step++) {
+        __u64 id = BPF_CORE_READ(cgroup, kn, id);
+        const CgroupEntry *entry = bpf_map_lookup_elem(&cgroups, &id);
         if (entry && entry->is_sealed)
             return -1;
-        if (cache->ancestors[level] == settings.root_id)
-            return level;
+        if (id == settings.root_id)
+            return BPF_CORE_READ(cgroup, level);
+        cgroup = parent_of(cgroup);
     }
     return -1;
 }
@@ -148,14 +154,12 @@ __noinline int find_root_level(void) {
 // A new cgroup joins the set before it can hold a task. The exporter keeps or removes it.
 SEC("tp_btf/cgroup_mkdir")
 int BPF_PROG(on_mkdir, const struct cgroup *cgroup, const char *path) {
-    LineageCache *cache = on_this_cpu(&lineages);
     Announcement *draft = on_this_cpu(&drafts);
     __u64 id = cgroup->kn->id;
-    if (!cache || !draft || !is_our_hierarchy(cgroup) || cgroup->level >= MAX_CGROUP_LEVELS ||
+    if (!draft || !is_our_hierarchy(cgroup) || cgroup->level >= MAX_CGROUP_LEVELS ||
         bpf_map_lookup_elem(&cgroups, &id))
         return 0;
-    cache->cgroup_address = (__u64)cgroup;
-    int root_level = find_root_level();
+    int root_level = find_root_level((__u64)parent_of(cgroup));
     __u64 length = (__u64)bpf_probe_read_kernel_str(draft->path, sizeof draft->path, path);
     if (root_level < 0 || length >= sizeof draft->path)
         return 0;

@@ -8,6 +8,7 @@
 
 enum { ERROR_NO_ENTRY = 2 };
 #define UNKNOWN (~0ULL)
+#define MOVING (1ULL << 63)
 
 // By CPU, then by counter.
 struct {
@@ -137,20 +138,27 @@ int BPF_PROG(on_switch, bool preempt, const struct task_struct *prev,
 }
 
 // Moving a task makes no switch. No program can reach another CPU, so there the exporter helps.
+//
+// With PREEMPT_RT this runs with interrupts on, and since Linux 7 it can be preempted. MOVING makes
+// the state nobody's meanwhile: a switch passes it by, and the exporter tries again.
 SEC("tp_btf/cgroup_attach_task")
 int BPF_PROG(on_move, const struct cgroup *cgroup, const char *path,
              const struct task_struct *task) {
-    if (!is_our_hierarchy(cgroup))
+    CounterState *state = on_this_cpu(&counter_states);
+    if (!state || !is_our_hierarchy(cgroup))
         return 0;
     Task mover = current_task();
-    CounterState *state = own_state();
     bool moved_itself = (__u32)task->pid == mover.pid;
-    if (state) {
+    (void)__atomic_fetch_add(&state->generation, MOVING, __ATOMIC_RELAXED);
+    barrier();
+    if (state->generation == settings.generation + MOVING) {
         // What is unread by now must not go to a cgroup that the task has only just entered.
         if (!moved_itself)
             correct_holder(state, mover);
         hand_over(state, mover);
     }
+    barrier();
+    state->generation -= MOVING;
     if (!moved_itself || task->signal->nr_threads > 1)
         ask_exporter(&globals.wants_catch_up);
     return 0;
@@ -167,8 +175,10 @@ static __always_inline void settle_running_task(CounterState *state) {
 // The exporter runs this on each CPU, since a task may never leave it. Takes the next epoch.
 SEC("raw_tp")
 int BPF_PROG(catch_up, __u64 epoch) {
-    CounterState *state = own_state();
-    if (state) {
+    CounterState *state = on_this_cpu(&counter_states);
+    if (!state || state->generation & MOVING)
+        return TRY_AGAIN;
+    if (state->generation == settings.generation) {
         settle_running_task(state);
         if (epoch == 0)
             state->generation = 0;
@@ -210,8 +220,8 @@ __noinline int find_count(__u64 key) {
 SEC("raw_tp")
 int BPF_PROG(take_over, __u64 epoch, __u64 replaced_generation) {
     CounterState *state = on_this_cpu(&counter_states);
-    if (!state)
-        return 0;
+    if (!state || state->generation & MOVING)
+        return TRY_AGAIN;
     bool is_heir = replaced_generation && state->generation == replaced_generation;
     // The deltas are spent, so they can hold the readings while these change places.
     for (__u32 word = 0; word < MAX_ROW_WORDS; word++)

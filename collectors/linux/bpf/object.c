@@ -9,7 +9,10 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "collectors/linux/bpf/shared.h"
 #include "collectors/linux/host/self.h"
+
+enum { MAX_RUN_TRIES = 100, RUN_PAUSE_MICROSECONDS = 100 };
 
 // Why the verifier last refused a program that this thread loaded.
 static _Thread_local char verdict[160];
@@ -149,7 +152,13 @@ int object_run_on(int program_fd, int cpu, uint64_t first_argument, uint64_t sec
     uint64_t arguments[] = {first_argument, second_argument};
     LIBBPF_OPTS(bpf_test_run_opts, options, .ctx_in = arguments, .ctx_size_in = sizeof arguments,
                 .flags = BPF_F_TEST_RUN_ON_CPU, .cpu = (uint32_t)cpu);
-    return bpf_prog_test_run_opts(program_fd, &options);
+    for (int tries = 0; tries < MAX_RUN_TRIES; tries++) {
+        TRY(bpf_prog_test_run_opts(program_fd, &options));
+        if (options.retval != TRY_AGAIN)
+            return 0;
+        usleep(RUN_PAUSE_MICROSECONDS);
+    }
+    return -EBUSY;
 }
 
 int object_run_here(int program_fd, uint64_t argument) {

@@ -30,7 +30,8 @@ void object_close(BpfObject *object);
 struct bpf_map *object_map(const BpfObject *object, const char *name);
 int object_program(const BpfObject *object, const char *name);
 
-// Runs an unattached program on that CPU, and waits for it. -ENXIO if the CPU is offline.
+// Runs an unattached program on that CPU, and waits for it. -ENXIO if the CPU is offline, and
+// -EBUSY if the program keeps answering TRY_AGAIN.
 int object_run_on(int program_fd, int cpu, uint64_t first_argument, uint64_t second_argument);
 
 // The same on the caller's CPU, where interrupts stay on.

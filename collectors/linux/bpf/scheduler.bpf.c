@@ -266,7 +266,7 @@ __noinline int charge_sleeper(__u64 cgroup_address, __u64 reason, __u64 slept_ns
             add_to_sum((SumKey){id, reason, true, 0}, slept_ns);
         if (id == settings.root_id)
             break;
-        cgroup = (const struct cgroup *)BPF_CORE_READ(cgroup, self.parent); // which begins with it
+        cgroup = parent_of(cgroup);
     }
     return 0;
 }

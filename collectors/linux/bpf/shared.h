@@ -12,6 +12,8 @@ enum {
     NO_WORD = 0xff,
     WAIT_CELLS = 64, // a wait is counted in the first cell whose limit it doesn't exceed
     RECENT_LINEAGES = 32,
+    SPARE_SLOT = RECENT_LINEAGES,
+    TRY_AGAIN = 1, // the answer of a program that the exporter has run at a bad moment
     MAX_SYSCALLS = 512,
     SWEEP_BATCH = 128,
     MAX_TASK_STATE_BYTES = 128,
@@ -74,9 +76,8 @@ typedef struct {
 
 // One for each CPU.
 typedef struct {
-    __u64 cgroup_address;               // the argument of read_ancestors
-    __u64 ancestors[MAX_CGROUP_LEVELS]; // and its result
-    Lineage recent[RECENT_LINEAGES];
+    Lineage recent[RECENT_LINEAGES + 1];         // with SPARE_SLOT
+    __u64 cgroup_addresses[RECENT_LINEAGES + 1]; // for read_lineage, which can take no pointer
 } LineageCache;
 
 // The rows.
@@ -95,7 +96,7 @@ typedef struct {
 // A row of counters.bpf.c has the time on the CPU, then each counter's count, which for a timed
 // counter the times enabled and running follow. This is one CPU's progress through them.
 typedef struct {
-    __u64 generation; // of the programs that count here, or 0
+    __u64 generation; // of the programs that count here, or 0; plus MOVING while on_move runs
     __u64 holder_pid;
     Lineage holder;
     __u64 last[MAX_ROW_WORDS];
