@@ -133,6 +133,25 @@ TEST(threads_under_a_quota_wait_only_for_each_other) {
     assert_between(waited(exporter->last, "/a"), 0, 1.3 * usage.cpu_seconds);
 }
 
+// The ordinary task uses up the quota, at the latest during the sleep. Then one of the two threads
+// waits while the other burns.
+TEST(a_quota_doesnt_hold_real_time_threads) {
+    cgroup_create("/ordinary");
+    cgroup_create("/realtime");
+    const char *limited = give_quota("/ordinary", 2);
+    const char *budget = TEXT("%s/cpu.rt_runtime_us", limited);
+    if (access(budget, F_OK) == 0)
+        write_text(budget, "400000");
+    Exporter *exporter = EXPORTER(.config = SCHEDULER_CONFIG);
+    work_urgently("/ordinary", ARGS("join", limited, "burn", "1000000"));
+    const char *throttled = "perf_cgroup_runqueue_throttled_seconds_total";
+    WAIT_UNTIL(metric(scrape(exporter), "%s{cgroup='/ordinary'}", throttled) > 0);
+    Usage usage = WORK(NULL, online_cpus() - 1, "realtime", "join", limited, "join",
+                       cgroup_directory("/realtime"), "sleeps", "1", "20000", "twins", "100");
+    assert_exactly(metric(scrape(exporter), "%s{cgroup='/realtime'}", throttled), 0);
+    assert_between(waited(exporter->last, "/realtime"), 0.099, usage.wall_seconds);
+}
+
 TEST(totals_outlast_a_cgroup_and_go_on_when_it_returns) {
     Exporter *exporter = EXPORTER(.config = SCHEDULER_CONFIG);
     for (int life = 1; life <= 2; life++) {
@@ -237,7 +256,7 @@ int main(void) {
                               CASE(kernel_threads_show_as_system),
                               CASE(waiting_under_a_quota_is_no_neighbours_fault),
                               CASE(threads_under_a_quota_wait_only_for_each_other),
-
+                              CASE(a_quota_doesnt_hold_real_time_threads),
                               CASE(totals_outlast_a_cgroup_and_go_on_when_it_returns),
                               CASE(waits_count_from_the_first_instruction),
                               CASE(no_wait_is_missed_in_a_reload),

@@ -34,6 +34,7 @@ check_bpf() {
     TEST_FILTER='twelve_cgroup_*' run bpf vm_hardware
     TEST_FILTER='two_busy_*' run bpf e2e_scheduler
     TEST_FILTER='waiting_under_*' run bpf e2e_scheduler
+    TEST_FILTER='a_quota_*' run bpf e2e_scheduler
     TEST_FILTER='known_*' run bpf e2e_blocked
     TEST_FILTER='*_hangs_*' run bpf e2e_blocked
     TEST_FILTER='two_neighbours_*' run bpf e2e_culprits

@@ -80,6 +80,10 @@ struct sched_entity {
     struct cfs_rq *cfs_rq;
 };
 
+struct sched_ext_entity {
+    __u32 flags;
+};
+
 struct inode {
     unsigned short i_mode;
 };
@@ -122,7 +126,9 @@ struct task_struct {
     struct files_struct *files;
     unsigned int __state; // NOLINT(bugprone-reserved-identifier,cert-dcl*): the kernel's name
     unsigned int flags;
+    int prio;
     struct sched_entity se;
+    struct sched_ext_entity scx;
     int pid;
     struct css_set *cgroups;
     struct signal_struct *signal;

@@ -45,7 +45,7 @@ __noinline int blame_winner(void) {
 static __always_inline void count_preemption(const struct task_struct *loser,
                                              const struct task_struct *winner) {
     const struct cfs_rq *queue = queue_of(loser);
-    if (queue && queue->throttle_count)
+    if (queue && queue->throttle_count && obeys_quotas(loser))
         return;
     charge_loser(winner->flags & PF_KTHREAD);
     if (!((loser->flags | winner->flags) & PF_KTHREAD))

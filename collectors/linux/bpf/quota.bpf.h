@@ -4,6 +4,16 @@
 
 #include "collectors/linux/bpf/kernel.bpf.h"
 
+enum { MAX_RT_PRIO = 100, SCX_TASK_QUEUED = 0x1 };
+
+// For a runnable task. A quota holds only the fair class, though every task points to a queue of
+// that class. `prio` also tells a deadline task, and one that has inherited a real-time priority.
+static __always_inline bool obeys_quotas(const struct task_struct *task) {
+    if (task->prio < MAX_RT_PRIO)
+        return false;
+    return !(bpf_core_field_exists(task->scx) && task->scx.flags & SCX_TASK_QUEUED);
+}
+
 // NULL on a kernel without quotas.
 static __always_inline const struct cfs_rq *queue_of(const struct task_struct *task) {
     return bpf_core_field_exists(struct cfs_rq, throttle_count) ? task->se.cfs_rq : NULL;

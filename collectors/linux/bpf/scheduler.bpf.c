@@ -17,6 +17,7 @@ typedef struct {
 
     // A wait is charged when it ends, and also when the task migrates.
     bool has_migrated;
+    bool obeys_quotas; // as the wait began, since a rise in priority may be what ends it
     __u32 cpu;
     __u64 waiting_since_ns; // on that CPU; 0 unless it waits
     __u64 waited_before_ns;
@@ -49,7 +50,7 @@ static __always_inline TaskState *track(__u64 task) {
 static __always_inline __u64 throttled_part_ns(const TaskState *state,
                                                const struct task_struct *task, __u64 total_ns) {
     const struct cfs_rq *queue = queue_of(task);
-    if (!queue)
+    if (!queue || !state->obeys_quotas)
         return 0;
     __u64 part_ns = throttled_clock_ns(queue) - state->throttled_clock_ns;
     if (state->has_migrated) {
@@ -110,6 +111,7 @@ static __always_inline void start_wait(TaskState *state, const struct task_struc
                                        __u64 now_ns) {
     const struct cfs_rq *queue = queue_of(task);
     state->has_migrated = false;
+    state->obeys_quotas = obeys_quotas(task);
     state->waited_before_ns = 0;
     state->throttled_clock_ns = queue ? throttled_clock_ns(queue) : 0;
     wait_on(state, cpu_of(task), now_ns);
