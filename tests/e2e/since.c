@@ -180,17 +180,38 @@ TEST(threads_outside_the_exporters_pid_namespace_are_told_apart) {
     assert_exactly(unpaired(exporter), 0);
 }
 
+// Returns the scrape, or NULL if the kernel counted a completion and wrote no sample of it. Some do
+// that when it interrupts one of their own tasks, and then a request can't be timed.
+static const Exposition *write_to_disk(const Disk *disk) {
+    const char *done =
+        TEXT("{name: done, event: 'block:block_rq_complete', filter: '%s'}", disk->filter);
+    const char *issued =
+        TEXT("{name: issued, event: 'block:block_rq_issue', filter: '%s', weight: bytes, "
+             "by: [cgroup, comm]}",
+             disk->filter);
+    const char *times = disk_sampler(disk, "cgroup, text_dev, field_bytes, field_comm, errno");
+    Exporter *exporter =
+        EXPORTER(.config = TEXT("{presets: [], events: [%s], samplers: [%s, %s, %s]}", done, done,
+                                issued, times));
+    WORK("/c0", 0, "name", "writer", "blocks", disk->path, "40", "direct");
+    WORK("/c1", ANY_CPU, "blocks", disk->path, "15", "direct");
+    const Exposition *after = scrape(exporter);
+    assert_exactly(metric(after, "perf_sampler_lost_total"), 0);
+    double unsampled = metric(after, "perf_cpu_done_total") -
+                       metric(after, "perf_sampler_samples_total{sampler='done'}");
+    assert_between(unsampled, 0, 55);
+    if (unsampled == 0)
+        return after;
+    print_message("the kernel wrote no sample of %.0f completions\n", unsampled);
+    return NULL;
+}
+
 // A write that must reach the disk goes through the flush machinery, which a worker runs.
 TEST(a_block_request_is_its_makers_whoever_issues_it) {
     cgroups_create("/c", 2);
     const Disk *disk = disk_create();
-    Exporter *exporter = SAMPLING(
-        TEXT("%s, {name: issued, event: 'block:block_rq_issue', filter: '%s', weight: bytes, "
-             "by: [cgroup, comm]}",
-             disk_sampler(disk, "cgroup, text_dev, field_bytes, field_comm, errno"), disk->filter));
-    WORK("/c0", 0, "name", "writer", "blocks", disk->path, "40", "direct");
-    WORK("/c1", ANY_CPU, "blocks", disk->path, "15", "direct");
-    const Exposition *after = scrape(exporter);
+    const Exposition *after = NULL;
+    WAIT_UNTIL((after = write_to_disk(disk)));
     const char *count = "perf_sampled_disk_seconds_count";
     assert_exactly(metric(after, "%s{cgroup='/c0',field_bytes='4096',text_dev='%s',errno='0'}",
                           count, disk->name),
