@@ -246,12 +246,13 @@ TEST(counters_that_stay_miss_nothing_in_a_reload) {
     assert_exactly(calls_of(exporter->last, "/c1"), calls_of(judge->last, "/c1"));
 }
 
-// With PREEMPT_RT, the real-time task breaks into the programs that see the moves.
+// With PREEMPT_RT, the real-time tasks break into the programs that see the moves.
 TEST(moves_that_are_interrupted_count_nothing_twice) {
     enum { MOVES = 400, CALLS = 10 };
     cgroups_create("/c", 3);
     Exporter *exporter = EXPORTER(.config = calls_config("", "scheduler: {enabled: true}"));
-    work_start("/c2", 0, ARGS("realtime", "sleeps", "1000000000", "40"));
+    for (int pause = 101; pause < 200; pause += 31)
+        work_start("/c2", 0, ARGS("realtime", "sleeps", "1000000000", TEXT("%d", pause)));
     Arguments actions = ARGS("name", caller_name());
     for (int i = 0; i < MOVES; i++)
         actions = join_arguments(actions, ARGS("join", cgroup_directory(TEXT("/c%d", i % 2)),

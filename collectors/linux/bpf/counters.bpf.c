@@ -77,6 +77,12 @@ __noinline int charge(__u64 cgroup_id) {
     return 0;
 }
 
+static __always_inline void charge_holder(const CounterState *state) {
+    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < state->holder.count; level++)
+        if (state->holder.ids[level])
+            charge(state->holder.ids[level]);
+}
+
 // Reads the counters, and charges their growth to the holder.
 __noinline int settle(void) {
     CounterState *state = on_this_cpu(&counter_states);
@@ -95,9 +101,24 @@ __noinline int settle(void) {
             word += 1;
         }
     }
-    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < state->holder.count; level++)
-        if (state->holder.ids[level])
-            charge(state->holder.ids[level]);
+    charge_holder(state);
+    return 0;
+}
+
+// Of the switches since the last reading, all but one were to the holder's tasks.
+__noinline int settle_unreported_switches(void) {
+    CounterState *state = on_this_cpu(&counter_states);
+    __u64 word = settings.switch_word;
+    if (!state || word == 0 || word >= MAX_ROW_WORDS)
+        return 0;
+    __u64 first_key = bpf_get_smp_processor_id() * settings.counter_count;
+    __u64 now = read_count((__u32)(first_key + settings.switch_counter));
+    if (now == UNKNOWN || now <= state->last[word])
+        return 0;
+    for (__u32 other = 0; other < MAX_ROW_WORDS && other < settings.row_words; other++)
+        state->deltas[other] = 0;
+    advance(state, word, now - 1);
+    charge_holder(state);
     return 0;
 }
 
@@ -122,8 +143,10 @@ static __always_inline void hand_over(CounterState *state, Task to) {
 
 // Some kernels leave a few switches unreported. The task that is here has had the CPU since.
 static __always_inline void correct_holder(CounterState *state, Task here) {
-    if (here.pid != state->holder_pid)
-        lineage_follow(&state->holder, here);
+    if (here.pid == state->holder_pid)
+        return;
+    settle_unreported_switches();
+    lineage_follow(&state->holder, here);
 }
 
 SEC("tp_btf/sched_switch")

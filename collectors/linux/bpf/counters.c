@@ -45,7 +45,10 @@ bool bpf_counters_add_group(BpfCounters *counters, const PerfSpec *specs, size_t
     if (counters->counter_count + size > MAX_BPF_COUNTERS)
         return false;
     BpfGroup *group = &counters->groups[counters->group_count++];
-    *group = (BpfGroup){size, can_multiplex, .clock_member = -1,
+    *group = (BpfGroup){.size = size,
+                        .can_multiplex = can_multiplex,
+                        .clock_member = -1,
+                        .switch_member = -1,
                         .first_counter = counters->counter_count};
     for (size_t i = 0; i < size; i++) {
         const struct perf_event_attr *attr = &specs[i].attr;
@@ -53,6 +56,9 @@ bool bpf_counters_add_group(BpfCounters *counters, const PerfSpec *specs, size_t
             counters->plain_counters |= UINT64_C(1) << (group->first_counter + i);
         if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_CPU_CLOCK)
             group->clock_member = (int)i;
+        if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES &&
+            !attr->exclude_kernel)
+            group->switch_member = (int)i;
     }
     counters->counter_count += size;
     return true;
@@ -93,6 +99,10 @@ static ProgramSettings lay_out_row(BpfCounters *counters, bool can_scale) {
             settings.timed_counters |= UINT64_C(1) << group->first_counter;
         if (group->clock_member >= 0 && !group->can_multiplex)
             settings.time_word = counters->time_word = word_of(group, (size_t)group->clock_member);
+        if (group->switch_member >= 0 && !group->can_multiplex) {
+            settings.switch_word = word_of(group, (size_t)group->switch_member);
+            settings.switch_counter = group->first_counter + (size_t)group->switch_member;
+        }
     }
     return settings;
 }

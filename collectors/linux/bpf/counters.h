@@ -12,7 +12,8 @@ typedef struct {
     // its times. Its deltas are then too low, by an amount that nothing tells.
     bool is_unscalable;
 
-    int clock_member; // which of them is cpu-clock, or -1
+    int clock_member;  // which of them is cpu-clock, or -1
+    int switch_member; // and which counts context switches
     size_t first_counter;
     size_t first_word;
     bool is_timed;

@@ -29,7 +29,9 @@ typedef struct {
     __u64 timed_counters; // a bit for each counter that is read with its times
     __u64 plain_counters; // and for each whose count is just a word in the kernel's memory
     __u64 counter_count;
-    __u64 time_word; // 0, or where a counter has the time on the CPU anyway
+    __u64 time_word;      // 0, or where a counter has the time on the CPU anyway
+    __u64 switch_word;    // 0, or where a counter has the context switches
+    __u64 switch_counter; // and which counter that is
     // scheduler.bpf.c
     __u64 cell_limits_ns[WAIT_CELLS - 1];
     __u64 kernel_stack_bytes;
