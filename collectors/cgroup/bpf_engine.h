@@ -1,7 +1,7 @@
 // The `bpf` engine: one set of events per CPU, shared out among the cgroups in BPF.
 #pragma once
 
-#include "collectors/cgroup/state.h"
+#include "collectors/cgroup/counted.h"
 
 // 1 if the kernel lets BPF scale groups that take turns on the PMU, and 0 if it doesn't.
 int bpf_engine_can_scale(Error *error);

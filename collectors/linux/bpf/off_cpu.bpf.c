@@ -5,7 +5,6 @@
 // max(d, T). So its expected weight is d, whatever T is, and T can follow the load: it doubles with
 // every few samples that are ahead of the allowed rate.
 #include "collectors/linux/bpf/kernel.bpf.h"
-#include "collectors/linux/bpf/off_cpu_shared.h"
 
 enum { SAMPLES_PER_DOUBLING = 3, MAX_DOUBLINGS = 24 };
 

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/job.h"
 #include "collectors/linux/bpf/object.h"
-#include "collectors/linux/bpf/off_cpu_shared.h"
+#include "collectors/linux/bpf/shared.h"
 
 static const unsigned char program[] = {
 #include "off_cpu.bpf.inc"

@@ -2,7 +2,7 @@
 // Follows each task from sleep through its wait for a CPU until it runs, and charges its cgroups:
 // how long it slept and why, how long it waited and for whom, and who took the CPU from whom.
 // Tasks are followed on all CPUs, since they migrate, but charged only on those that are counted.
-#include "collectors/linux/bpf/preemptions.bpf.h"
+#include "collectors/linux/bpf/charge.bpf.h"
 #include "collectors/linux/bpf/reasons.bpf.h"
 
 enum { LOCK_IS_SPINNING = 0x1 };
@@ -154,6 +154,17 @@ static __always_inline void leave_cpu(Charge *charge, const struct task_struct *
         start_wait(state, task, now_ns);
     else if (globals.counts_blocked && row_writer() && state_of(task) != TASK_DEAD)
         start_sleep(state, task, now_ns);
+}
+
+// A task that its quota stops has lost the CPU to nobody.
+static __always_inline void count_preemption(const struct task_struct *loser,
+                                             const struct task_struct *winner) {
+    const struct cfs_rq *queue = queue_of(loser);
+    if (queue && queue->throttle_count && obeys_quotas(loser))
+        return;
+    charge_loser(winner->flags & PF_KTHREAD);
+    if (!((loser->flags | winner->flags) & PF_KTHREAD))
+        blame_winner();
 }
 
 SEC("tp_btf/sched_switch")

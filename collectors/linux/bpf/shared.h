@@ -151,3 +151,10 @@ typedef struct {
     __u64 blocked_ns[BLOCKED_REASONS];
     __u64 waits[WAIT_CELLS];
 } SchedulerRow;
+
+// For off_cpu.bpf.c.
+typedef struct {
+    __u64 interval_ns;   // between samples, at the allowed rate
+    __u64 paid_until_ns; // when the samples so far would have been taken at that rate
+    __u64 lost;          // sleeps for which the table had no room
+} OffCpuPace;
