@@ -50,7 +50,7 @@ int bpf_engine_prepare(Instance *self, const Preparation *preparation, bool can_
     BpfEngine *engine = state->bpf = arena_alloc(&self->arena, sizeof *engine);
     if (!engine)
         return FAIL_NO_MEMORY(error);
-    engine->cpus = (Target){counters, TARGET_CPU, .row_count = 1};
+    engine->cpus = (Target){.counters = counters, .kind = TARGET_CPU, .row_count = 1};
     TAILQ_INIT(&engine->cpus.groups);
     engine->programs = calloc(1, sizeof *engine->programs);
     engine->generations = arena_alloc(&self->arena, preparation->cpu_slots * sizeof(uint64_t));

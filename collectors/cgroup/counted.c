@@ -140,8 +140,11 @@ CountedCgroup *counted_new(Instance *self, Workload *workload) {
     if (!cgroup)
         return NULL;
     cgroup->record.workload = workload;
-    cgroup->target = (Target){counters, TARGET_CGROUP, &workload->subject,
-                              .label.name = counters->split_by, .row_count = rows};
+    cgroup->target = (Target){.counters = counters,
+                              .kind = TARGET_CGROUP,
+                              .subject = &workload->subject,
+                              .label.name = counters->split_by,
+                              .row_count = rows};
     if (target_init(&cgroup->target) < 0) {
         free(cgroup);
         return NULL;
@@ -223,5 +226,8 @@ static void set_birth(CgroupRecord *record, double born_seconds) {
     target->start_seconds = MIN(target->start_seconds, born_seconds);
 }
 
-const FeedHandlers counted_handlers = {open_record, close_record, set_birth, bpf_engine_check};
+const FeedHandlers counted_handlers = {.open = open_record,
+                                       .close = close_record,
+                                       .set_birth = set_birth,
+                                       .before_drain = bpf_engine_check};
 #endif

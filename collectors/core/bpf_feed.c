@@ -42,7 +42,7 @@ static CgroupRecord *add_earlier_life(BpfFeed *feed, Workload *workload, uint64_
 
 static void on_birth(UNUSED void *data, uint64_t id, const char *path, uint64_t born_ns) {
     Workloads *workloads = LIST_FIRST(&running_feeds)->owner->context->workloads;
-    workloads_announce(workloads, (FoundCgroup){path, id, 0});
+    workloads_announce(workloads, (FoundCgroup){.path = path, .id = id});
     Workload *workload = workloads_find(workloads, path, strlen(path));
     bool is_live = workload && workload->state == WORKLOAD_LIVE && workload->cgroup->found.id == id;
     if (!is_live)
@@ -149,8 +149,8 @@ void feed_start(BpfFeed *feed, Instance *owner, const FeedHandlers *handlers, Cg
     feed->owner = owner;
     feed->handlers = handlers;
     feed->map = map;
-    feed->births = (Watch){feed->set->announcements_fd, 0, on_births, feed};
-    feed->wake = (Watch){map->wake_fd, 0, on_wake, feed};
+    feed->births = (Watch){.fd = feed->set->announcements_fd, .fire = on_births, .data = feed};
+    feed->wake = (Watch){.fd = map->wake_fd, .fire = on_wake, .data = feed};
     loop_add(owner->context->loop, &feed->births);
     loop_add(owner->context->loop, &feed->wake);
     LIST_INSERT_HEAD(&running_feeds, feed, link);

@@ -25,14 +25,14 @@ static const struct {
     size_t family;
     const char *by;
 } fixed_series[FIXED_SERIES] = {
-    [WAITS] = {WAITS, NULL},
-    [THROTTLED] = {THROTTLED, NULL},
-    [CAUSED] = {CAUSED, NULL},
-    [PREEMPTED + BY_SELF] = {PREEMPTIONS, "self"},
-    [PREEMPTED + BY_WORKLOAD] = {PREEMPTIONS, "workload"},
-    [PREEMPTED + BY_SYSTEM] = {PREEMPTIONS, "system"},
-    [DELAY_BY_SELF] = {DELAY, "self"},
-    [DELAY_BY_SYSTEM] = {DELAY, "system"},
+    [WAITS] = {.family = WAITS},
+    [THROTTLED] = {.family = THROTTLED},
+    [CAUSED] = {.family = CAUSED},
+    [PREEMPTED + BY_SELF] = {.family = PREEMPTIONS, .by = "self"},
+    [PREEMPTED + BY_WORKLOAD] = {.family = PREEMPTIONS, .by = "workload"},
+    [PREEMPTED + BY_SYSTEM] = {.family = PREEMPTIONS, .by = "system"},
+    [DELAY_BY_SELF] = {.family = DELAY, .by = "self"},
+    [DELAY_BY_SYSTEM] = {.family = DELAY, .by = "system"},
 };
 
 static const char *const reasons[BLOCKED_REASONS] = {
@@ -68,19 +68,31 @@ void waits_declare(Instance *self) {
     WaitsPlan *plan = self->state;
     const SchedulerSettings *settings = self->settings;
     const FamilySpec specs[SCHEDULER_FAMILIES] = {
-        {"perf_cgroup_runqueue_wait_seconds", METRIC_HISTOGRAM, "seconds",
-         "Time from becoming runnable to running, without that under a CPU quota.",
-         .layout = &plan->layout, .hides_buckets = !settings->histogram},
-        {"perf_cgroup_runqueue_throttled_seconds", METRIC_COUNTER, "seconds",
-         .help = "Time for which a CPU quota held runnable tasks back."},
-        {"perf_cgroup_preemptions_caused", METRIC_COUNTER,
-         .help = "Times that the cgroup took the CPU from another workload."},
-        {"perf_cgroup_preemptions", METRIC_COUNTER,
-         .help = "Times that a runnable task lost its CPU, by who took it."},
-        {"perf_cgroup_runqueue_delay_seconds", METRIC_COUNTER, "seconds",
-         .help = "Time that tasks waited for a CPU, by who held it meanwhile."},
-        {"perf_cgroup_blocked_seconds", METRIC_COUNTER, "seconds",
-         .help = "Time that tasks slept, by what they waited for."}};
+        [WAITS] = {.name = "perf_cgroup_runqueue_wait_seconds",
+                   .type = METRIC_HISTOGRAM,
+                   .unit = "seconds",
+                   .help =
+                       "Time from becoming runnable to running, without that under a CPU quota.",
+                   .layout = &plan->layout,
+                   .hides_buckets = !settings->histogram},
+        [THROTTLED] = {.name = "perf_cgroup_runqueue_throttled_seconds",
+                       .type = METRIC_COUNTER,
+                       .unit = "seconds",
+                       .help = "Time for which a CPU quota held runnable tasks back."},
+        [CAUSED] = {.name = "perf_cgroup_preemptions_caused",
+                    .type = METRIC_COUNTER,
+                    .help = "Times that the cgroup took the CPU from another workload."},
+        [PREEMPTIONS] = {.name = "perf_cgroup_preemptions",
+                         .type = METRIC_COUNTER,
+                         .help = "Times that a runnable task lost its CPU, by who took it."},
+        [DELAY] = {.name = "perf_cgroup_runqueue_delay_seconds",
+                   .type = METRIC_COUNTER,
+                   .unit = "seconds",
+                   .help = "Time that tasks waited for a CPU, by who held it meanwhile."},
+        [BLOCKED] = {.name = "perf_cgroup_blocked_seconds",
+                     .type = METRIC_COUNTER,
+                     .unit = "seconds",
+                     .help = "Time that tasks slept, by what they waited for."}};
     for (size_t i = 0; i < SCHEDULER_FAMILIES; i++)
         if (i != BLOCKED || settings->blocked)
             plan->families[i] = instance_declare(self, specs[i]);
@@ -218,15 +230,15 @@ static CgroupRecord *open_waits(Instance *self, Workload *workload, double born_
 }
 
 static void set_birth(CgroupRecord *record, double born_seconds) {
-    Series *series = NULL;
     Waits *waits = (Waits *)record;
-    for (size_t i = 0; i <= FIXED_SERIES; i++) {
-        series = i < FIXED_SERIES ? waits->series[i] : waits->culprits.other;
-        series->created_seconds = MIN(series->created_seconds, born_seconds);
-    }
+    for (size_t i = 0; i < FIXED_SERIES; i++)
+        waits->series[i]->created_seconds = MIN(waits->series[i]->created_seconds, born_seconds);
+    Series *other = waits->culprits.other;
+    other->created_seconds = MIN(other->created_seconds, born_seconds);
 }
 
-const FeedHandlers waits_handlers = {open_waits, close_waits, set_birth, NULL};
+const FeedHandlers waits_handlers = {
+    .open = open_waits, .close = close_waits, .set_birth = set_birth};
 
 void waits_settle(Instance *self, CgroupRecord *record) {
     const WaitsPlan *plan = self->state;

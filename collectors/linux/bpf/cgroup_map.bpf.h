@@ -81,5 +81,5 @@ static __always_inline void row_close(const RowWriter *writer) {
 static __always_inline void enter_epoch(__u64 epoch) {
     RowWriter *writer = on_this_cpu(&row_writers);
     if (writer)
-        writer->fresh.key = (RowKey){0, bpf_get_smp_processor_id(), (__u32)epoch};
+        writer->fresh.key = (RowKey){.cpu = bpf_get_smp_processor_id(), .epoch = (__u32)epoch};
 }

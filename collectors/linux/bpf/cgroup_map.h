@@ -36,9 +36,9 @@ typedef struct {
     unsigned char *rows;
 } CgroupMap;
 
-// These two may run on any thread, and disturb no other map of the set. Between them the object's
-// own maps can be sized. The programs add nothing until they are given CPUs. Call cgroup_map_close
-// either way; the map must stay where it is.
+// Opening and loading may run on any thread, and disturb no other map of the set. Between them the
+// object's own maps can be sized. The programs add nothing until they are given CPUs. Call
+// cgroup_map_close either way; the map must stay where it is.
 int cgroup_map_open(CgroupMap *map, CgroupSet *set, const unsigned char *object, size_t object_size,
                     ProgramSettings settings, Error *error);
 int cgroup_map_load(CgroupMap *map, Error *error);

@@ -31,13 +31,13 @@ typedef struct {
     __u64 cgroup_id;
     const struct cgroup *cgroup;
     bool takes_spare_slot;
-} Task;
+} TaskInCgroup;
 
-static __always_inline Task task_from(const struct task_struct *task) {
+static __always_inline TaskInCgroup task_from(const struct task_struct *task) {
     const struct css_set *set = task->cgroups;
     const struct cgroup *cgroup =
         settings.is_v1 ? set->subsys[PERF_CONTROLLER]->cgroup : set->dfl_cgrp;
-    return (Task){.pid = (__u32)task->pid, .cgroup_id = cgroup->kn->id, .cgroup = cgroup};
+    return (TaskInCgroup){.pid = (__u32)task->pid, .cgroup_id = cgroup->kn->id, .cgroup = cgroup};
 }
 
 // Slower, for a task that is known only by its address.
@@ -52,12 +52,12 @@ static __always_inline const struct cgroup *cgroup_of_task_at(__u64 address) {
 }
 
 // For the programs that can be interrupted, of which only one may use it at a time.
-static __always_inline Task current_task(void) {
+static __always_inline TaskInCgroup current_task(void) {
     const struct cgroup *cgroup = cgroup_of_task_at(bpf_get_current_task());
-    return (Task){.pid = (__u32)bpf_get_current_pid_tgid(),
-                  .cgroup_id = BPF_CORE_READ(cgroup, kn, id),
-                  .cgroup = cgroup,
-                  .takes_spare_slot = true};
+    return (TaskInCgroup){.pid = (__u32)bpf_get_current_pid_tgid(),
+                          .cgroup_id = BPF_CORE_READ(cgroup, kn, id),
+                          .cgroup = cgroup,
+                          .takes_spare_slot = true};
 }
 
 static __always_inline bool is_our_hierarchy(const struct cgroup *cgroup) {
@@ -103,14 +103,14 @@ __noinline int read_lineage(__u64 slot, __u64 leaf) {
 }
 
 // Ids rise in even steps, which a plain remainder would put in few slots.
-static __always_inline __u64 slot_for(Task task) {
+static __always_inline __u64 slot_for(TaskInCgroup task) {
     if (task.takes_spare_slot)
         return SPARE_SLOT;
     return (task.cgroup_id * 0x9e3779b97f4a7c15 >> 48) % RECENT_LINEAGES;
 }
 
 // Makes `lineage` that of the task.
-static __always_inline void lineage_follow(Lineage *lineage, Task task) {
+static __always_inline void lineage_follow(Lineage *lineage, TaskInCgroup task) {
     if (lineage->leaf == task.cgroup_id)
         return;
     LineageCache *cache = on_this_cpu(&lineages);

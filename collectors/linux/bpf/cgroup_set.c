@@ -17,9 +17,10 @@ static size_t count_levels(const char *path) {
     return levels;
 }
 
-// Maps that may allocate inside the scheduler came with Linux 6.1, as did this kind of map. Older
-// kernels answer a program that uses one with a stack trace in their log, so it can't be tried.
-static int probe_allocator(CgroupSet *set) {
+// Maps that may allocate inside the scheduler came with Linux 6.1, as did the user ring buffer.
+// Older kernels answer a program that uses such a map with a stack trace in their log, so the ring
+// is tried instead.
+static int try_allocator(CgroupSet *set) {
     CLEANUP(close_fd)
     int fd = bpf_map_create(BPF_MAP_TYPE_USER_RINGBUF, NULL, 0, 0, (uint32_t)getpagesize(), NULL);
     set->preallocates = fd == -EINVAL;
@@ -41,7 +42,7 @@ static int create_per_cpu(const char *name, uint32_t size) {
 }
 
 static int create_maps(CgroupSet *set) {
-    TRY(probe_allocator(set));
+    TRY(try_allocator(set));
     LIBBPF_OPTS(bpf_map_create_opts, options,
                 .map_flags = set->preallocates ? 0 : BPF_F_NO_PREALLOC);
     TRY(set->cgroups_fd = bpf_map_create(BPF_MAP_TYPE_HASH, "cgroups", sizeof(uint64_t),

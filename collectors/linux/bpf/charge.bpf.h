@@ -40,7 +40,7 @@ typedef struct {
     __u64 count;
     __u64 holders[HOLDERS + 1];
     __u64 parts[HOLDERS + 1];
-} Shares;
+} WaitShares;
 
 // By CPU. Not a per-CPU map, since a wake-up reads another CPU's.
 struct {
@@ -94,7 +94,7 @@ static __always_inline void note_held_times(const Holders *cpu, __u64 now_ns, He
     times->ticks[cpu->current % HOLDERS] += ticks_between(cpu->since_ns, now_ns);
 }
 
-static __always_inline void add_share(Shares *shares, __u64 holder, __u64 part) {
+static __always_inline void add_share(WaitShares *shares, __u64 holder, __u64 part) {
     __u64 count = shares->count;
     if (count > HOLDERS)
         return;
@@ -127,11 +127,11 @@ typedef struct {
     __u64 slept_ns;
     __u64 reason;
     HeldTimes noted; // as the wait began
-    Shares shares;
+    WaitShares shares;
     Lineage loser; // of the CPU, at a switch
-} Charge;
+} WaitCharge;
 
-PER_CPU(Charge, charges);
+PER_CPU(WaitCharge, charges);
 
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
@@ -149,13 +149,13 @@ static __always_inline void add_to_sum(SumKey key, __u64 ns) {
         (void)__atomic_fetch_add(sum, ns, __ATOMIC_RELAXED);
     else if (error == 0)
         note_new_entry();
-    else if (bpf_ringbuf_output(&overflow, &(KeyedSum){key, ns}, sizeof(KeyedSum), 0))
+    else if (bpf_ringbuf_output(&overflow, &(KeyedSum){.key = key, .ns = ns}, sizeof(KeyedSum), 0))
         INCREMENT(globals.dropped);
 }
 
 // Returns the number of shares. Their parts are in ticks.
 __noinline int find_shares(__u32 cpu_number, __u64 since_ns, __u64 now_ns) {
-    Charge *charge = on_this_cpu(&charges);
+    WaitCharge *charge = on_this_cpu(&charges);
     const Holders *cpu = holders_of(cpu_number);
     if (!charge || !cpu)
         return 0;
@@ -174,12 +174,12 @@ __noinline int find_shares(__u32 cpu_number, __u64 since_ns, __u64 now_ns) {
 
 // Turns the ticks into parts of the wait. They also cover the time under a quota, which is no wait,
 // and in which only others can have held the CPU. So the task's own cgroup keeps all its time, and
-// the others share the rest. The first gets what rounding leaves.
+// the others share the rest. The first share gets what rounding leaves.
 __noinline int scale_shares(void) {
-    Charge *charge = on_this_cpu(&charges);
+    WaitCharge *charge = on_this_cpu(&charges);
     if (!charge)
         return 0;
-    Shares *shares = &charge->shares;
+    WaitShares *shares = &charge->shares;
     __u64 own_ticks = 0;
     __u64 other_ticks = 0;
     for (__u32 i = 0; i <= HOLDERS && i < shares->count; i++) {
@@ -204,7 +204,7 @@ __noinline int scale_shares(void) {
 }
 
 __noinline int charge_cgroup(__u64 cgroup_id) {
-    const Charge *charge = on_this_cpu(&charges);
+    const WaitCharge *charge = on_this_cpu(&charges);
     RowWriter *writer = row_writer();
     if (!charge || !writer)
         return 0;
@@ -217,7 +217,9 @@ __noinline int charge_cgroup(__u64 cgroup_id) {
         else if (holder == HOLDER_SYSTEM)
             for_system_ns += charge->shares.parts[i];
         else
-            add_to_sum((SumKey){cgroup_id, holder, false, writer->fresh.key.epoch},
+            add_to_sum((SumKey){.cgroup_id = cgroup_id,
+                                .detail = holder,
+                                .epoch = writer->fresh.key.epoch},
                        charge->shares.parts[i]);
     }
     SchedulerRow *row = row_open(writer, cgroup_id);
@@ -236,7 +238,7 @@ __noinline int charge_cgroup(__u64 cgroup_id) {
 }
 
 __noinline int charge_payers(__u64 whole_wait_ns, bool has_ended) {
-    Charge *charge = on_this_cpu(&charges);
+    WaitCharge *charge = on_this_cpu(&charges);
     if (!charge)
         return 0;
     __u32 cell = 0;
@@ -253,7 +255,7 @@ __noinline int charge_payers(__u64 whole_wait_ns, bool has_ended) {
 
 // Preemptions. They count for the cgroups of `loser`, and against those of the winner, the `payer`.
 
-static __always_inline bool share_level(const Charge *both, __u32 level) {
+static __always_inline bool share_level(const WaitCharge *both, __u32 level) {
     return level < both->payer.count && level < both->loser.count &&
            both->payer.ids[level] == both->loser.ids[level];
 }
@@ -269,7 +271,7 @@ __noinline int add_preemption(__u64 cgroup_id, __u64 kind) {
 }
 
 __noinline int charge_loser(bool by_system) {
-    const Charge *both = on_this_cpu(&charges);
+    const WaitCharge *both = on_this_cpu(&charges);
     for (__u32 level = 0; both && level < MAX_CGROUP_LEVELS && level < both->loser.count; level++) {
         __u64 id = both->loser.ids[level];
         if (id && by_system)
@@ -281,7 +283,7 @@ __noinline int charge_loser(bool by_system) {
 }
 
 __noinline int blame_winner(void) {
-    const Charge *both = on_this_cpu(&charges);
+    const WaitCharge *both = on_this_cpu(&charges);
     for (__u32 level = 0; both && level < MAX_CGROUP_LEVELS && level < both->payer.count; level++)
         if (both->payer.ids[level] && !share_level(both, level))
             add_preemption(both->payer.ids[level], CAUSED_BY_IT);

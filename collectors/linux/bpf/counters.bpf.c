@@ -132,7 +132,7 @@ static __always_inline CounterState *own_state(void) {
 //
 // A switch within a cgroup needs no reading, except in the root. That is where the tasks run whose
 // leaving goes unreported, and correct_holder gives away all that has not been read by then.
-static __always_inline void hand_over(CounterState *state, Task to) {
+static __always_inline void hand_over(CounterState *state, TaskInCgroup to) {
     state->holder_pid = to.pid;
     bool is_in_root = state->holder.count == 1;
     if (to.cgroup_id == state->holder.leaf && !is_in_root)
@@ -142,7 +142,7 @@ static __always_inline void hand_over(CounterState *state, Task to) {
 }
 
 // Some kernels leave a few switches unreported. The task that is here has had the CPU since.
-static __always_inline void correct_holder(CounterState *state, Task here) {
+static __always_inline void correct_holder(CounterState *state, TaskInCgroup here) {
     if (here.pid == state->holder_pid)
         return;
     settle_unreported_switches();
@@ -170,7 +170,7 @@ int BPF_PROG(on_move, const struct cgroup *cgroup, const char *path,
     CounterState *state = on_this_cpu(&counter_states);
     if (!state || !is_our_hierarchy(cgroup))
         return 0;
-    Task mover = current_task();
+    TaskInCgroup mover = current_task();
     bool moved_itself = (__u32)task->pid == mover.pid;
     (void)__atomic_fetch_add(&state->generation, MOVING, __ATOMIC_RELAXED);
     barrier();
@@ -188,7 +188,7 @@ int BPF_PROG(on_move, const struct cgroup *cgroup, const char *path,
 }
 
 static __always_inline void settle_running_task(CounterState *state) {
-    Task task = current_task();
+    TaskInCgroup task = current_task();
     correct_holder(state, task);
     forget_lineages();
     state->holder.leaf = 0; // which no cgroup has

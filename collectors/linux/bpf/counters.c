@@ -78,7 +78,9 @@ static void take_row(void *data, uint64_t cgroup_id, int cpu, const void *row) {
         uint64_t running_ns = words[group->is_timed ? group->first_word + 2 : counters->time_word];
         Reading deltas[GROUP_MAX_EVENTS];
         for (size_t member = 0; member < group->size; member++)
-            deltas[member] = (Reading){words[word_of(group, member)], enabled_ns, running_ns};
+            deltas[member] = (Reading){.count = words[word_of(group, member)],
+                                       .enabled_ns = enabled_ns,
+                                       .running_ns = running_ns};
         counters->on_count(counters->data, cgroup_id, cpu, i, deltas);
     }
 }

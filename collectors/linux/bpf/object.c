@@ -15,26 +15,26 @@
 enum { MAX_RUN_TRIES = 100, RUN_PAUSE_MICROSECONDS = 100 };
 
 // Why the verifier last refused a program that this thread loaded.
-static _Thread_local char verdict[160];
+static _Thread_local char refusal[160];
 
 // The verifier's log ends with the reason, and then its statistics.
-static void keep_verdict(const char *log) {
+static void keep_refusal(const char *log) {
     const char *end = strstr(log, "\nprocessed ");
     if (!end)
         return;
     const char *newline = memrchr(log, '\n', (size_t)(end - log));
     const char *line = newline ? newline + 1 : log;
     if (line == log) // only libbpf's heading
-        snprintf(verdict, sizeof verdict, "it gives no reason");
+        snprintf(refusal, sizeof refusal, "it gives no reason");
     else
-        snprintf(verdict, sizeof verdict, "%.*s", (int)(end - line), line);
+        snprintf(refusal, sizeof refusal, "%.*s", (int)(end - line), line);
 }
 
 static int log_libbpf(enum libbpf_print_level level, const char *format, va_list arguments) {
     char *message = NULL;
     if (level != LIBBPF_WARN || vasprintf(&message, format, arguments) < 0)
         return 0;
-    keep_verdict(message);
+    keep_refusal(message);
     log_debug("%s", message);
     free(message);
     return 0;
@@ -65,22 +65,22 @@ int object_explain(int code, Error *error) {
                     "unit, --cap-add BPF for a container)");
     if (code == -ENOMEM || code == -EMFILE)
         return FAIL(error, code, "can't load BPF programs: %s; raise the limit", strerror(-code));
-    if (is_locked_down() || strstr(verdict, "bpf_probe_read"))
+    if (is_locked_down() || strstr(refusal, "bpf_probe_read"))
         return FAIL(error, code,
                     "the kernel's lockdown keeps BPF from reading kernel memory; boot with "
                     "lockdown=integrity in place of lockdown=confidentiality");
-    if (code == -EPERM && !verdict[0] && lacks_locked_memory())
+    if (code == -EPERM && !refusal[0] && lacks_locked_memory())
         return FAIL(error, code,
                     "the kernel refuses memory for BPF; before Linux 5.11, lift the limit on "
                     "locked memory (ulimit -l unlimited, LimitMEMLOCK=infinity)");
-    if ((code == -EPERM && !verdict[0]) || code == -ENOSYS)
+    if ((code == -EPERM && !refusal[0]) || code == -ENOSYS)
         return FAIL(error, code,
                     "the system call bpf is blocked or missing; allow it in the seccomp profile or "
                     "the unit's SystemCallFilter=, on a kernel with CONFIG_BPF_SYSCALL");
     return FAIL(error, code,
                 "the kernel refuses the BPF program (%s); use another kernel: Linux 5.10 or later, "
                 "with CONFIG_DEBUG_INFO_BTF",
-                verdict[0] ? verdict : strerror(-code));
+                refusal[0] ? refusal : strerror(-code));
 }
 
 // libbpf does it with its first map, on the kernels that need it.
@@ -90,7 +90,7 @@ void bpf_lift_memory_limit(void) {
 }
 
 int object_open(BpfObject *object, const unsigned char *bytes, size_t size, Error *error) {
-    verdict[0] = '\0';
+    refusal[0] = '\0';
     libbpf_set_print(log_libbpf);
     object->libbpf = bpf_object__open_mem(bytes, size, NULL);
     // The bytes are our own, so only memory can be lacking, whichever error libelf makes of it.

@@ -40,7 +40,7 @@ int BPF_PROG(on_switch, bool preempt, const struct task_struct *prev) {
     if (preempt || state == TASK_RUNNING || state & TASK_DEAD || prev->flags & PF_KTHREAD)
         return 0;
     __u32 tid = (__u32)prev->pid;
-    if (bpf_map_update_elem(&sleeps, &tid, &(Sleep){bpf_ktime_get_ns(), 0}, BPF_ANY) == 0)
+    if (bpf_map_update_elem(&sleeps, &tid, &(Sleep){.start_ns = bpf_ktime_get_ns()}, BPF_ANY) == 0)
         return 0;
     OffCpuPace *limit = bpf_map_lookup_elem(&pace, &(__u32){0});
     if (limit)

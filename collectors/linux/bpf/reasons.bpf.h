@@ -25,10 +25,12 @@ static __always_inline Syscall syscall_on_stack(const struct task_struct *task) 
     const char *top = (const char *)BPF_CORE_READ(task, stack) + settings.kernel_stack_bytes;
     if (IS_X86) {
         const struct pt_regs___x86 *x86 = (void *)(top - bpf_core_type_size(struct pt_regs___x86));
-        return (Syscall){BPF_CORE_READ(x86, orig_ax), (__u32)BPF_CORE_READ(x86, di)};
+        return (Syscall){.number = BPF_CORE_READ(x86, orig_ax),
+                         .first_argument = (__u32)BPF_CORE_READ(x86, di)};
     }
     const struct pt_regs___arm64 *arm = (void *)(top - bpf_core_type_size(struct pt_regs___arm64));
-    return (Syscall){(__u32)BPF_CORE_READ(arm, syscallno), (__u32)BPF_CORE_READ(arm, orig_x0)};
+    return (Syscall){.number = (__u32)BPF_CORE_READ(arm, syscallno),
+                     .first_argument = (__u32)BPF_CORE_READ(arm, orig_x0)};
 }
 
 // Outside a system call its number is -1.
@@ -38,8 +40,8 @@ static __always_inline Syscall syscall_of(const struct task_struct *task) {
     const struct pt_regs___x86 *x86 = (void *)bpf_task_pt_regs((struct task_struct *)task);
     const struct pt_regs___arm64 *arm = (const void *)x86;
     if (IS_X86)
-        return (Syscall){x86->orig_ax, (__u32)x86->di};
-    return (Syscall){(__u32)arm->syscallno, (__u32)arm->orig_x0};
+        return (Syscall){.number = x86->orig_ax, .first_argument = (__u32)x86->di};
+    return (Syscall){.number = (__u32)arm->syscallno, .first_argument = (__u32)arm->orig_x0};
 }
 
 // The calls of a 32-bit program have other numbers, and the kernel's own threads make none.
@@ -107,7 +109,7 @@ static __always_inline const struct cfs_rq *queue_of(const struct task_struct *t
 }
 
 // Before Linux 6.5 throttling is timed by the clock of load tracking, which runs slow on a busy CPU
-// below its top frequency, and before 5.19 by the tasks' clock. These three read whichever it is.
+// below its top frequency, and before 5.19 by the tasks' clock. Whichever it is, it is read here.
 static __always_inline __u64 last_throttled_at_ns(const struct cfs_rq *queue) {
     if (bpf_core_field_exists(queue->throttled_clock_pelt))
         return queue->throttled_clock_pelt;

@@ -68,8 +68,8 @@ static __always_inline void end_sleep(TaskState *state, __u64 now_ns) {
 }
 
 // Charges the task's sleep, and its wait up to now. `payer` must be its lineage.
-static __always_inline void settle(Charge *charge, TaskState *state, const struct task_struct *task,
-                                   __u64 now_ns, bool has_ended) {
+static __always_inline void settle(WaitCharge *charge, TaskState *state,
+                                   const struct task_struct *task, __u64 now_ns, bool has_ended) {
     __u64 since_ns = state->waiting_since_ns;
     __u64 total_ns = since_ns && now_ns > since_ns ? now_ns - since_ns : 0;
     charge->throttled_ns = throttled_part_ns(state, task, total_ns);
@@ -136,7 +136,7 @@ static __always_inline __u64 holder_for(const struct task_struct *task, const Li
     return !task->pid || task->flags & PF_KTHREAD ? HOLDER_SYSTEM : lineage->innermost;
 }
 
-static __always_inline void leave_cpu(Charge *charge, const struct task_struct *task,
+static __always_inline void leave_cpu(WaitCharge *charge, const struct task_struct *task,
                                       bool is_runnable, __u64 held_since_ns, __u64 now_ns) {
     TaskState *state = track((__u64)task);
     if (!state)
@@ -171,7 +171,7 @@ SEC("tp_btf/sched_switch")
 int BPF_PROG(on_switch, bool preempt, const struct task_struct *prev,
              const struct task_struct *next) {
     __u64 now_ns = bpf_ktime_get_ns();
-    Charge *charge = on_this_cpu(&charges);
+    WaitCharge *charge = on_this_cpu(&charges);
     Holders *cpu = holders_of(bpf_get_smp_processor_id());
     if (!charge || !cpu)
         return 0;
@@ -222,7 +222,7 @@ int BPF_PROG(on_first_wakeup, const struct task_struct *task) {
 // The task still points to the queue that it leaves.
 SEC("tp_btf/sched_migrate_task")
 int BPF_PROG(on_migration, const struct task_struct *task, int to_cpu) {
-    Charge *charge = on_this_cpu(&charges);
+    WaitCharge *charge = on_this_cpu(&charges);
     TaskState *state = state_at((__u64)task);
     if (!charge || !state || !state->waiting_since_ns)
         return 0;
@@ -240,7 +240,8 @@ int BPF_PROG(on_free, const struct task_struct *task) {
     return 0;
 }
 
-// These two are there since Linux 5.19. They can run under any spinlock, so they only look up.
+// Contention is traced since Linux 5.19. That can be under any spinlock, so its programs add no
+// task.
 SEC("tp_btf/contention_begin")
 int BPF_PROG(on_contention, void *lock, unsigned int flags) {
     TaskState *state = flags & LOCK_IS_SPINNING ? NULL : state_at(bpf_get_current_task());
@@ -276,7 +277,7 @@ __noinline int charge_sleeper(__u64 cgroup_address, __u64 reason, __u64 slept_ns
     for (__u32 level = 0; cgroup && level < 2 * MAX_CGROUP_LEVELS; level++) {
         __u64 id = BPF_CORE_READ(cgroup, kn, id);
         if (bpf_map_lookup_elem(&cgroups, &id))
-            add_to_sum((SumKey){id, reason, true, 0}, slept_ns);
+            add_to_sum((SumKey){.cgroup_id = id, .detail = reason, .is_blocked = true}, slept_ns);
         if (id == settings.root_id)
             break;
         cgroup = parent_of(cgroup);
@@ -313,7 +314,7 @@ int BPF_PROG(sweep_sleepers, __u64 count) {
 // The exporter runs this on each CPU. Takes the next epoch.
 SEC("raw_tp")
 int BPF_PROG(catch_up, __u64 epoch) {
-    Charge *charge = on_this_cpu(&charges);
+    WaitCharge *charge = on_this_cpu(&charges);
     if (charge)
         charge->payer.leaf = charge->loser.leaf = 0;
     Holders *cpu = holders_of(bpf_get_smp_processor_id());

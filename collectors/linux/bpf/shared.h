@@ -119,7 +119,7 @@ typedef enum {
     BLOCKED_SLEEP,
     BLOCKED_CHILD,
     BLOCKED_REASONS,
-    // These two are only in `syscall_reasons`.
+    // Only in `syscall_reasons`:
     BLOCKED_AS_ITS_FILE, // the first argument is a descriptor
     BLOCKED_AS_BEFORE,   // it resumes a call that a signal broke off
 } BlockedReason;
@@ -143,8 +143,8 @@ typedef struct {
 
 // A row of scheduler.bpf.c.
 typedef struct {
-    __u64 waited_ns;
-    __u64 waited_for_self_ns; // these two and the sums for other holders make up `waited_ns`
+    __u64 waited_ns; // for self, for the system, and for the holders that have sums
+    __u64 waited_for_self_ns;
     __u64 waited_for_system_ns;
     __u64 throttled_ns;
     __u64 preemptions[CAUSED_BY_IT + 1];
