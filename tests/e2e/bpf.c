@@ -80,11 +80,14 @@ TEST(counting_starts_with_the_first_instruction) {
     assert_int_equal(cgroup_count(exporter->last), 2);
 }
 
+// As a real-time task it keeps the CPU, so it has no arrival that the kernel could leave
+// unreported.
 TEST(a_task_that_moves_itself_is_charged_to_each_cgroup) {
     cgroups_create("/c", 2);
     Exporter *exporter = EXPORTER(.config = BPF_CONFIG(""));
     wait_until_frozen(exporter->process);
-    WORK("/c0", ANY_CPU, "faults", "10000", "join", cgroup_directory("/c1"), "faults", "30000");
+    WORK("/c0", ANY_CPU, "realtime", "faults", "10000", "join", cgroup_directory("/c1"), "faults",
+         "30000");
     kill(exporter->process->pid, SIGCONT);
     assert_near(faults_of(scrape(exporter), "/c0"), 10000, 1);
     assert_near(faults_of(exporter->last, "/c1"), 30000, 1);
@@ -246,21 +249,25 @@ TEST(counters_that_stay_miss_nothing_in_a_reload) {
     assert_exactly(calls_of(exporter->last, "/c1"), calls_of(judge->last, "/c1"));
 }
 
-// With PREEMPT_RT, the real-time tasks break into the programs that see the moves.
+// With PREEMPT_RT, the sleepers break into the programs that see the moves. Nothing else can.
 TEST(moves_that_are_interrupted_count_nothing_twice) {
-    enum { MOVES = 400, CALLS = 10 };
     cgroups_create("/c", 3);
     Exporter *exporter = EXPORTER(.config = calls_config("", "scheduler: {enabled: true}"));
-    for (int pause = 101; pause < 200; pause += 31)
-        work_start("/c2", 0, ARGS("realtime", "sleeps", "1000000000", TEXT("%d", pause)));
-    Arguments actions = ARGS("name", caller_name());
-    for (int i = 0; i < MOVES; i++)
-        actions = join_arguments(actions, ARGS("join", cgroup_directory(TEXT("/c%d", i % 2)),
-                                               "getppid", TEXT("%d", CALLS)));
-    work_finish(work_start(NULL, 0, actions));
+    for (int pause = 101; pause < 200; pause += 31) {
+        const Process *sleeper =
+            work_start("/c2", 0, ARGS("sleeps", "1000000000", TEXT("%d", pause)));
+        REQUIRE(sched_setscheduler(sleeper->pid, SCHED_FIFO, &(struct sched_param){2}) == 0);
+    }
+    Arguments moves = ARGS("join", cgroup_directory("/c0"), "getppid", "10", "join",
+                           cgroup_directory("/c1"), "getppid", "10");
+    int rounds = 1;
+    for (; rounds < 512; rounds *= 2)
+        moves = join_arguments(moves, moves);
+    work_finish(
+        work_start(NULL, 0, join_arguments(ARGS("name", caller_name(), "realtime"), moves)));
     assert_true(runs_on(exporter, "bpf"));
-    assert_exactly(calls_of(exporter->last, "/c0"), 0.5 * MOVES * CALLS);
-    assert_exactly(calls_of(exporter->last, "/c1"), 0.5 * MOVES * CALLS);
+    assert_exactly(calls_of(exporter->last, "/c0"), 10 * rounds);
+    assert_exactly(calls_of(exporter->last, "/c1"), 10 * rounds);
     assert_exactly(calls_of(exporter->last, "/c2"), 0);
 }
 
