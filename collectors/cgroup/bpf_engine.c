@@ -50,6 +50,7 @@ int bpf_engine_prepare(Instance *self, const Preparation *preparation, bool can_
     BpfEngine *engine = state->bpf = arena_alloc(&self->arena, sizeof *engine);
     if (!engine)
         return FAIL_NO_MEMORY(error);
+    state->feed = &engine->feed;
     engine->cpus = (Target){.counters = counters, .kind = TARGET_CPU, .row_count = 1};
     TAILQ_INIT(&engine->cpus.groups);
     engine->programs = calloc(1, sizeof *engine->programs);
@@ -159,7 +160,7 @@ static void on_count(void *data, uint64_t cgroup_id, int cpu, size_t index, cons
         note_change(self->state, cgroup);
 }
 
-void bpf_engine_check(Instance *self) {
+static void check_groups(Instance *self) {
     bpf_counters_check(engine_of(self)->programs);
 }
 
@@ -193,6 +194,7 @@ void bpf_engine_start(Instance *self, Instance *old, const FeedHandlers *handler
     }
     engine->programs->on_count = on_count;
     engine->programs->data = self;
+    engine->feed.before_drain = check_groups;
     feed_start(&engine->feed, self, handlers, &engine->programs->map);
 }
 
@@ -205,26 +207,6 @@ void bpf_engine_close(Instance *self) {
     feed_close(&engine->feed);
     target_close_groups(&engine->cpus);
     ((CgroupCollector *)self->state)->bpf = NULL;
-}
-
-// A cgroup that hasn't run gets no rows, and its totals are 0 all the same.
-int bpf_engine_attach(Instance *self, CountedCgroup *cgroup) {
-    BpfEngine *engine = engine_of(self);
-    TRY(feed_add(&engine->feed, &cgroup->record));
-    FOR_EACH_CPU (cpu, &self->context->cpus.online) {
-        Total *totals = target_totals(&cgroup->target, target_row(&cgroup->target, cpu));
-        for (size_t i = 0; i < engine->group_count; i++) {
-            const CounterGroup *group = engine->groups[i];
-            for (size_t member = 0; member < group->count && counter_group_covers(group, cpu);
-                 member++)
-                totals[group->columns[member]].opened = true;
-        }
-    }
-    return 0;
-}
-
-void bpf_engine_end(Instance *self, CountedCgroup *cgroup) {
-    feed_end(&engine_of(self)->feed, &cgroup->record, cgroup->start_time);
 }
 
 int bpf_engine_read(Instance *self) {

@@ -18,14 +18,5 @@ void bpf_engine_refresh(Instance *self, bool for_scrape);
 // Brings the cgroups' totals up to date for the last time.
 void bpf_engine_close(Instance *self);
 
-// -ENOSPC if the cgroup set is full, and -ELOOP if the cgroup lies too deep.
-int bpf_engine_attach(Instance *self, CountedCgroup *cgroup);
-
-// For a cgroup whose workload vanishes. It is closed through the handlers.
-void bpf_engine_end(Instance *self, CountedCgroup *cgroup);
-
-// For the handlers' `before_drain`.
-void bpf_engine_check(Instance *self);
-
 // Brings the totals of all attached cgroups up to date.
 int bpf_engine_read(Instance *self);

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "collectors/cgroup/bpf_engine.h"
 #include "collectors/core/workloads/naming.h"
 
 #define MAX_RETRY_DELAY_NS (30 * NS_PER_SECOND)
@@ -23,6 +22,22 @@ static int open_cgroup_events(Instance *self, const Workload *workload, Target *
     // Either it was removed just now, or the kernel has no perf state for it.
     CLEANUP(close_fd) int again = cgroup_open_directory(hierarchy, workload->cgroup->found);
     return again < 0 ? again : result;
+}
+
+// A cgroup that hasn't run gets no rows from BPF, and its totals are 0 all the same.
+static int attach_to_feed(Instance *self, CountedCgroup *cgroup) {
+    const CgroupCollector *state = self->state;
+    TRY(feed_add(state->feed, &cgroup->record));
+    FOR_EACH_CPU (cpu, &self->context->cpus.online) {
+        Total *totals = target_totals(&cgroup->target, target_row(&cgroup->target, cpu));
+        FOR_EACH (group, state->counters.groups) {
+            if (group->kind == TARGET_CGROUP || !counter_group_covers(group, cpu))
+                continue;
+            for (size_t member = 0; member < group->count; member++)
+                totals[group->columns[member]].opened = true;
+        }
+    }
+    return 0;
 }
 
 static void report_failure(Instance *self, const Workload *workload, CountedCgroup *cgroup,
@@ -67,7 +82,7 @@ void counted_attach(Instance *self, CountedCgroup *cgroup) {
         cgroup->target.start_seconds = unix_time_seconds();
     int result = target_grow(&cgroup->target, rows_needed(self));
     if (result == 0 && USES_BPF(self))
-        result = bpf_engine_attach(self, cgroup);
+        result = attach_to_feed(self, cgroup);
     if (result == 0)
         result = open_cgroup_events(self, workload, &cgroup->target);
     // One that is gone already still has what BPF counted.
@@ -200,7 +215,7 @@ void counted_end(Instance *self, CountedCgroup *cgroup) {
     publish_target(&cgroup->target, ROW_ENDED);
     publish_gauges(self, cgroup, ROW_ENDED);
     limits_hold(&self->context->limits, &cgroup->held_by, LIMIT_NONE);
-    bpf_engine_end(self, cgroup);
+    feed_end(((CgroupCollector *)self->state)->feed, &cgroup->record, cgroup->start_time);
 }
 
 #if HAVE_BPF
@@ -226,8 +241,6 @@ static void set_birth(CgroupRecord *record, double born_seconds) {
     target->start_seconds = MIN(target->start_seconds, born_seconds);
 }
 
-const FeedHandlers counted_handlers = {.open = open_record,
-                                       .close = close_record,
-                                       .set_birth = set_birth,
-                                       .before_drain = bpf_engine_check};
+const FeedHandlers counted_handlers = {
+    .open = open_record, .close = close_record, .set_birth = set_birth};
 #endif

@@ -26,6 +26,7 @@ typedef struct {
     Counters counters;
     Hits hits;
     struct BpfEngine *bpf; // NULL under the events engine
+    BpfFeed *feed;         // of that engine
     Observer observer;
     LIST_HEAD(, CountedCgroup) changed;
     bool reads_all; // else only those that have changed

@@ -124,8 +124,8 @@ int feed_drain(BpfFeed *feed) {
     feed_announce(NULL);
     CgroupRecord *ended = feed->ended;
     feed->ended = NULL;
-    if (feed->handlers->before_drain)
-        feed->handlers->before_drain(feed->owner);
+    if (feed->before_drain)
+        feed->before_drain(feed->owner);
     int result = cgroup_map_drain(feed->map);
     if (result < 0)
         feed->owner->read_errors++;

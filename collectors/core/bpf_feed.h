@@ -24,13 +24,13 @@ typedef struct {
     void (*close)(Instance *owner, CgroupRecord *record);
     // In Unix time. It comes before the record is first served.
     void (*set_birth)(CgroupRecord *record, double born_seconds);
-    void (*before_drain)(Instance *owner); // may be NULL
 } FeedHandlers;
 
 typedef struct BpfFeed {
     LIST_ENTRY(BpfFeed) link; // among the feeds that run
     Instance *owner;
     const FeedHandlers *handlers;
+    void (*before_drain)(Instance *owner); // may be NULL
     CgroupSet *set;
     CgroupMap *map; // NULL unless it runs
     Table by_id;
