@@ -127,6 +127,8 @@ static void assert_is_confined(pid_t reader, pid_t exporter) {
 }
 
 TEST(every_command_leaves_a_probed_file_to_a_confined_reader) {
+    if (in_guest())
+        skip_because("an emulated CPU would keep the reader at the gate past the probe's deadline");
     const char *path = install_probed("probed", "app");
     const char *probe = TEXT("uprobe:%s:probed_call", path);
     const struct {
