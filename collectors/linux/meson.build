@@ -28,7 +28,6 @@ sources += files(
   'host/self.c',
   'host/uevents.c',
   'perf/cpu_watch.c',
-  'perf/fault_guard.c',
   'perf/group.c',
   'perf/mapped_group.c',
   'perf/merge.c',
@@ -48,7 +47,7 @@ sources += custom_target(
 )
 
 # Linked last, so that the tests can put a scripted kernel in its place.
-perf_syscalls = files('perf/registers.c', 'perf/syscall.c')
+perf_syscalls = files('perf/syscall.c')
 
 sources += files(libpfm.found() ? 'events/vendor_libpfm.c' : 'events/vendor_absent.c')
 

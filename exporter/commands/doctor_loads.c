@@ -339,7 +339,7 @@ static void check_multiplexing(Bench *bench, const PerfSpec *instructions) {
 static int count_both_ways(MappedGroup *group, LoadCount *comparison) {
     Reading by_page[2];
     Reading by_call[2];
-    group->verdict = PAGES_TRUSTED; // or a disagreement would make it fall back to read()
+    group->trust = PAGES_TRUSTED; // or a disagreement would make it fall back to read()
     for (size_t i = 0; i < 2; i++) {
         run_known_loop(ROUNDS);
         TRY(mapped_group_read(group, &by_page[i]));

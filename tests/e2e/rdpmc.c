@@ -55,7 +55,7 @@ TEST(loops_read_from_user_space_grow_linearly_and_agree_with_read) {
         assert_int_equal(spent.running_ns, spent.enabled_ns);
     }
     REQUIRE(mapped_group_read(group, &(Reading){0}) == 0);
-    assert_int_equal(group->verdict, PAGES_TRUSTED);
+    assert_int_equal(group->trust, PAGES_TRUSTED);
 }
 
 TEST(the_exporter_counts_its_own_scrapes) {

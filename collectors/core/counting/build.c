@@ -21,7 +21,7 @@ typedef struct {
     Arena scratch;
     Trial trial;
     Error *error;
-} Builder;
+} CountersBuilder;
 
 static const Declared *declare(const Counters *counters, const Candidate *candidate,
                                const char *infix, const char *note) {
@@ -37,7 +37,7 @@ static const Declared *declare(const Counters *counters, const Candidate *candid
 }
 
 // Instances of an uncore PMU share a label, and so a column, in which they are summed.
-static const char *pmu_label(const Builder *builder, const Pmu *pmu) {
+static const char *pmu_label(const CountersBuilder *builder, const Pmu *pmu) {
     bool is_labelled =
         pmu && (pmu->kind == PMU_UNCORE || builder->order->request.catalog->core_pmu_count > 1);
     return is_labelled ? pmu->family : NULL;
@@ -50,7 +50,7 @@ static bool uses_core_pmu(const Candidates *candidates) {
     return false;
 }
 
-static size_t find_column(Builder *builder, const Candidate *candidate, const char *pmu,
+static size_t find_column(CountersBuilder *builder, const Candidate *candidate, const char *pmu,
                           bool reports_times) {
     Counters *counters = builder->counters;
     for (size_t i = builder->first_column; i < counters->columns.count; i++) {
@@ -86,7 +86,7 @@ static void add_member(CounterGroup *group, PerfSpec spec, size_t column) {
 }
 
 // Equal groups of one collector are told apart by their number, since each was asked for.
-static void add_group(Builder *builder, CounterGroup group) {
+static void add_group(CountersBuilder *builder, CounterGroup group) {
     Arena *arena = &builder->owner->arena;
     CLEANUP(buffer_free) Buffer key = {0};
     for (size_t i = 0; i < group.count; i++)
@@ -103,12 +103,12 @@ static void add_group(Builder *builder, CounterGroup group) {
 }
 
 // A VM has no guests of its own, so what is counted only in those is rightly 0.
-static bool may_be_filtered(const Builder *builder, const Candidate *candidate) {
+static bool may_be_filtered(const CountersBuilder *builder, const Candidate *candidate) {
     return builder->order->request.catalog->cpu.is_virtual &&
            candidate->encoding->kind == PMU_CORE && !candidate->spec.attr.exclude_host;
 }
 
-static void add_accepted(Builder *builder, const Pmu *pmu, const Candidates *accepted) {
+static void add_accepted(CountersBuilder *builder, const Pmu *pmu, const Candidates *accepted) {
     Counters *counters = builder->counters;
     CounterGroup group = {.pmu = pmu, .on_core_pmu = uses_core_pmu(accepted)};
     FOR_EACH (candidate, *accepted)
@@ -137,7 +137,7 @@ static void add_accepted(Builder *builder, const Pmu *pmu, const Candidates *acc
 }
 
 // Forms a running group again, if all its members are still wanted.
-static void keep_lone_group(Builder *builder, const CounterGroup *running) {
+static void keep_lone_group(CountersBuilder *builder, const CounterGroup *running) {
     LoneEvent *members[GROUP_MAX_EVENTS];
     CounterGroup group = {.holds_lone_events = true};
     for (size_t i = 0; i < running->count && group.count == i; i++) {
@@ -158,7 +158,7 @@ static void keep_lone_group(Builder *builder, const CounterGroup *running) {
 }
 
 // Events that never leave the PMU lose nothing by sharing a group, and each group costs a read().
-static void group_lone_events(Builder *builder) {
+static void group_lone_events(CountersBuilder *builder) {
     const Counters *running = builder->order->running;
     for (size_t i = 0; running && i < running->groups.count; i++)
         if (running->groups.items[i].holds_lone_events)
@@ -189,7 +189,7 @@ static bool is_running(const Counters *running, const Candidates *accepted) {
     return false;
 }
 
-static void set_statuses(Builder *builder, const Candidates *accepted, EventState state,
+static void set_statuses(CountersBuilder *builder, const Candidates *accepted, EventState state,
                          const char *reason) {
     FOR_EACH (candidate, *accepted)
         status_set(&builder->owner->statuses, candidate->status, state, reason);
@@ -197,7 +197,7 @@ static void set_statuses(Builder *builder, const Candidates *accepted, EventStat
 
 // Runs the group for a moment; false if it is to be dropped. A trial would push running groups off
 // the PMU, so at a reload there is one only where nothing else can tell.
-static bool passes_trial(Builder *builder, const Candidates *accepted, int cpu) {
+static bool passes_trial(CountersBuilder *builder, const Candidates *accepted, int cpu) {
     const Counters *running = builder->order->running;
     bool must_fit = builder->counters->presets_must_fit && builder->group->is_preset;
     bool is_in_use = builder->order->preparation->pmu->is_in_use;
@@ -225,14 +225,14 @@ static bool passes_trial(Builder *builder, const Candidates *accepted, int cpu) 
 }
 
 // That of a formula's input is on no board; the results report for it.
-static EventStatus *unlisted_status(const Builder *builder, const Event *event) {
+static EventStatus *unlisted_status(const CountersBuilder *builder, const Event *event) {
     EventStatus *status = arena_alloc(&builder->owner->arena, sizeof *status);
     if (status)
         *status = (EventStatus){event->stem, builder->group->name, .reason = ""};
     return status;
 }
 
-static EventStatus *status_of(const Builder *builder, const Event *event) {
+static EventStatus *status_of(const CountersBuilder *builder, const Event *event) {
     if (event->is_input)
         return unlisted_status(builder, event);
     CLEANUP(arena_free) Arena scratch = {0};
@@ -253,7 +253,7 @@ static const Encoding *encoding_on(const Event *event, const Pmu *pmu, size_t nt
     return NULL;
 }
 
-static bool is_in_scope(const Builder *builder, const Event *event) {
+static bool is_in_scope(const CountersBuilder *builder, const Event *event) {
     return event->encodings.count > 0 && event_is_uncore(event) == builder->counters->is_uncore;
 }
 
@@ -262,10 +262,10 @@ typedef struct {
     const Pmu *pmu;
     Candidates opened;
     Candidates results;
-} Share;
+} PmuShare;
 
-static int find_share(Builder *builder, const Pmu *pmu, size_t nth, Share *share) {
-    *share = (Share){.pmu = pmu};
+static int find_share(CountersBuilder *builder, const Pmu *pmu, size_t nth, PmuShare *share) {
+    *share = (PmuShare){.pmu = pmu};
     FOR_EACH (event, builder->group->events) {
         const Encoding *encoding = encoding_on(event, pmu, nth);
         if (!encoding || !is_in_scope(builder, event) || event->probe)
@@ -286,7 +286,7 @@ static int find_share(Builder *builder, const Pmu *pmu, size_t nth, Share *share
 }
 
 // -1 if none of the PMU's CPUs is online. A socket may lack a unit that the others have.
-static int choose_trial_cpu(const Builder *builder, const Share *share) {
+static int choose_trial_cpu(const CountersBuilder *builder, const PmuShare *share) {
     int cpu = builder->order->trial_target.cpu;
     CpuSet usable = cpuset_both(&share->pmu->cpus, &builder->order->preparation->online);
     if (share->pmu->kind == PMU_UNCORE)
@@ -298,7 +298,8 @@ static int choose_trial_cpu(const Builder *builder, const Share *share) {
 }
 
 // The results are as well off as the worst of their inputs.
-static void report_results(Builder *builder, const Share *share, const Candidates *inputs) {
+static void report_results(CountersBuilder *builder, const PmuShare *share,
+                           const Candidates *inputs) {
     const Candidate *worst = inputs->items;
     FOR_EACH (input, *inputs)
         if (input->status->was_refused && !worst->status->was_refused)
@@ -316,7 +317,7 @@ static void report_results(Builder *builder, const Share *share, const Candidate
     }
 }
 
-static void add_results(Builder *builder, const Share *share) {
+static void add_results(CountersBuilder *builder, const PmuShare *share) {
     Arena *arena = &builder->owner->arena;
     const char *pmu = pmu_label(builder, share->pmu);
     Derivation *derivation = arena_alloc(arena, sizeof *derivation);
@@ -337,7 +338,7 @@ static void add_results(Builder *builder, const Share *share) {
     }
 }
 
-static Candidates inputs_among(Builder *builder, const Candidates *candidates) {
+static Candidates inputs_among(CountersBuilder *builder, const Candidates *candidates) {
     Candidates inputs = {0};
     FOR_EACH (candidate, *candidates)
         if (candidate->event->is_input)
@@ -345,7 +346,7 @@ static Candidates inputs_among(Builder *builder, const Candidates *candidates) {
     return inputs;
 }
 
-static int build_share(Builder *builder, Share share, PerfTarget target) {
+static int build_share(CountersBuilder *builder, PmuShare share, PerfTarget target) {
     Candidates inputs = inputs_among(builder, &share.opened);
     TRY(trial_open(builder->owner, &builder->order->preparation->pmu->self_check, &share.opened,
                    target, builder->error));
@@ -365,16 +366,16 @@ static int build_share(Builder *builder, Share share, PerfTarget target) {
 }
 
 // With the modifier W, a group that doesn't fit falls apart.
-static bool falls_apart(const Share *share, PerfTarget target) {
+static bool falls_apart(const PmuShare *share, PerfTarget target) {
     const Candidate *leader = share->opened.items;
     return leader->event->modifiers && strchr(leader->event->modifiers, 'W') &&
            !trial_fits(&share->opened, target);
 }
 
 // The terms of a sum go into separate groups, which can take turns on the counters.
-static int build_on_pmu(Builder *builder, const Pmu *pmu) {
+static int build_on_pmu(CountersBuilder *builder, const Pmu *pmu) {
     for (size_t nth = 0;; nth++) {
-        Share share;
+        PmuShare share;
         TRY(find_share(builder, pmu, nth, &share));
         if (share.opened.count == 0)
             return 0;
@@ -386,12 +387,12 @@ static int build_on_pmu(Builder *builder, const Pmu *pmu) {
             continue;
         }
         FOR_EACH (member, share.opened)
-            TRY(build_share(builder, (Share){pmu, .opened = {member, 1}}, target));
+            TRY(build_share(builder, (PmuShare){pmu, .opened = {member, 1}}, target));
     }
 }
 
 // The state until a trial says better.
-static int set_first_status(const Builder *builder, const Event *event) {
+static int set_first_status(const CountersBuilder *builder, const Event *event) {
     EventStatus *status = status_of(builder, event);
     if (!status)
         return FAIL_NO_MEMORY(builder->error);
@@ -407,7 +408,7 @@ static int set_first_status(const Builder *builder, const Event *event) {
     return 0;
 }
 
-static bool is_first_use(const Builder *builder, const Encoding *wanted) {
+static bool is_first_use(const CountersBuilder *builder, const Encoding *wanted) {
     FOR_EACH (event, builder->group->events)
         FOR_EACH (encoding, event->encodings)
             if (encoding->kind != PMU_OTHER && encoding->pmu == wanted->pmu)
@@ -416,14 +417,14 @@ static bool is_first_use(const Builder *builder, const Encoding *wanted) {
 }
 
 // Its sites come and go with their files, so it is in no group; see probes/hits.h.
-static void add_probe(Builder *builder, const Event *event) {
+static void add_probe(CountersBuilder *builder, const Event *event) {
     Candidate candidate = {event, event->encodings.items, .status = status_of(builder, event)};
     status_set(&builder->owner->statuses, candidate.status, STATE_COUNTING, "");
     find_column(builder, &candidate, NULL, false);
 }
 
 // A group is opened once for each hardware PMU that its events resolve to.
-static int build_group(Builder *builder, const EventGroup *group) {
+static int build_group(CountersBuilder *builder, const EventGroup *group) {
     bool has_hardware = false;
     builder->group = group;
     builder->first_column = builder->counters->columns.count;
@@ -455,7 +456,7 @@ int counters_build(Counters *counters, Instance *owner, const CountersOrder *ord
     counters->owner = owner;
     Plan plan;
     TRY(plan_build(&owner->arena, &order->request, &plan, error));
-    Builder builder = {counters, owner, order, .error = error};
+    CountersBuilder builder = {counters, owner, order, .error = error};
     int result = 0;
     FOR_EACH (group, plan)
         if (result == 0)

@@ -30,11 +30,11 @@ void own_cost_open(OwnCost *cost, PmuOwner *pmu) {
         return;
     mapped_group_open(&cost->group, cost->perf->fds, OWN_EVENTS);
     mapped_group_read(&cost->group, cost->at_start);
-    if (cost->group.verdict == PAGES_UNAVAILABLE)
+    if (cost->group.trust == PAGES_UNAVAILABLE)
         log_info("the exporter's own counters are read with read(): the kernel allows no "
                  "user-space reads now (on arm64 set kernel.perf_user_access=1; on x86 they take "
                  "rdpmc=1 in the PMU's sysfs directory and a stable TSC)");
-    else if (cost->group.verdict == PAGES_WRONG)
+    else if (cost->group.trust == PAGES_WRONG)
         log_info("the exporter's own counters are read with read(): user-space reads disagreed");
 }
 

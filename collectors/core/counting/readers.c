@@ -30,15 +30,15 @@ typedef struct {
     atomic_bool succeeded; // also orders the rest for ThreadSanitizer, which lacks sem_clockwait
     ReadersReport report;
     VECTOR(ReaderGroup) groups;
-} Reader;
+} CpuReader;
 
 struct Readers {
     Arena arena;
     Target *target;
-    VECTOR(Reader) by_cpu;
+    VECTOR(CpuReader) by_cpu;
 };
 
-static bool read_groups(Reader *reader) {
+static bool read_groups(CpuReader *reader) {
     // Hotplug or a cpuset can move the thread, and elsewhere rdpmc reads other events.
     FOR_EACH (group, reader->groups)
         if (sched_getcpu() != reader->cpu || mapped_group_read(&group->mapped, group->readings) < 0)
@@ -47,7 +47,7 @@ static bool read_groups(Reader *reader) {
 }
 
 static void *serve_requests(void *data) {
-    Reader *reader = data;
+    CpuReader *reader = data;
     pthread_setname_np(pthread_self(), "reader");
     while (sem_wait(&reader->asked) < 0 || !reader->stopping) {
         reader->succeeded = read_groups(reader);
@@ -56,7 +56,7 @@ static void *serve_requests(void *data) {
     return NULL;
 }
 
-static bool start_thread(Reader *reader) {
+static bool start_thread(CpuReader *reader) {
     CpuSet only = {0};
     cpuset_add(&only, reader->cpu);
     pthread_attr_t attributes;
@@ -67,7 +67,7 @@ static bool start_thread(Reader *reader) {
     return started;
 }
 
-static void start_reader(Reader *reader, int cpu) {
+static void start_reader(CpuReader *reader, int cpu) {
     reader->cpu = cpu;
     sem_init(&reader->asked, 0, 0);
     sem_init(&reader->answered, 0, 0);
@@ -77,7 +77,7 @@ static void start_reader(Reader *reader, int cpu) {
             mapped_group_open(&group->mapped, group->open->perf->fds, group->open->plan->count);
 }
 
-static void stop_reader(Reader *reader) {
+static void stop_reader(CpuReader *reader) {
     // Here it is sure to get its turn, whatever occupies its own CPU.
     CpuSet here = {0};
     cpuset_add(&here, MAX(sched_getcpu(), 0));
@@ -93,7 +93,7 @@ Readers *readers_start(Target *target) {
     size_t cpu_count = (size_t)target->counters->owner->context->cpus.slot_count;
     Arena arena = {0};
     Readers *readers = arena_alloc(&arena, sizeof *readers);
-    Reader *by_cpu = arena_alloc(&arena, cpu_count * sizeof(Reader));
+    CpuReader *by_cpu = arena_alloc(&arena, cpu_count * sizeof(CpuReader));
     OpenGroup *open = NULL;
     TAILQ_FOREACH (open, &target->groups, link)
         if (by_cpu)
@@ -120,14 +120,14 @@ void readers_stop(Readers **readers) {
     *readers = NULL;
 }
 
-static void ask(Reader *reader) {
+static void ask(CpuReader *reader) {
     reader->is_current = !reader->is_busy || sem_trywait(&reader->answered) == 0;
     reader->is_busy = true;
     if (reader->is_current)
         sem_post(&reader->asked);
 }
 
-static bool await_answer(Reader *reader, uint64_t deadline_ns) {
+static bool await_answer(CpuReader *reader, uint64_t deadline_ns) {
     struct timespec deadline = ns_to_timespec(deadline_ns);
     if (!reader->is_current || sem_clockwait(&reader->answered, CLOCK_MONOTONIC, &deadline) < 0)
         return false;
@@ -135,9 +135,9 @@ static bool await_answer(Reader *reader, uint64_t deadline_ns) {
     reader->is_busy = false;
     reader->report = (ReadersReport){0};
     FOR_EACH (group, reader->groups) {
-        if (group->mapped.verdict == PAGES_TRUSTED)
+        if (group->mapped.trust == PAGES_TRUSTED)
             reader->report.trusted++;
-        if (group->mapped.verdict == PAGES_WRONG)
+        if (group->mapped.trust == PAGES_WRONG)
             reader->report.wrong++;
     }
     return succeeded;

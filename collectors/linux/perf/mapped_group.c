@@ -1,15 +1,56 @@
 #include "collectors/linux/perf/mapped_group.h"
 
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "collectors/linux/perf/fault_guard.h"
 #include "collectors/linux/perf/syscall.h"
 
 // The page's clock and the kernel's round differently.
 #define CLOCK_SLACK_NS (NS_PER_MS / 10)
+
+#ifdef __aarch64__
+#define FAULT_SIGNAL SIGILL
+#else
+#define FAULT_SIGNAL SIGSEGV
+#endif
+
+static _Thread_local sigjmp_buf *volatile way_out;
+static struct sigaction earlier_action;
+
+static void on_fault(int number) {
+    if (way_out)
+        siglongjmp(*way_out, 1);
+    // Any other fault gets what it would have got without us.
+    sigaction(number, &earlier_action, NULL);
+    raise(number);
+}
+
+// The signal isn't blocked in the handler, so the jump needs no system call to restore the mask.
+static void install_handler(void) {
+    struct sigaction action = {.sa_handler = on_fault, .sa_flags = SA_NODEFER};
+    sigaction(FAULT_SIGNAL, &action, &earlier_action);
+}
+
+// The kernel withdraws the right to read a register without notice, when someone writes 0 to the
+// PMU's `rdpmc` file, and the instruction then faults. 1 if it has read, 0 if not, or -EFAULT.
+static int read_page_guarded(const PerfPage *page, Reading *reading) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, install_handler);
+    sigjmp_buf here;
+    if (sigsetjmp(here, false) != 0) {
+        way_out = NULL;
+        return -EFAULT;
+    }
+    way_out = &here;
+    bool has_read = page_read(page, &perf_sys_registers, reading);
+    way_out = NULL;
+    return has_read;
+}
 
 void mapped_group_open(MappedGroup *group, const int *fds, size_t count) {
     *group = (MappedGroup){.fds = fds, .count = count};
@@ -39,9 +80,9 @@ bool mapped_group_is_offered(const MappedGroup *group) {
 
 static bool read_pages(MappedGroup *group, Reading *readings) {
     for (size_t i = 0; i < group->count; i++) {
-        int result = group->pages[i] ? fault_guard_read(group->pages[i], &readings[i]) : 0;
+        int result = group->pages[i] ? read_page_guarded(group->pages[i], &readings[i]) : 0;
         if (result < 0)
-            group->verdict = PAGES_WITHDRAWN;
+            group->trust = PAGES_WITHDRAWN;
         if (result <= 0)
             return false;
     }
@@ -71,15 +112,15 @@ static int read_and_verify(MappedGroup *group, Reading *readings) {
     }
     // That 0 equals 0 proves nothing.
     if (!agrees || has_counted)
-        group->verdict = agrees ? PAGES_TRUSTED : PAGES_WRONG;
+        group->trust = agrees ? PAGES_TRUSTED : PAGES_WRONG;
     return 0;
 }
 
 int mapped_group_read(MappedGroup *group, Reading *readings) {
-    group->used_pages = group->verdict == PAGES_TRUSTED && read_pages(group, readings);
+    group->used_pages = group->trust == PAGES_TRUSTED && read_pages(group, readings);
     if (group->used_pages)
         return 0;
-    if (group->verdict == PAGES_UNAVAILABLE && mapped_group_is_offered(group))
+    if (group->trust == PAGES_UNAVAILABLE && mapped_group_is_offered(group))
         return read_and_verify(group, readings);
     return perf_group_read(group->fds, group->count, readings);
 }

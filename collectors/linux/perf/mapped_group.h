@@ -9,13 +9,13 @@ typedef enum {
     PAGES_TRUSTED,     // they agreed with read()
     PAGES_WRONG,       // they didn't; some CPUs allow the instruction and return 0
     PAGES_WITHDRAWN,   // the instruction has faulted
-} PagesVerdict;
+} PagesTrust;
 
 typedef struct {
     const int *fds;
     size_t count;
     PerfPage *pages[GROUP_MAX_EVENTS];
-    PagesVerdict verdict;
+    PagesTrust trust;
     bool used_pages; // for the last read
 } MappedGroup;
 

@@ -1,5 +1,4 @@
-// The perf system calls and instructions. Tests link a scripted kernel in place of syscall.c and
-// registers.c.
+// The perf system calls and instructions. Tests link a scripted kernel in place of syscall.c.
 #pragma once
 
 #include <linux/perf_event.h>
