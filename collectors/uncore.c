@@ -18,7 +18,8 @@ static const Field fields[] = {
 
 static void set_defaults(void *settings, Arena *arena, bool is_sidecar) {
     WordList names = config_default_words(arena, (const char *const[]){"energy", "memory", NULL});
-    *(UncoreSettings *)settings = (UncoreSettings){!is_sidecar, {names, .events.given = true}};
+    *(UncoreSettings *)settings = (UncoreSettings){
+        .enabled = !is_sidecar, .selection = {.presets = names, .events.given = true}};
 }
 
 typedef struct {
@@ -37,7 +38,10 @@ extern const Collector uncore_collector;
 static PlanRequest request_for(const Config *config, const Catalog *catalog) {
     static const char *const reserved[] = {COUNTERS_RESERVED_NAMES, NULL};
     const UncoreSettings *settings = config_settings(config, &uncore_collector.section);
-    return (PlanRequest){catalog, settings->selection, config->selection, .reserved = reserved};
+    return (PlanRequest){.catalog = catalog,
+                         .selection = settings->selection,
+                         .uncore_only = config->selection,
+                         .reserved = reserved};
 }
 
 static int uncore_check(const Config *config, const Catalog *catalog, Error *error) {
@@ -47,17 +51,16 @@ static int uncore_check(const Config *config, const Catalog *catalog, Error *err
 
 static int uncore_prepare(Instance *self, const Preparation *preparation, Error *error) {
     UncoreCollector *state = self->state;
-    CountersOrder order = {request_for(config_of(self), &self->setup->catalog),
-                           {TARGET_CPU, 0, -1},
-                           preparation,
-                           NULL};
+    CountersOrder order = {.request = request_for(config_of(self), &self->setup->catalog),
+                           .trial_target = WHOLE_CPU(0),
+                           .preparation = preparation};
     state->counters.is_uncore = true;
     TRY(counters_build(&state->counters, self, &order, error));
 
     state->row_of_cpu = arena_alloc(&self->arena, preparation->cpu_slots * sizeof(int));
     state->sockets.items = arena_alloc(&self->arena, preparation->cpu_slots * sizeof(long));
-    state->machine = (Target){&state->counters,
-                              TARGET_CPU,
+    state->machine = (Target){.counters = &state->counters,
+                              .kind = TARGET_CPU,
                               .label.name = "socket",
                               .row_count = preparation->cpu_slots,
                               .row_of_cpu = state->row_of_cpu,

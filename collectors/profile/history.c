@@ -44,7 +44,7 @@ static const void *intern(StackHistory *history, Table *table, const void *bytes
     if (!interned) {
         if (table_reserve(table, 1) < 0 || !(interned = malloc(sizeof *interned + size)))
             return NULL;
-        *interned = (Interned){0, size};
+        *interned = (Interned){.size = size};
         memcpy(interned->bytes, bytes, size);
         table_put(table, interned->bytes, size, interned);
         history->bytes += size + OVERHEAD_BYTES;
@@ -148,8 +148,10 @@ static KeptSample *append(StackHistory *history) {
 }
 
 void history_add_sample(StackHistory *history, const SampleFacts *facts, const Unwound *unwound) {
-    KeptSample sample = {intern_stack(history, unwound), intern_owner(history, facts),
-                         facts->time_ns, facts->weight};
+    KeptSample sample = {.stack = intern_stack(history, unwound),
+                         .owner = intern_owner(history, facts),
+                         .time_ns = facts->time_ns,
+                         .weight = facts->weight};
     KeptSample *place = sample.stack && sample.owner ? append(history) : NULL;
     if (place) {
         *place = sample;
@@ -227,7 +229,8 @@ static const SampleOwner *owner_of(RowSearch *search, const KeptSample *sample) 
         return owner;
     if (!(owner = arena_alloc(search->arena, sizeof *owner)))
         return NULL;
-    *owner = (SampleOwner){.pid = sample->owner->pid, .comm = sample->owner->comm, true};
+    *owner =
+        (SampleOwner){.pid = sample->owner->pid, .comm = sample->owner->comm, .is_wanted = true};
     add_labels(search->arena, sample->owner, search->query->workloads, owner);
     FOR_EACH (filter, search->query->filters)
         owner->is_wanted &= passes(owner, filter);

@@ -1,5 +1,5 @@
-// Pairs the two events of a sampler with `since`. The first leaves a start, under its thread or its
-// key; the second takes it, and the time between them is the weight.
+// Pairs the two events of a sampler with `since`. `since` leaves a start, under its thread or its
+// key; `event` takes it, and the time between them is the weight.
 //
 // An end is never paired with a start from before a loss of records, since its own start may be
 // among the lost. Every event that finds no partner is counted.

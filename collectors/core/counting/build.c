@@ -29,11 +29,13 @@ static const Declared *declare(const Counters *counters, const Candidate *candid
     Arena *arena = &owner->arena;
     const Event *event = candidate->event;
     return instance_declare(
-        owner, (FamilySpec){arena_printf(arena, "perf_%s_%s", owner->type->section.name,
-                                         event_name(arena, event, infix)),
-                            candidate->encoding->is_snapshot ? METRIC_GAUGE : METRIC_COUNTER,
-                            event->unit, arena_printf(arena, "%s%s", event->help, note),
-                            .split_by = counters->split_by});
+        owner,
+        (FamilySpec){.name = arena_printf(arena, "perf_%s_%s", owner->type->section.name,
+                                          event_name(arena, event, infix)),
+                     .type = candidate->encoding->is_snapshot ? METRIC_GAUGE : METRIC_COUNTER,
+                     .unit = event->unit,
+                     .help = arena_printf(arena, "%s%s", event->help, note),
+                     .split_by = counters->split_by});
 }
 
 // Instances of an uncore PMU share a label, and so a column, in which they are summed.
@@ -122,16 +124,18 @@ static void add_accepted(CountersBuilder *builder, const Pmu *pmu, const Candida
         counters->columns.items[column].on_core_pmu = group.on_core_pmu;
         counters->columns.items[column].may_be_filtered = may_be_filtered(builder, candidate);
         if (candidate->encoding->recipe)
-            status_note_preset(&builder->owner->statuses,
-                               (PresetUse){builder->group->name, candidate->encoding->recipe});
+            status_note_preset(
+                &builder->owner->statuses,
+                (PresetUse){.preset = builder->group->name, .recipe = candidate->encoding->recipe});
         counters->needs_polling |= candidate->encoding->needs_slots;
         group.per_package |= candidate->encoding->per_package;
         group.snapshots |= (uint32_t)candidate->encoding->is_snapshot << group.count;
         add_member(&group, candidate->spec, column);
     }
     if (builder->group->events.count == 1 && !group.multiplexed && !pmu)
-        ARENA_APPEND(&builder->scratch, builder->lone,
-                     (LoneEvent){group.specs[0], group.columns[0], false});
+        ARENA_APPEND(
+            &builder->scratch, builder->lone,
+            (LoneEvent){.spec = group.specs[0], .column = group.columns[0], .is_placed = false});
     else
         add_group(builder, group);
 }
@@ -228,7 +232,7 @@ static bool passes_trial(CountersBuilder *builder, const Candidates *accepted, i
 static EventStatus *unlisted_status(const CountersBuilder *builder, const Event *event) {
     EventStatus *status = arena_alloc(&builder->owner->arena, sizeof *status);
     if (status)
-        *status = (EventStatus){event->stem, builder->group->name, .reason = ""};
+        *status = (EventStatus){.event = event->stem, .group = builder->group->name, .reason = ""};
     return status;
 }
 
@@ -270,7 +274,10 @@ static int find_share(CountersBuilder *builder, const Pmu *pmu, size_t nth, PmuS
         const Encoding *encoding = encoding_on(event, pmu, nth);
         if (!encoding || !is_in_scope(builder, event) || event->probe)
             continue;
-        Candidate candidate = {event, encoding, status_of(builder, event), encoding->spec};
+        Candidate candidate = {.event = event,
+                               .encoding = encoding,
+                               .status = status_of(builder, event),
+                               .spec = encoding->spec};
         if (!candidate.status)
             return FAIL_NO_MEMORY(builder->error);
         candidate.spec.attr.inherit = builder->counters->follows_threads;
@@ -291,8 +298,7 @@ static int choose_trial_cpu(const CountersBuilder *builder, const PmuShare *shar
     CpuSet usable = cpuset_both(&share->pmu->cpus, &builder->order->preparation->online);
     if (share->pmu->kind == PMU_UNCORE)
         FOR_EACH_CPU (other, &usable)
-            if (trial_fits(&(Candidates){share->opened.items, 1},
-                           (PerfTarget){TARGET_CPU, other, -1}))
+            if (trial_fits(&(Candidates){share->opened.items, 1}, WHOLE_CPU(other)))
                 return other;
     return cpuset_has(&usable, cpu) ? cpu : cpuset_next(&usable, 0);
 }
@@ -387,7 +393,7 @@ static int build_on_pmu(CountersBuilder *builder, const Pmu *pmu) {
             continue;
         }
         FOR_EACH (member, share.opened)
-            TRY(build_share(builder, (PmuShare){pmu, .opened = {member, 1}}, target));
+            TRY(build_share(builder, (PmuShare){.pmu = pmu, .opened = {member, 1}}, target));
     }
 }
 
@@ -418,7 +424,8 @@ static bool is_first_use(const CountersBuilder *builder, const Encoding *wanted)
 
 // Its sites come and go with their files, so it is in no group; see probes/hits.h.
 static void add_probe(CountersBuilder *builder, const Event *event) {
-    Candidate candidate = {event, event->encodings.items, .status = status_of(builder, event)};
+    Candidate candidate = {
+        .event = event, .encoding = event->encodings.items, .status = status_of(builder, event)};
     status_set(&builder->owner->statuses, candidate.status, STATE_COUNTING, "");
     find_column(builder, &candidate, NULL, false);
 }
@@ -448,15 +455,19 @@ static const Declared *declare_time(const Counters *counters, const char *which,
     Instance *owner = counters->owner;
     const char *name =
         arena_printf(&owner->arena, "perf_%s_time_%s_seconds", owner->type->section.name, which);
-    return instance_declare(
-        owner, (FamilySpec){name, METRIC_COUNTER, "seconds", help, .split_by = counters->split_by});
+    return instance_declare(owner, (FamilySpec){.name = name,
+                                                .type = METRIC_COUNTER,
+                                                .unit = "seconds",
+                                                .help = help,
+                                                .split_by = counters->split_by});
 }
 
 int counters_build(Counters *counters, Instance *owner, const CountersOrder *order, Error *error) {
     counters->owner = owner;
     Plan plan;
     TRY(plan_build(&owner->arena, &order->request, &plan, error));
-    CountersBuilder builder = {counters, owner, order, .error = error};
+    CountersBuilder builder = {
+        .counters = counters, .owner = owner, .order = order, .error = error};
     int result = 0;
     FOR_EACH (group, plan)
         if (result == 0)

@@ -22,8 +22,8 @@ typedef struct Derivation {
     VECTOR(size_t) inputs;
     VECTOR(size_t) results;           // the whole, then its parts
     size_t places[PRESET_MAX_EVENTS]; // of the results, among the formulas' values
-    double whole;                     // these two are summed over the rows, until they are judged
-    double parts;
+    double whole;                     // summed over the rows, until it is judged
+    double parts;                     // summed with `whole`
     bool misses_whole;
 } Derivation;
 

@@ -39,10 +39,10 @@ static void open_place(Instance *owner, struct WatchedEvent *place, const Event 
         !(place->groups = calloc((size_t)context->cpus.slot_count, sizeof(PerfGroup *))))
         return;
     place->event = event;
-    GroupRequest request = {ARRAY_SIZE(specs), specs, buffer_string(&key), false};
+    GroupRequest request = {.count = ARRAY_SIZE(specs), .specs = specs, .key = buffer_string(&key)};
     FOR_EACH_CPU (cpu, &context->cpus.online)
-        pmu_open_group(context->pmu, request, (PerfTarget){TARGET_CPU, cpu, -1},
-                       context->cpus.slots[cpu].generation, &place->groups[cpu]);
+        pmu_open_group(context->pmu, request, WHOLE_CPU(cpu), context->cpus.slots[cpu].generation,
+                       &place->groups[cpu]);
 }
 
 static void close_place(const Context *context, struct WatchedEvent *place) {

@@ -24,6 +24,6 @@ typedef struct {
 
 void interrupts_watch(InterruptWatch *watch, const Counters *counters);
 
-// Reads what is watched, which interrupts every CPU. Both take a watch that never began.
+// Reads what is watched, which interrupts every CPU. Takes a watch that never began.
 void interrupts_judge(InterruptWatch *watch);
-void interrupts_close(InterruptWatch *watch);
+void interrupts_close(InterruptWatch *watch); // takes one that never began

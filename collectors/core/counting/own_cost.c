@@ -14,7 +14,7 @@ static int open_events(OwnCost *cost) {
         specs[i].attr.exclude_kernel = cost->user_only;
         mapped_group_request_access(&specs[i].attr);
     }
-    GroupRequest request = {OWN_EVENTS, specs, "", true};
+    GroupRequest request = {.count = OWN_EVENTS, .specs = specs, .key = "", .on_core_pmu = true};
     return pmu_open_group(cost->pmu, request, OWN_THREAD, 0, &cost->perf);
 }
 
@@ -76,7 +76,7 @@ void own_cost_describe(const OwnCost *cost, Store *facts) {
     };
     static const char *const events[OWN_EVENTS] = {"instructions", "cycles"};
     for (size_t i = 0; cost->perf && i < OWN_EVENTS; i++) {
-        EventStatus status = {events[i], "own_cost", .state = STATE_STARVED};
+        EventStatus status = {.event = events[i], .group = "own_cost", .state = STATE_STARVED};
         if (!is_starved(&cost->totals[i])) {
             status.state = cost->user_only ? STATE_USER_ONLY : STATE_COUNTING;
             store_put(facts, &families[i], LABELS({"mode", cost->user_only ? "user" : "all"}),

@@ -26,7 +26,7 @@ static int read_times(const PerfGroup *group, Reading *times) {
     ssize_t length = perf_sys_read(group->fds[0], words, sizeof words);
     if (length < (ssize_t)(3 * sizeof *words))
         return length < 0 ? (int)length : -ENODATA;
-    *times = (Reading){0, words[1], words[2]};
+    *times = (Reading){.enabled_ns = words[1], .running_ns = words[2]};
     return 0;
 }
 
@@ -111,7 +111,7 @@ int pmu_open_group(PmuOwner *owner, GroupRequest request, PerfTarget target, uin
 int pmu_open_sampler(PmuOwner *owner, const PerfSpec *spec, bool on_core_pmu, int cpu,
                      PerfGroup **group) {
     TRY(allocate(owner, 1, group));
-    int fd = perf_open_as_is(spec, (PerfTarget){TARGET_CPU, cpu, -1}, -1);
+    int fd = perf_open_as_is(spec, WHOLE_CPU(cpu), -1);
     if (fd < 0) {
         pmu_close(owner, group);
         return fd;

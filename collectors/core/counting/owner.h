@@ -51,7 +51,7 @@ typedef struct PmuOwner {
 void pmu_owner_init(PmuOwner *owner, Limits *limits);
 void pmu_owner_free(PmuOwner *owner);
 
-// The plan that a change of the config starts from; and the one that it ended with.
+// The plan that a reload starts from; and the one that it ended with.
 PmuPlan pmu_begin_plan(const PmuOwner *owner);
 void pmu_commit_plan(PmuOwner *owner, const PmuPlan *plan);
 

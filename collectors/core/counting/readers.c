@@ -102,7 +102,8 @@ Readers *readers_start(Target *target) {
         arena_free(&arena);
         return NULL;
     }
-    *readers = (Readers){arena, target, {by_cpu, cpu_count}};
+    *readers = (Readers){
+        .arena = arena, .target = target, .by_cpu = {.items = by_cpu, .count = cpu_count}};
     for (size_t cpu = 0; cpu < cpu_count; cpu++)
         if (by_cpu[cpu].groups.count > 0)
             start_reader(&by_cpu[cpu], (int)cpu);

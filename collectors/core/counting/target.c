@@ -45,7 +45,7 @@ int group_restart(OpenGroup *group) {
     TRY(perf_group_read(group->perf->fds, group->plan->count, readings));
     for (size_t i = 0; i < group->plan->count; i++)
         if (!(group->plan->snapshots >> i & 1))
-            group->meters[i] = (Meter){readings[i], readings[i].enabled_ns};
+            group->meters[i] = (Meter){.base = readings[i], .enabled_ns = readings[i].enabled_ns};
     return 0;
 }
 
@@ -55,7 +55,10 @@ int groups_open(OpenGroups *groups, PmuOwner *pmu, const CounterGroup *plan, Per
     if (!group)
         return -ENOMEM;
     *group = (OpenGroup){.plan = plan, .place = place, .generation = generation};
-    GroupRequest request = {plan->count, plan->specs, plan->key, plan->on_core_pmu};
+    GroupRequest request = {.count = plan->count,
+                            .specs = plan->specs,
+                            .key = plan->key,
+                            .on_core_pmu = plan->on_core_pmu};
     int result = pmu_open_group(pmu, request, place, generation, &group->perf);
     if (result == 0 && group->perf->users > 1)
         result = group_restart(group);
@@ -74,13 +77,11 @@ static void close_group(OpenGroups *groups, PmuOwner *pmu, OpenGroup *group) {
     free(group);
 }
 
-#define FOR_EACH_GROUP(group, groups)                                                              \
-    for (OpenGroup *group = TAILQ_FIRST(groups), *next_;                                           \
-         group && (next_ = TAILQ_NEXT(group, link), true); group = next_)
-
 void groups_close(OpenGroups *groups, PmuOwner *pmu) {
-    FOR_EACH_GROUP (group, groups)
+    for (OpenGroup *group = TAILQ_FIRST(groups), *next; group; group = next) {
+        next = TAILQ_NEXT(group, link);
         close_group(groups, pmu, group);
+    }
 }
 
 static const char *event_group_of(const Counters *counters, const CounterGroup *plan) {
@@ -150,7 +151,8 @@ int target_read_group(Target *target, OpenGroup *group, const Reading *readings)
 
 int target_read(Target *target) {
     int failure = 0;
-    FOR_EACH_GROUP (group, &target->groups)
+    OpenGroup *group = NULL;
+    TAILQ_FOREACH (group, &target->groups, link)
         failure = target_read_group(target, group, NULL) ?: failure;
     return failure;
 }
@@ -167,12 +169,15 @@ static void end_group(Target *target, OpenGroup *group) {
 }
 
 void target_close_groups(Target *target) {
-    FOR_EACH_GROUP (group, &target->groups)
+    for (OpenGroup *group = TAILQ_FIRST(&target->groups), *next; group; group = next) {
+        next = TAILQ_NEXT(group, link);
         end_group(target, group);
+    }
 }
 
 void target_take_over(Target *target, Target *old) {
-    FOR_EACH_GROUP (group, &old->groups) {
+    for (OpenGroup *group = TAILQ_FIRST(&old->groups), *next; group; group = next) {
+        next = TAILQ_NEXT(group, link);
         if (!group->plan->successor || group->plan->snapshots) {
             end_group(old, group);
             continue;
@@ -191,7 +196,8 @@ size_t target_prune(Target *target, const CpuSet *cpus) {
     FOR_EACH_CPU (cpu, &watch->online)
         if (cpuset_has(cpus, cpu))
             descriptors += counters_on_cpu(target->counters, target->kind, cpu);
-    FOR_EACH_GROUP (group, &target->groups) {
+    for (OpenGroup *group = TAILQ_FIRST(&target->groups), *next; group; group = next) {
+        next = TAILQ_NEXT(group, link);
         int cpu = group->place.cpu;
         if (group->generation != watch->slots[cpu].generation || !cpuset_has(cpus, cpu) ||
             !counter_group_covers(group->plan, cpu))
@@ -209,7 +215,8 @@ int target_open(Target *target, const CpuSet *cpus, int cgroup_fd) {
     bool *is_open = arena_alloc(&arena, (size_t)context->cpus.slot_count * counters->groups.count);
     if (!is_open)
         return -ENOMEM;
-    FOR_EACH_GROUP (group, &target->groups)
+    OpenGroup *group = NULL;
+    TAILQ_FOREACH (group, &target->groups, link)
         is_open[(size_t)group->place.cpu * counters->groups.count +
                 (size_t)(group->plan - counters->groups.items)] = true;
 
@@ -220,9 +227,10 @@ int target_open(Target *target, const CpuSet *cpus, int cgroup_fd) {
             if (*has_group++ || plan->kind != target->kind || !cpuset_has(cpus, cpu) ||
                 !counter_group_covers(plan, cpu))
                 continue;
-            int result = groups_open(&target->groups, context->pmu, plan,
-                                     (PerfTarget){target->kind, cpu, cgroup_fd},
-                                     context->cpus.slots[cpu].generation);
+            int result =
+                groups_open(&target->groups, context->pmu, plan,
+                            (PerfTarget){.kind = target->kind, .cpu = cpu, .id = cgroup_fd},
+                            context->cpus.slots[cpu].generation);
             bool has_gone_offline = result == -ENODEV;
             // A unit's mask names every socket, also those on which it is fused off.
             bool socket_lacks_it = result == -EINVAL && counters->is_uncore;
@@ -239,7 +247,8 @@ int target_open(Target *target, const CpuSet *cpus, int cgroup_fd) {
 
 bool target_covers(const Target *target, int cpu) {
     size_t descriptors = 0;
-    FOR_EACH_GROUP (group, &target->groups)
+    OpenGroup *group = NULL;
+    TAILQ_FOREACH (group, &target->groups, link)
         descriptors += group->place.cpu == cpu ? group->plan->count : 0;
     return descriptors == counters_on_cpu(target->counters, target->kind, cpu);
 }

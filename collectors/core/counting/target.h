@@ -23,8 +23,8 @@ typedef struct {
     Subject *subject;        // or NULL
     Label label;             // that tells rows apart; without a value, that is the row's number
     size_t row_count;        // 1; or with a label, one for each CPU
-    const int *row_of_cpu;   // where that is not the CPU's own
-    const long *row_numbers; // likewise
+    const int *row_of_cpu;   // NULL where a CPU's row is its number
+    const long *row_numbers; // for the label; NULL where they are the rows' indexes
 
     double start_seconds;
     OpenGroups groups;

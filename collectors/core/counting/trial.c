@@ -117,7 +117,7 @@ Placement trial_add(Trial *trial, const Candidates *candidates, int cpu, bool is
     }
     int *fds = trial->fds + trial->count;
     if (trial->count + count > ARRAY_SIZE(trial->fds) ||
-        perf_group_open(specs, count, (PerfTarget){TARGET_CPU, cpu, -1}, fds) < 0)
+        perf_group_open(specs, count, WHOLE_CPU(cpu), fds) < 0)
         return PLACED_UNKNOWN;
     trial->count += count;
     Reading readings[GROUP_MAX_EVENTS];

@@ -33,7 +33,11 @@ HistogramLayout histogram_layout(const double *bounds, size_t bound_count, int s
                                  double smallest, double largest) {
     int first = histogram_native_index(smallest, schema);
     int count = histogram_native_index(largest, schema) - first + 1;
-    return (HistogramLayout){bounds, bound_count, schema, first, (size_t)count, false, NULL};
+    return (HistogramLayout){.bounds = bounds,
+                             .bound_count = bound_count,
+                             .schema = schema,
+                             .first_index = first,
+                             .native_count = (size_t)count};
 }
 
 static uint64_t *native_bucket(const Histogram *histogram, int index) {

@@ -49,11 +49,16 @@ size_t limits_descriptors_needed(const Limits *limits, size_t more) {
 }
 
 void limits_describe(const Limits *limits, Store *facts) {
-    static const char *const names[LIMIT_KINDS] = {NULL,          "cgroups",     "series",
-                                                   "descriptors", "connections", "bpf_map"};
-    static const FamilySpec reached = {"perf_event_exporter_limit_reached", METRIC_GAUGE,
+    static const char *const names[LIMIT_KINDS] = {[LIMIT_CGROUPS] = "cgroups",
+                                                   [LIMIT_SERIES] = "series",
+                                                   [LIMIT_DESCRIPTORS] = "descriptors",
+                                                   [LIMIT_CONNECTIONS] = "connections",
+                                                   [LIMIT_BPF_MAP] = "bpf_map"};
+    static const FamilySpec reached = {.name = "perf_event_exporter_limit_reached",
+                                       .type = METRIC_GAUGE,
                                        .help = "1 while the limit keeps something out."};
-    static const FamilySpec dropped = {"perf_event_exporter_dropped", METRIC_COUNTER,
+    static const FamilySpec dropped = {.name = "perf_event_exporter_dropped",
+                                       .type = METRIC_COUNTER,
                                        .help = "Things that the limit has turned away."};
     for (size_t kind = LIMIT_NONE + 1; kind < LIMIT_KINDS; kind++) {
         LabelList labels = LABELS({"limit", names[kind]});

@@ -292,7 +292,7 @@ void store_hide_leftovers(Store *store, Subject *subject) {
 }
 
 static void restart(Store *store, Series *series, Subject *former, double now_seconds) {
-    SeriesKey key = {series->key.family, former, series->key.shared};
+    SeriesKey key = {.family = series->key.family, .subject = former, .shared = series->key.shared};
     Series *copy = former ? create(store, key, series->created_seconds) : NULL;
     if (copy) {
         copy->count = series->count;

@@ -27,7 +27,7 @@ static bool has_died(CpuSlot *slot) {
 static bool arm_sentinel(CpuSlot *slot, int cpu) {
     static const PerfSpec dummy = {
         .attr = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}};
-    int result = perf_group_open(&dummy, 1, (PerfTarget){TARGET_CPU, cpu, -1}, &slot->sentinel_fd);
+    int result = perf_group_open(&dummy, 1, WHOLE_CPU(cpu), &slot->sentinel_fd);
     slot->sentinel_lag_ns = monotonic_ns();
     return result != -ENODEV;
 }

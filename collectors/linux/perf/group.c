@@ -53,7 +53,8 @@ int perf_open(const PerfSpec *spec, PerfTarget target, int leader_fd) {
     bool leads = leader_fd < 0;
     counting.attr.disabled = leads;
     counting.attr.enable_on_exec |= leads && target.kind == TARGET_EXEC;
-    // The kernel takes the first two for whole groups only, and precision for sampling only.
+    // The kernel takes `pinned` and `exclusive` for whole groups only, and precision for sampling
+    // only.
     counting.attr.pinned &= leads;
     counting.attr.exclusive &= leads;
     counting.attr.precise_ip = 0;
@@ -97,7 +98,9 @@ static ssize_t read_members(int fd, size_t count, Reading *readings) {
     }
     size_t members = (size_t)length / sizeof *words - HEADER_WORDS;
     for (size_t i = 0; i < members; i++)
-        readings[i] = (Reading){words[HEADER_WORDS + i], words[WORD_ENABLED], words[WORD_RUNNING]};
+        readings[i] = (Reading){.count = words[HEADER_WORDS + i],
+                                .enabled_ns = words[WORD_ENABLED],
+                                .running_ns = words[WORD_RUNNING]};
     return (ssize_t)members;
 }
 
@@ -111,7 +114,9 @@ int perf_group_read(const int *fds, size_t count, Reading *readings) {
         ssize_t length = perf_sys_read(fds[i], words, sizeof words);
         if (length != sizeof words)
             return length < 0 ? (int)length : -ENODATA;
-        readings[i] = (Reading){words[0], words[WORD_ENABLED], words[WORD_RUNNING]};
+        readings[i] = (Reading){.count = words[0],
+                                .enabled_ns = words[WORD_ENABLED],
+                                .running_ns = words[WORD_RUNNING]};
     }
     return 0;
 }

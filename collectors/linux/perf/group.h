@@ -14,7 +14,7 @@ typedef struct {
     bool is_most_precise; // samples with the highest precise_ip that the kernel takes
 } PerfSpec;
 
-// The last is a thread that is counted only from its next exec on.
+// TARGET_EXEC is a thread that is counted only from its next exec on.
 typedef enum { TARGET_CPU, TARGET_CGROUP, TARGET_THREAD, TARGET_EXEC } TargetKind;
 
 typedef struct {
@@ -23,7 +23,8 @@ typedef struct {
     int id;  // the cgroup's descriptor, or the thread's id
 } PerfTarget;
 
-#define OWN_THREAD ((PerfTarget){TARGET_THREAD, -1, 0})
+#define OWN_THREAD ((PerfTarget){.kind = TARGET_THREAD, .cpu = -1})
+#define WHOLE_CPU(number) ((PerfTarget){.kind = TARGET_CPU, .cpu = (number), .id = -1})
 
 // User mode only, which takes no privilege.
 static inline PerfSpec perf_own_hardware_event(uint64_t config) {

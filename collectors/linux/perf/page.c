@@ -27,8 +27,9 @@ static bool read_unlocked(const PerfPage *page, const Registers *registers, Read
         return false;
     uint64_t elapsed_ns = time_since_update(page, registers->read_clock());
     uint64_t counter = sign_extend(registers->read_counter(index - 1), width);
-    *reading = (Reading){(uint64_t)page->offset + counter, page->time_enabled + elapsed_ns,
-                         page->time_running + elapsed_ns};
+    *reading = (Reading){.count = (uint64_t)page->offset + counter,
+                         .enabled_ns = page->time_enabled + elapsed_ns,
+                         .running_ns = page->time_running + elapsed_ns};
     return true;
 }
 

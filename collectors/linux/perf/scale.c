@@ -19,8 +19,9 @@ static uint64_t at_least(uint64_t value, uint64_t floor) {
 
 void meter_advance(Meter *meter, Reading now, bool multiplexed, Total *total) {
     const Reading *base = &meter->base;
-    now = (Reading){at_least(now.count, base->count), at_least(now.enabled_ns, meter->enabled_ns),
-                    at_least(now.running_ns, base->running_ns)};
+    now = (Reading){.count = at_least(now.count, base->count),
+                    .enabled_ns = at_least(now.enabled_ns, meter->enabled_ns),
+                    .running_ns = at_least(now.running_ns, base->running_ns)};
     uint64_t count = now.count - base->count;
     uint64_t enabled_ns = now.enabled_ns - base->enabled_ns;
     uint64_t running_ns = now.running_ns - base->running_ns;
@@ -31,7 +32,8 @@ void meter_advance(Meter *meter, Reading now, bool multiplexed, Total *total) {
     total->has_run |= (multiplexed ? now.running_ns : now.enabled_ns) > 0;
     total->enabled_ns += newly_enabled_ns;
     meter->enabled_ns = now.enabled_ns;
-    total->shared |= multiplexed && reading_is_partial((Reading){0, enabled_ns, running_ns});
+    total->shared |= multiplexed && reading_is_partial((Reading){.enabled_ns = enabled_ns,
+                                                                 .running_ns = running_ns});
     if (multiplexed && running_ns == 0) {
         // No estimate is possible. The base stays, so this time joins the next interval.
         total->stalled |= newly_enabled_ns > 0 && enabled_ns >= STARVED_AFTER_NS;

@@ -18,9 +18,9 @@ static inline uint64_t growth_since(uint64_t before, uint64_t after) {
 }
 
 static inline Reading reading_since(Reading before, Reading after) {
-    return (Reading){growth_since(before.count, after.count),
-                     growth_since(before.enabled_ns, after.enabled_ns),
-                     growth_since(before.running_ns, after.running_ns)};
+    return (Reading){.count = growth_since(before.count, after.count),
+                     .enabled_ns = growth_since(before.enabled_ns, after.enabled_ns),
+                     .running_ns = growth_since(before.running_ns, after.running_ns)};
 }
 
 // Whether the event was off the PMU for more than a rounding error.
@@ -36,19 +36,20 @@ typedef struct {
 
 // The sum over the meters of one series.
 typedef struct {
-    // These four hold what has yet to go to the store.
+    // What has yet to go to the store; of a level, its sum.
     double scaled;
     double raw;
     uint64_t enabled_ns;
     uint64_t running_ns;
+
     uint64_t carried_ns; // by total_add: enabled since the last estimate
 
     bool opened; // some meter has fed it; until then nothing is known
     bool was_enabled;
     bool has_run;
-    bool starved; // as of the last total_settle
-    bool ran;     // these two since then
-    bool stalled;
+    bool starved;       // as of the last total_settle
+    bool ran;           // some meter has, since total_settle
+    bool stalled;       // some meter has waited long, since total_settle
     bool shared;        // some interval had to be scaled
     bool mistimed;      // by times that the kernel got wrong
     bool is_incomplete; // one of its meters couldn't be opened

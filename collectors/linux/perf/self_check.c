@@ -16,7 +16,7 @@ static int count_loop(int fd, Reading *spent) {
 }
 
 SelfCheck self_check_run(void) {
-    SelfCheck check = {PMU_UNTESTED, 2 * ROUNDS, 0};
+    SelfCheck check = {.verdict = PMU_UNTESTED, .expected = 2 * ROUNDS};
     PerfSpec instructions = perf_own_hardware_event(PERF_COUNT_HW_INSTRUCTIONS);
     CLEANUP(close_fd) int fd = -1;
     if (perf_group_open(&instructions, 1, OWN_THREAD, &fd) < 0)

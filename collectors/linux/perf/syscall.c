@@ -74,4 +74,4 @@ static uint64_t read_clock(void) {
 #error "perf_event_exporter runs on x86-64 and arm64"
 #endif
 
-const Registers perf_sys_registers = {read_counter, read_clock};
+const Registers perf_sys_registers = {.read_counter = read_counter, .read_clock = read_clock};
