@@ -60,7 +60,7 @@ if has_bpf
     'bpf/off_cpu.c',
     'bpf/scheduler.c',
   )
-  foreach name : ['counters', 'off_cpu', 'scheduler', 'times_probe']
+  foreach name : ['counters', 'off_cpu', 'scheduler', 'times_trial']
     object = custom_target(
       input: 'bpf' / name + '.bpf.c',
       output: '@BASENAME@.o',

@@ -11,8 +11,8 @@ static const unsigned char program[] = {
 #include "counters.bpf.inc"
 };
 
-static const unsigned char times_probe[] = {
-#include "times_probe.bpf.inc"
+static const unsigned char times_trial[] = {
+#include "times_trial.bpf.inc"
 };
 
 // One counter on one CPU.
@@ -25,7 +25,7 @@ typedef struct BpfEvent {
 // The verifier answers EINVAL to a helper that it doesn't have.
 int bpf_counters_can_scale(Error *error) {
     CLEANUP(object_close) BpfObject object = {0};
-    TRY(object_open(&object, times_probe, sizeof times_probe, error));
+    TRY(object_open(&object, times_trial, sizeof times_trial, error));
     int result = object_load(&object, error);
     if (result == -EINVAL)
         return false;
