@@ -85,7 +85,7 @@ foreach name, flag : {'profiled': '-fomit-frame-pointer', 'profiled_with_frame_p
   )
 endforeach
 
-units = ['base', 'catalog', 'diagnosis', 'field_printer', 'formats', 'identity', 'layers', 'merge', 'page', 'regex', 'ring', 'scale', 'selection', 'store', 'timeline']
+units = ['base', 'catalog', 'diagnosis', 'field_printer', 'formats', 'identity', 'job', 'layers', 'merge', 'page', 'regex', 'ring', 'scale', 'selection', 'store', 'timeline']
 foreach name : units
   test(name, executable('unit_' + name, 'unit' / name + '.c', dependencies: support), suite: 'unit', timeout: 300)
 endforeach
@@ -93,7 +93,7 @@ endforeach
 # The slowest come first.
 together = ['http', 'sampling', 'web', 'exhaustion', 'judges', 'events', 'lifecycle', 'names', 'profiles', 'probes']
 together += has_bpf ? ['limits', 'bpf', 'model', 'collectors'] : []
-together += ['stalls', 'endurance', 'reload', 'process', 'log', 'since', 'config', 'presets', 'interrupts', 'release']
+together += ['stalls', 'sharing', 'endurance', 'reload', 'process', 'log', 'since', 'config', 'presets', 'interrupts', 'release']
 together += ['totals', 'sample_labels', 'quirks', 'docs', 'hints', 'machines', 'event_names', 'refusals', 'excluded_cpus']
 together += ['once', 'once_table', 'runtimes', 'continuity', 'confinement', 'rdpmc', 'scripted', 'mounts']
 # These hold a CPU at real-time priority, or compare times that such a neighbour would disturb.
