@@ -1,6 +1,7 @@
 // The keys of the config file, their defaults, and the checks that span more than one value.
 #include "config/config.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/nearest.h"
 #include "base/text.h"
@@ -86,15 +87,21 @@ static int set_defaults(Config *config, ConfigSections sections, bool is_sidecar
     *config = (Config){
         .selection.events.given = true,
         .workloads = {.exclude.given = true,
-                      .linger_ns = UINT64_C(300000000000),
+                      .linger_ns = 300 * NS_PER_SECOND,
                       .max_cgroups = 4096,
                       .max_series = 200000},
+        .stacks = {.retention_ns = 900 * NS_PER_SECOND,
+                   .max_functions = 10,
+                   .max_memory = 64 << 20,
+                   .stack_size = 32 << 10},
         .sections = sections,
     };
     Arena *arena = &config->arena;
     config->selection.presets = config_default_words(arena, default_presets);
     config->workloads.include =
         config_default_words(arena, (const char *const[]){"workloads", NULL});
+    config->stacks.debug_dirs =
+        config_default_words(arena, (const char *const[]){"/usr/lib/debug", NULL});
 
     size_t size = 0;
     FOR_EACH (section, sections)

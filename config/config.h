@@ -15,6 +15,15 @@ typedef struct {
     uint64_t max_series;
 } WorkloadConfig;
 
+// Keys of the profile collector, which hold for every sampler with stacks.
+typedef struct {
+    uint64_t retention_ns;
+    uint64_t max_functions;
+    uint64_t max_memory;
+    uint64_t stack_size;
+    WordList debug_dirs;
+} StackConfig;
+
 // A collector's keys under `collectors`, which the collector declares itself.
 typedef struct {
     const char *name;
@@ -32,6 +41,7 @@ typedef struct {
     CpuSet excluded_cpus;
     WorkloadConfig workloads;
     SamplerList samplers;
+    StackConfig stacks;
     TargetList targets; // a key of the process collector, which samplers and probes name too
     ConfigSections sections;
     VECTOR(void *) settings; // of each section
@@ -62,6 +72,9 @@ EventSelection config_selection(const Config *config, const EventSelection *own)
 bool config_inherits_default_presets(const Config *config, const EventSelection *own);
 
 bool config_includes(const WorkloadConfig *workloads, const char *keyword);
+
+bool sampler_is_by(const SamplerConfig *sampler, const char *label);
+bool sampler_has_stacks(const SamplerConfig *sampler);
 
 // Whether an entry of `include` or `exclude` is a LABEL=GLOB; and whether `include` has one.
 bool config_is_name_pattern(const char *pattern);

@@ -1,5 +1,6 @@
 // The `samplers` list.
 #include "base/text.h"
+#include "config/config.h"
 #include "config/schema.h"
 
 enum { MAX_SAMPLERS = 64 };
@@ -80,3 +81,14 @@ static void print_samplers(Printer *printer, const Field *field, const void *val
 
 const FieldType type_samplers = {
     .read = read_samplers, .print = print_samplers, .is_heading = true};
+
+bool sampler_is_by(const SamplerConfig *sampler, const char *label) {
+    FOR_EACH (by, sampler->by)
+        if (strcasecmp(by->text, label) == 0)
+            return true;
+    return false;
+}
+
+bool sampler_has_stacks(const SamplerConfig *sampler) {
+    return sampler->stacks || sampler_is_by(sampler, "function");
+}

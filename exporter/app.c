@@ -14,7 +14,6 @@
 #include "collectors/core/store/store.h"
 #include "collectors/linux/events/probe_point.h"
 #include "collectors/linux/host/self.h"
-#include "collectors/profile/settings.h"
 #include "exporter/loading.h"
 #include "exporter/sandbox/keeper.h"
 

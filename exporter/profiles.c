@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "collectors/core/workloads/naming.h"
-#include "collectors/profile/profiler.h"
 #include "exporter/formats/json_string.h"
 #include "exporter/formats/profile.h"
 
@@ -56,7 +55,7 @@ static const ProfileInfo *find_profile(const Profiler *profiler, HttpRequest *ht
         return NULL;
     }
     CLEANUP(buffer_free) Buffer names = {0};
-    TAILQ_FOREACH (info, &profiler->profiles, link)
+    TAILQ_FOREACH (info, &profiler->stacks->profiles, link)
         buffer_add_item(&names, info->name);
     error_format(&error, "there is no profile '%.64s'; the samplers with stacks are: %s", name,
                  buffer_string(&names));
@@ -128,7 +127,7 @@ static int render(const ProfileRequest *request, const Profiler *profiler, const
                         .from_ns = MIN(MAX(request->from_ns, whole_ns), request->until_ns),
                         .until_ns = request->until_ns,
                         .filters = {request->filters, request->filter_count},
-                        .workloads = request->profiles->context->workloads};
+                        .workloads = request->profiles->runner->context.workloads};
     CLEANUP(arena_free) Arena arena = {0};
     StackRows rows = {0};
     TRY(history_select(&profiler->history, &query, &arena, &rows));
@@ -166,20 +165,20 @@ static void forget(void *data) {
 }
 
 // How long until it is worth another look; 0 if it can be answered.
-static uint64_t advance(ProfileRequest *request, Context *context) {
+static uint64_t advance(ProfileRequest *request, const Runner *runner) {
+    const Context *context = &runner->context;
     uint64_t now_ns = kernel_monotonic_ns();
-    Profiler *profiler = context->profiler;
     if (now_ns < request->until_ns)
         return request->until_ns - now_ns;
-    if (!profiler)
+    if (!profiler_of(runner))
         return 0;
     if (!request->is_flushed) {
         workloads_update(context->workloads, true);
-        stream_drain(profiler->stream);
-        request->ticket = profiler_refresh(profiler);
+        records_drain(context->records);
+        request->ticket = stacks_flush(context->stacks);
         request->is_flushed = true;
     }
-    bool is_ready = unwinding_has_served(&profiler->unwinding, request->ticket) &&
+    bool is_ready = stacks_have_served(context->stacks, request->ticket) &&
                     !workloads_are_busy(context->workloads);
     return is_ready || now_ns > request->until_ns + MAX_WAIT_NS ? 0 : POLL_NS;
 }
@@ -190,10 +189,10 @@ static void on_due(void *data) {
     uint64_t wait_ns = UINT64_MAX;
     ProfileRequest *request = NULL;
     TAILQ_FOREACH (request, &profiles->list, link) {
-        uint64_t own_wait_ns = advance(request, profiles->context);
+        uint64_t own_wait_ns = advance(request, profiles->runner);
         wait_ns = MIN(wait_ns, own_wait_ns);
         if (wait_ns == 0) {
-            answer(request, profiles->context->profiler);
+            answer(request, profiler_of(profiles->runner));
             forget(request);
             break;
         }
@@ -202,20 +201,19 @@ static void on_due(void *data) {
         profiles->watch.due_ns = monotonic_ns() + wait_ns;
 }
 
-void profiles_open(Profiles *profiles, Context *context) {
-    *profiles =
-        (Profiles){.context = context, .watch = {.fd = -1, .fire = on_due, .data = profiles}};
+void profiles_open(Profiles *profiles, const Runner *runner) {
+    *profiles = (Profiles){.runner = runner, .watch = {.fd = -1, .fire = on_due, .data = profiles}};
     TAILQ_INIT(&profiles->list);
-    loop_add(context->loop, &profiles->watch);
+    loop_add(runner->context.loop, &profiles->watch);
 }
 
 void profiles_add(Profiles *profiles, HttpRequest *request) {
-    const Profiler *profiler = profiles->context->profiler;
+    const Profiler *profiler = profiler_of(profiles->runner);
     if (!find_profile(profiler, request))
         return;
     ProfileRequest parsed = {.profiles = profiles, .http = request};
     Error error;
-    if (take_arguments(&parsed, profiler->settings->retention_ns, &error) < 0) {
+    if (take_arguments(&parsed, profiler->retention_ns, &error) < 0) {
         profiles_refuse(request, 400, error.message);
         return;
     }
@@ -254,7 +252,8 @@ static void add_target(Buffer *out, const char *address, const Labels *labels) {
     buffer_add_text(out, "}}");
 }
 
-void profile_targets_serve(const Context *context, HttpRequest *request) {
+void profile_targets_serve(const Runner *runner, HttpRequest *request) {
+    const Context *context = &runner->context;
     if (!request->host) {
         http_answer(request, 400, "send a Host header; it becomes the targets' address");
         return;
@@ -263,7 +262,7 @@ void profile_targets_serve(const Context *context, HttpRequest *request) {
     HttpResponse response = {.status = 200, .content_type = "application/json"};
     Buffer *out = &response.text;
     buffer_add_char(out, '[');
-    if (context->profiler) {
+    if (profiler_of(runner)) {
         // Names that this has yet to find are there for the next request.
         workloads_update(context->workloads, true);
         FOR_EACH_WORKLOAD (workload, context->workloads) {

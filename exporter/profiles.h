@@ -2,18 +2,18 @@
 // nothing meanwhile.
 #pragma once
 
-#include "collectors/core/collector.h"
+#include "collectors/profile/collector.h"
 #include "exporter/http/answer.h"
 
 #define PROFILES_PATH "/debug/pprof/"
 
 typedef struct {
-    Context *context;
+    const Runner *runner;
     TAILQ_HEAD(, ProfileRequest) list;
     Watch watch;
 } Profiles;
 
-void profiles_open(Profiles *profiles, Context *context);
+void profiles_open(Profiles *profiles, const Runner *runner);
 void profiles_add(Profiles *profiles, HttpRequest *request);
 
 // An error in the form that `go tool pprof` prints.
@@ -22,4 +22,4 @@ void profiles_refuse(HttpRequest *request, unsigned status, const char *message)
 // /-/targets: Prometheus's HTTP service discovery, with a profile target for each workload.
 // Pyroscope and Parca let a target's labels override a sample's, so this is how a profile gets its
 // workload's name there.
-void profile_targets_serve(const Context *context, HttpRequest *request);
+void profile_targets_serve(const Runner *runner, HttpRequest *request);

@@ -95,7 +95,7 @@ static void serve_flame_data(Routes *routes, HttpRequest *request) {
 
 static void serve_targets(Routes *routes, HttpRequest *request) {
     if (may_see_stacks(routes, request))
-        profile_targets_serve(&routes->app->runner.context, request);
+        profile_targets_serve(&routes->app->runner, request);
 }
 
 static Route *find_route(const App *app, const char *path) {
@@ -146,7 +146,7 @@ void routes_handle(void *data, HttpRequest *request) {
 void routes_open(Routes *routes, App *app, int pprof_socket) {
     routes->app = app;
     routes->pprof_socket = pprof_socket;
-    profiles_open(&routes->profiles, &app->runner.context);
+    profiles_open(&routes->profiles, &app->runner);
     scrapes_open(&routes->scrapes, app);
     reloads_open(&routes->reloads, app);
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "base/clock.h"
 #include "base/closing.h"
 #include "collectors/linux/perf/group.h"
 
@@ -49,6 +50,9 @@ void instance_close(Instance *instance) {
         return;
     if (instance->type->close)
         instance->type->close(instance);
+    for (Series **held = dict_oldest(&instance->held_series); held; held = dict_next(held))
+        store_release(&instance->context->store, held);
+    dict_clear(&instance->held_series);
     FOR_EACH (declared, instance->families)
         if ((*declared)->family)
             store_undeclare(&instance->context->store, (*declared)->family);
@@ -81,6 +85,36 @@ const Declared *instance_declare(Instance *instance, FamilySpec spec) {
     declared->spec = spec;
     ARENA_APPEND(&instance->arena, instance->families, declared);
     return declared;
+}
+
+static Series *hold_once(Instance *instance, const Declared *declared, LabelList labels) {
+    Store *store = &instance->context->store;
+    Series *series = store_hold(store, declared->family, NULL, labels, unix_time_seconds());
+    if (!series)
+        return NULL;
+    uintptr_t key = (uintptr_t)series;
+    Series **held = dict_get(&instance->held_series, &key, sizeof key);
+    if (!held && (held = dict_put(&instance->held_series, &key, sizeof key, sizeof key)))
+        return *held = series;
+    store_release(store, &series);
+    return held ? *held : NULL;
+}
+
+Series *instance_count(Instance *instance, const Declared *declared, LabelList labels,
+                       uint64_t *pending) {
+    Series *series = hold_once(instance, declared, labels);
+    if (series) {
+        series_add(series, (double)*pending, 1);
+        *pending = 0;
+    }
+    return series;
+}
+
+void instance_gauge(Instance *instance, const Declared *declared, LabelList labels,
+                    uint64_t value) {
+    Series *series = hold_once(instance, declared, labels);
+    if (series)
+        series_set(series, (double)value);
 }
 
 // Its descriptor, or -1.

@@ -6,6 +6,7 @@
 // whatever is unchanged. Totals are in the store, so a collector never carries one over.
 #pragma once
 
+#include "base/dict.h"
 #include "collectors/core/store/status.h"
 #include "collectors/core/workloads/workloads.h"
 #include "collectors/linux/events/catalog.h"
@@ -34,8 +35,8 @@ typedef struct {
     struct PmuOwner *pmu;
     struct Records *records;
     struct ProcessTargets *targets;
-    Workloads *workloads;      // NULL until a collector uses them
-    struct Profiler *profiler; // NULL while no sampler has stacks
+    struct Stacks *stacks;
+    Workloads *workloads; // NULL until a collector uses them
 } Context;
 
 // What `prepare` may know beyond its instance.
@@ -63,6 +64,7 @@ typedef struct Instance {
     Arena arena;
     StatusBoard statuses;
     VECTOR(Declared *) families;
+    Dict held_series; // by instance_count and instance_gauge
     VECTOR(uint64_t) held_tracepoints;
     VECTOR(int) held_fds; // one for each of those
     size_t users;
@@ -80,7 +82,8 @@ typedef struct Instance {
 typedef struct Collector {
     ConfigSection section; // its name and its settings
     size_t state_size;
-    bool opens_no_events; // it works even where perf_event_open is refused
+    VECTOR(const SamplerConfig) samplers; // that its key `enabled` stands for
+    bool opens_no_events;                 // it works even where perf_event_open is refused
 
     // A failure refuses a reload. At the start the other collectors go on, and it is tried again.
     int (*prepare)(Instance *self, const Preparation *preparation, Error *error);
@@ -102,7 +105,7 @@ typedef struct Collector {
     void (*close)(Instance *self);
 
     // These look only at the config and the host.
-    bool (*has_work)(const Config *config); // beyond its key `enabled`
+    bool (*runs)(const Config *config, bool is_enabled); // NULL if its key `enabled` says that
     bool (*uses_workloads)(const Config *config);
     int (*check)(const Config *config, const Catalog *catalog, Error *error); // opens no event
     Capabilities (*needs)(const Config *config, const Catalog *catalog, bool at_start);
@@ -131,6 +134,13 @@ const Declared *instance_declare(Instance *instance, FamilySpec spec);
 // For `prepare`: keeps a disabled event of the tracepoint open for as long as the instance. Its
 // first opening and last closing take tens of milliseconds, and this way both happen on a worker.
 void instance_hold_tracepoint(Instance *instance, const Preparation *preparation, uint64_t id);
+
+// For the few series about the collector itself, which are looked up each time and last as long as
+// the instance. instance_count adds and clears `pending`, unless memory runs out: it then gives
+// NULL.
+Series *instance_count(Instance *instance, const Declared *declared, LabelList labels,
+                       uint64_t *pending);
+void instance_gauge(Instance *instance, const Declared *declared, LabelList labels, uint64_t value);
 
 static inline const Config *config_of(const Instance *instance) {
     return &instance->setup->config;

@@ -29,9 +29,34 @@ ConfigSections registry_sections(void) {
     return (ConfigSections){sections, ARRAY_SIZE(sections)};
 }
 
+static bool key_enables(const Collector *collector, const Config *config) {
+    return *(const bool *)config_settings(config, &collector->section);
+}
+
 bool registry_is_enabled(const Collector *collector, const Config *config) {
-    const bool *enabled = config_settings(config, &collector->section);
-    return *enabled && (!collector->has_work || collector->has_work(config));
+    bool is_enabled = key_enables(collector, config);
+    return collector->runs ? collector->runs(config, is_enabled) : is_enabled;
+}
+
+const SamplerConfig *config_sampler_at(const Config *config, size_t index) {
+    if (index < config->samplers.count)
+        return &config->samplers.items[index];
+    index -= config->samplers.count;
+    for (size_t i = 0; i < ARRAY_SIZE(collectors); i++) {
+        size_t count = key_enables(collectors[i], config) ? collectors[i]->samplers.count : 0;
+        if (index < count)
+            return &collectors[i]->samplers.items[index];
+        index -= count;
+    }
+    return NULL;
+}
+
+bool config_has_stacks(const Config *config) {
+    const SamplerConfig *sampler = NULL;
+    for (size_t i = 0; (sampler = config_sampler_at(config, i)); i++)
+        if (sampler_has_stacks(sampler))
+            return key_enables(&sampler_collector, config);
+    return false;
 }
 
 int registry_list_probes(Arena *arena, const Config *config, const Catalog *catalog,

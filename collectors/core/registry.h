@@ -15,6 +15,12 @@ ConfigSections registry_sections(void);
 
 bool registry_is_enabled(const Collector *collector, const Config *config);
 
+// The config's own samplers, and then those that enabled collectors stand for. NULL past the last.
+const SamplerConfig *config_sampler_at(const Config *config, size_t index);
+
+// Whether any sampler that runs has them.
+bool config_has_stacks(const Config *config);
+
 // Finds mistakes in the events of every collector, without opening any.
 int registry_check(const Config *config, const Catalog *catalog, Error *error);
 

@@ -202,7 +202,8 @@ int runner_open(Runner *runner, const HostPaths *paths, const CpuSet *excluded_c
                     .loop = loop,
                     .pmu = &runner->pmu,
                     .records = &runner->records,
-                    .targets = &runner->targets},
+                    .targets = &runner->targets,
+                    .stacks = &runner->stacks},
         .tick = {.fd = -1, .due_ns = monotonic_ns() + REFRESH_NS, .fire = on_tick, .data = runner},
         .uevents = {.fd = uevents_open(), .fire = on_uevent, .data = runner},
         .progress = {.fd = -1, .fire = on_progress, .data = runner}};
@@ -220,6 +221,7 @@ int runner_open(Runner *runner, const HostPaths *paths, const CpuSet *excluded_c
     runner->catalog_cpus_version = runner->context.cpus.version;
     limits_init(&runner->context.limits);
     pmu_owner_init(&runner->pmu, &runner->context.limits);
+    stacks_open(&runner->stacks, &runner->context);
     process_targets_open(&runner->targets, &runner->context);
     return records_open(&runner->records, &runner->context, error);
 }
@@ -236,6 +238,7 @@ void runner_close(Runner *runner) {
         instance_close(runner->instances[i]);
     for (size_t i = 0; i < MAX_COLLECTORS; i++)
         instance_release(&runner->instances[i]);
+    stacks_close(&runner->stacks);
     process_targets_close(&runner->targets);
     records_close(&runner->records);
     workloads_close(context->workloads);

@@ -5,6 +5,7 @@
 #include "collectors/core/counting/owner.h"
 #include "collectors/core/process_targets.h"
 #include "collectors/core/registry.h"
+#include "collectors/core/stacks.h"
 
 // Someone who waits for the jobs of some collectors.
 typedef struct {
@@ -20,6 +21,7 @@ typedef struct {
     PmuOwner pmu;
     Records records;
     ProcessTargets targets;
+    Stacks stacks;
     Setup *setup;                        // that runs; NULL before the first
     Instance *instances[MAX_COLLECTORS]; // by index in the registry; NULL unless it is enabled
     uint64_t durations_ns[MAX_COLLECTORS];

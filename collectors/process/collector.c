@@ -66,8 +66,8 @@ static const ProcessSettings *settings_in(const Config *config) {
     return config_settings(config, &process_collector.section);
 }
 
-static bool process_has_work(const Config *config) {
-    return config->targets.count > 0;
+static bool process_runs(const Config *config, bool is_enabled) {
+    return is_enabled && config->targets.count > 0;
 }
 
 static PlanRequest request_for(const Config *config, const Catalog *catalog) {
@@ -455,7 +455,7 @@ void process_withhold_command(Instance *self) {
 const Collector process_collector = {
     .section = {"process", fields, sizeof(ProcessSettings), set_defaults},
     .state_size = sizeof(ProcessCollector),
-    .has_work = process_has_work,
+    .runs = process_runs,
     .check = process_check,
     .needs = process_needs,
     .entries = process_entries,

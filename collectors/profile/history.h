@@ -2,9 +2,7 @@
 // Equal frames, stacks and owners are kept once. When memory is short, the oldest samples go first.
 #pragma once
 
-#include "collectors/profile/unwinding.h"
-
-#define TRUNCATED_NAME "[truncated]"
+#include "collectors/core/stacks.h"
 
 typedef struct {
     size_t count;
@@ -23,15 +21,6 @@ typedef struct {
 
 void history_open(StackHistory *history);
 void history_close(StackHistory *history);
-
-typedef struct {
-    uint64_t profile_id;
-    uint64_t time_ns;
-    uint64_t weight;
-    uint32_t pid;
-    char comm[COMM_SIZE];
-    const Workload *workload; // or NULL
-} SampleFacts;
 
 void history_add_sample(StackHistory *history, const SampleFacts *facts, const Unwound *unwound);
 void history_drop_before(StackHistory *history, uint64_t time_ns);

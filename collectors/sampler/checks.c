@@ -77,7 +77,7 @@ static const char *find_obstacle(const Running *running, const Preparation *prep
 
 static int open_off_cpu(Running *running, const Preparation *preparation, Error *reason) {
     enum { MEMORY_PER_SLEEPER = 2048 }; // each takes under a sixteenth of this
-    uint64_t memory = profile_settings(config_of(running->owner))->max_memory;
+    uint64_t memory = config_of(running->owner)->stacks.max_memory;
     int result =
         off_cpu_open(&running->off_cpu, running->sampler->off_cpu_rate,
                      (uint32_t)(memory / MEMORY_PER_SLEEPER), preparation->cpu_slots, reason);
@@ -184,7 +184,7 @@ static EventState judge(Running *running, uint64_t now_ns, Error *reason) {
     EventState of_probes = judge_probes(running, reason);
     if (of_probes != STATE_COUNTING)
         return of_probes;
-    int problem = sampler->request_device.kind ? requests_error(&running->shared->requests) : 0;
+    int problem = sampler->request_device.kind ? requests_error(running->requests) : 0;
     if (problem < 0) {
         error_format(reason, "can't follow block requests: %s; trying again", strerror(-problem));
         return STATE_FAILED;

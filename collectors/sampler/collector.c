@@ -4,8 +4,7 @@
 #include "base/text.h"
 #include "collectors/core/counting/counters.h"
 #include "collectors/core/counting/refusal.h"
-#include "collectors/helper/client.h"
-#include "collectors/profile/health.h"
+#include "collectors/core/registry.h"
 #include "collectors/sampler/checks.h"
 #include "collectors/sampler/resolve.h"
 #include "collectors/sampler/running.h"
@@ -25,23 +24,22 @@ typedef struct {
     VECTOR(Running) running;
     Placing placing;
     RequestsPlan requests_plan;
-    Shared *shared;
+    BlockRequests *requests; // passes from each instance to the next
     RecordsObserver records_observer;
     Observer observer;
     const Declared *stats[STAT_KINDS];
     const Declared *malformed;
-    Series *malformed_series;
     const Declared *stacks; // NULL unless a sampler has them
-    ProfilerHealth health;
     uint64_t stacks_ticket; // that a scrape waits for
 } SamplerCollector;
 
-static bool sampler_has_work(const Config *config) {
-    return config_sampler_at(config, 0);
+static bool sampler_runs(const Config *config, bool is_enabled) {
+    return is_enabled && config_sampler_at(config, 0);
 }
 
 static bool sampler_uses_workloads(const Config *config) {
-    FOR_EACH_SAMPLER (sampler, config)
+    const SamplerConfig *sampler = NULL;
+    for (size_t i = 0; (sampler = config_sampler_at(config, i)); i++)
         if (sampler_is_by(sampler, "cgroup") || sampler_has_stacks(sampler))
             return true;
     return config_includes(&config->workloads, "pod");
@@ -59,7 +57,8 @@ static int sampler_check(const Config *config, const Catalog *catalog, Error *er
 
 static Capabilities sampler_needs(const Config *config, const Catalog *catalog, bool at_start) {
     Capabilities needs = CAPABILITY(CAP_IPC_LOCK) | processes_needs(catalog->paths->procfs);
-    FOR_EACH_SAMPLER (sampler, config) {
+    const SamplerConfig *sampler = NULL;
+    for (size_t i = 0; (sampler = config_sampler_at(config, i)); i++) {
         EventEntry entries[] = {{.event = sampler->event}, {.event = sampler->since}};
         if (sampler_is_off_cpu(sampler))
             needs |= CAPABILITY(CAP_BPF);
@@ -72,7 +71,8 @@ static Capabilities sampler_needs(const Config *config, const Catalog *catalog, 
 
 static EntryList sampler_entries(const Config *config, Arena *arena) {
     EntryList entries = {0};
-    FOR_EACH_SAMPLER (sampler, config) {
+    const SamplerConfig *sampler = NULL;
+    for (size_t i = 0; (sampler = config_sampler_at(config, i)); i++) {
         ARENA_APPEND(arena, entries, sampler_entry(sampler, true));
         ARENA_APPEND(arena, entries, sampler_entry(sampler, false));
     }
@@ -152,28 +152,16 @@ static void declare_stats(Instance *self) {
     state->malformed = instance_declare(
         self, (FamilySpec){"perf_sampler_malformed", METRIC_COUNTER,
                            .help = "Records that could not be decoded and were skipped."});
-}
-
-static int declare_stacks(Instance *self, Error *error) {
-    SamplerCollector *state = self->state;
-    if (!config_has_stacks(config_of(self)))
-        return 0;
-    if (!helper_has_stacks())
-        return FAIL(
-            error, -EPERM,
-            "restart required: stacks take helper processes, which start with the exporter");
-    state->stacks = instance_declare(
-        self, (FamilySpec){"perf_sampler_stacks", METRIC_COUNTER,
-                           .help = "Stacks taken, by whether they reach the outermost frame."});
-    health_declare(&state->health, self);
-    return 0;
+    if (config_has_stacks(config_of(self)))
+        state->stacks = instance_declare(
+            self, (FamilySpec){"perf_sampler_stacks", METRIC_COUNTER,
+                               .help = "Stacks taken, by whether they reach the outermost frame."});
 }
 
 static int sampler_prepare(Instance *self, const Preparation *preparation, Error *error) {
     SamplerCollector *state = self->state;
     self->read = "ring";
     declare_stats(self);
-    TRY(declare_stacks(self, error));
     Samplers samplers = {0};
     TRY(samplers_resolve(&self->arena, config_of(self), &self->setup->catalog, &samplers, error));
     if (!(state->running.items = arena_alloc(&self->arena, samplers.count * sizeof(Running))))
@@ -185,7 +173,7 @@ static int sampler_prepare(Instance *self, const Preparation *preparation, Error
     }
     TRY(plan_requests(self, preparation, error));
     TRY(plan_records(self, preparation, error));
-    if (!preparation->old && !(state->shared = calloc(1, sizeof(Shared))))
+    if (!preparation->old && !(state->requests = calloc(1, sizeof(BlockRequests))))
         return FAIL_NO_MEMORY(error);
     return 0;
 }
@@ -193,11 +181,12 @@ static int sampler_prepare(Instance *self, const Preparation *preparation, Error
 static void open_missing(void *data) {
     Instance *self = data;
     SamplerCollector *state = self->state;
-    if (state->shared->profiler)
-        profiler_add_sources(state->shared->profiler);
-    FOR_EACH (running, state->running)
+    FOR_EACH (running, state->running) {
+        running_observe_target(running);
+        running_open_profile(running, NULL);
         running_add_sources(running);
-    requests_add_sources(&state->shared->requests);
+    }
+    requests_add_sources(state->requests);
     records_sync(self->context->records);
     FOR_EACH (running, state->running)
         running_follow_probes(running, false);
@@ -214,25 +203,9 @@ static void publish(Instance *self) {
         checks_refresh_probes(running);
         running_publish(running, state->stats);
         if (running->profile)
-            profile_publish(running->profile, state->stacks->family);
+            profile_publish(running->profile, self, state->stacks);
     }
-    if (state->shared->profiler)
-        health_publish(&state->health, state->shared->profiler);
-    Series **malformed = &state->malformed_series;
-    if (!*malformed && !(*malformed = store_hold(&self->context->store, state->malformed->family,
-                                                 NULL, NO_LABELS, unix_time_seconds())))
-        return;
-    series_add(*malformed, (double)self->context->records->stream.malformed, 1);
-    self->context->records->stream.malformed = 0;
-}
-
-static void take_over(SamplerCollector *state, SamplerCollector *before) {
-    FOR_EACH (running, state->running)
-        FOR_EACH (earlier, before->running)
-            if (!running_is_refused(running))
-                running_take_over(running, earlier);
-    FOR_EACH (earlier, before->running)
-        running_remove_sources(earlier);
+    instance_count(self, state->malformed, NO_LABELS, &self->context->records->stream.malformed);
 }
 
 static Running *find_by_name(SamplerCollector *before, const Running *running) {
@@ -242,24 +215,17 @@ static Running *find_by_name(SamplerCollector *before, const Running *running) {
     return NULL;
 }
 
-// Without `before`, it opens what is missing.
-static void start_profiles(Instance *self, SamplerCollector *before) {
-    SamplerCollector *state = self->state;
-    Profiler **profiler = &state->shared->profiler;
-    if (state->stacks && !*profiler)
-        *profiler = profiler_open(&self->context->records->stream, open_missing);
-    if (state->stacks && *profiler) {
-        (*profiler)->unwinding.data = self;
-        profiler_configure(*profiler, config_of(self));
-    }
+static void take_over(SamplerCollector *state, SamplerCollector *before) {
     FOR_EACH (running, state->running)
-        running_open_profile(running, before ? find_by_name(before, running) : NULL);
-    if (!before)
-        return;
-    FOR_EACH (earlier, before->running)
+        FOR_EACH (earlier, before->running)
+            if (!running_is_refused(running))
+                running_take_over(running, earlier);
+    FOR_EACH (running, state->running)
+        running_open_profile(running, find_by_name(before, running));
+    FOR_EACH (earlier, before->running) {
+        running_remove_sources(earlier);
         profile_close(&earlier->profile);
-    if (!state->stacks)
-        profiler_close(profiler);
+    }
 }
 
 static void sampler_start(Instance *self, Instance *old) {
@@ -267,9 +233,9 @@ static void sampler_start(Instance *self, Instance *old) {
     SamplerCollector *before = old ? old->state : NULL;
     Context *context = self->context;
     if (before)
-        SWAP(state->shared, before->shared);
+        SWAP(state->requests, before->requests);
     else
-        requests_init(&state->shared->requests, &context->records->stream);
+        requests_init(state->requests, &context->records->stream);
     state->records_observer.on_tasks_known = open_missing;
     state->records_observer.on_task = follow_task;
     state->records_observer.data = self;
@@ -280,27 +246,25 @@ static void sampler_start(Instance *self, Instance *old) {
     }
 
     FOR_EACH (running, state->running) {
-        running_start(running, state->shared);
+        running_start(running, state->requests);
         running->target =
             (TargetObserver){.needs_members = true, .on_searched = open_missing, .data = self};
         running_observe_target(running);
     }
     if (before)
         take_over(state, before);
-    start_profiles(self, before);
-    requests_apply(&state->shared->requests, &state->requests_plan);
+    context->stacks->unwinding.on_settled = open_missing;
+    context->stacks->unwinding.data = self;
+    requests_apply(state->requests, &state->requests_plan);
     open_missing(self);
     publish(self);
 }
 
 static void sampler_refresh(Instance *self, bool for_scrape) {
     SamplerCollector *state = self->state;
-    FOR_EACH (running, state->running)
-        running_observe_target(running);
-    start_profiles(self, NULL);
     open_missing(self);
     records_refresh(self->context->records);
-    uint64_t ticket = state->shared->profiler ? profiler_refresh(state->shared->profiler) : 0;
+    uint64_t ticket = stacks_flush(self->context->stacks);
     if (for_scrape)
         state->stacks_ticket = ticket;
     FOR_EACH (running, state->running) {
@@ -318,11 +282,8 @@ static bool sampler_is_busy(const Instance *self) {
     FOR_EACH (running, state->running)
         if (running_is_busy(running))
             return true;
-    const Profiler *profiler = state->shared->profiler;
-    if (profiler && !(profiler->unwinding.is_settled &&
-                      unwinding_has_served(&profiler->unwinding, state->stacks_ticket)))
-        return true;
-    return records_are_busy(self->context->records);
+    return records_are_busy(self->context->records) ||
+           !stacks_have_served(self->context->stacks, state->stacks_ticket);
 }
 
 static int sampler_read(Instance *self) {
@@ -337,21 +298,20 @@ static void sampler_close(Instance *self) {
     SamplerCollector *state = self->state;
     FOR_EACH (running, state->running)
         running_close(running);
-    store_release(&self->context->store, &state->malformed_series);
-    health_close(&state->health, &self->context->store);
+    Unwinding *unwinding = &self->context->stacks->unwinding;
+    if (unwinding->data == self)
+        unwinding->on_settled = NULL;
     workloads_leave(&state->observer);
-    if (state->shared && self->is_running) {
-        profiler_close(&state->shared->profiler);
-        requests_close(&state->shared->requests);
-    }
-    free(state->shared);
+    if (state->requests && self->is_running)
+        requests_close(state->requests);
+    free(state->requests);
     records_leave(&state->records_observer);
 }
 
 const Collector sampler_collector = {
     .section = {"sampler", fields, sizeof(SamplerSettings), set_defaults},
     .state_size = sizeof(SamplerCollector),
-    .has_work = sampler_has_work,
+    .runs = sampler_runs,
     .uses_workloads = sampler_uses_workloads,
     .check = sampler_check,
     .needs = sampler_needs,

@@ -9,10 +9,8 @@ struct Profile {
     ProfileInfo info;
     size_t users;           // its sampler, and each sample that waits for a stack
     const Sampler *sampler; // NULL once it is closed
-    Profiler *profiler;
-    SamplerSeries *series; // its sampler's
-    uint64_t stacks[2];    // truncated and complete, that have yet to go to the store
-    Series *stack_series[2];
+    SamplerSeries *series;  // its sampler's
+    uint64_t stacks[2];     // truncated and complete, that have yet to go to the store
 };
 
 typedef struct {
@@ -22,6 +20,10 @@ typedef struct {
     size_t key_size;
     char bytes[]; // the start of a SampleKey, then the workload's path
 } PendingSample;
+
+static Stacks *stacks_of(const Profile *profile) {
+    return profile->series->context->stacks;
+}
 
 static void release(Profile *profile) {
     if (--profile->users == 0)
@@ -81,17 +83,16 @@ static void take_stack(Awaited *awaited, const Unwound *stack) {
     PendingSample *pending = (PendingSample *)awaited;
     Profile *profile = pending->profile;
     if (profile->sampler) {
-        Profiler *profiler = profile->profiler;
         const char *path = pending->bytes + pending->key_size;
         Workload *workload =
-            workloads_find(profiler->stream->context->workloads, path, strlen(path));
+            workloads_find(profile->series->context->workloads, path, strlen(path));
         bool has_lost_workload = profile->sampler->by_cgroup && path[0] && !workload;
         if (profile->sampler->max_functions > 0 && !has_lost_workload)
             add_to_series(profile, pending, workload, stack);
         SampleFacts facts = pending->facts;
         facts.workload = workload;
         facts.weight = (uint64_t)((double)facts.weight * pprof_units_per_count(profile->sampler));
-        history_add_sample(&profiler->history, &facts, stack);
+        stacks_keep(stacks_of(profile), &facts, stack);
         profile->stacks[stack->is_complete]++;
     }
     release(profile);
@@ -106,7 +107,8 @@ void profile_add(Profile *profile, const RawSample *sample, const SampleFacts *f
     PendingSample *pending = malloc(sizeof *pending + key_size + strlen(path) + 1);
     if (!pending)
         return;
-    *pending = (PendingSample){{.take = take_stack}, profile, *facts, key_size};
+    *pending = (PendingSample){
+        .awaited.take = take_stack, .profile = profile, .facts = *facts, .key_size = key_size};
     pending->facts.profile_id = profile->info.id;
     pending->facts.time_ns = sample->time_ns;
     memcpy(pending->bytes, key, key_size);
@@ -114,7 +116,7 @@ void profile_add(Profile *profile, const RawSample *sample, const SampleFacts *f
     profile->users++;
     SampleMessage head = {.is_kernel_only = !is_of_task,
                           .is_from_bpf = profile->sampler->off_cpu_rate > 0};
-    profiler_unwind(profile->profiler, sample, head, &pending->awaited);
+    stacks_unwind(stacks_of(profile), sample, head, &pending->awaited);
 }
 
 static void describe(ProfileInfo *info, const Sampler *sampler) {
@@ -141,25 +143,23 @@ static bool measures_alike(const Profile *earlier, const Sampler *sampler, const
            dimensions_equal(earlier->sampler->dimensions, sampler->dimensions);
 }
 
-Profile *profile_open(Profiler *profiler, SamplerSeries *series, const EventStatus *status,
-                      Profile **earlier) {
+Profile *profile_open(SamplerSeries *series, const EventStatus *status, Profile **earlier) {
     static uint64_t ids;
     const Sampler *sampler = series->sampler;
     Profile *profile = NULL;
     if (measures_alike(*earlier, sampler, series->family)) {
         SWAP(profile, *earlier);
-        TAILQ_REMOVE(&profiler->profiles, &profile->info, link);
+        TAILQ_REMOVE(&series->context->stacks->profiles, &profile->info, link);
     } else if ((profile = calloc(1, sizeof *profile))) {
-        *profile = (Profile){{.id = ++ids, .since_ns = kernel_monotonic_ns()}, .users = 1};
+        *profile = (Profile){.info = {.id = ++ids, .since_ns = kernel_monotonic_ns()}, .users = 1};
     } else {
         return NULL;
     }
     profile->sampler = sampler;
-    profile->profiler = profiler;
     profile->series = series;
     profile->info.status = status;
     describe(&profile->info, sampler);
-    TAILQ_INSERT_TAIL(&profiler->profiles, &profile->info, link);
+    TAILQ_INSERT_TAIL(&series->context->stacks->profiles, &profile->info, link);
     return profile;
 }
 
@@ -167,23 +167,16 @@ void profile_close(Profile **profile) {
     Profile *self = *profile;
     if (!self)
         return;
-    for (size_t i = 0; i < ARRAY_SIZE(self->stack_series); i++)
-        store_release(&self->series->context->store, &self->stack_series[i]);
-    TAILQ_REMOVE(&self->profiler->profiles, &self->info, link);
+    TAILQ_REMOVE(&stacks_of(self)->profiles, &self->info, link);
     self->sampler = NULL;
     release(self);
     *profile = NULL;
 }
 
-void profile_publish(Profile *profile, Family *stacks) {
+void profile_publish(Profile *profile, Instance *owner, const Declared *stacks) {
     static const char *const results[] = {"truncated", "complete"};
-    for (size_t i = 0; i < ARRAY_SIZE(results); i++) {
-        Series **series = &profile->stack_series[i];
-        LabelList labels = LABELS({"sampler", profile->info.name}, {"result", results[i]});
-        if (!*series && !(*series = store_hold(&profile->series->context->store, stacks, NULL,
-                                               labels, unix_time_seconds())))
-            continue;
-        series_add(*series, (double)profile->stacks[i], 1);
-        profile->stacks[i] = 0;
-    }
+    for (size_t i = 0; i < ARRAY_SIZE(results); i++)
+        instance_count(owner, stacks,
+                       LABELS({"sampler", profile->info.name}, {"result", results[i]}),
+                       &profile->stacks[i]);
 }

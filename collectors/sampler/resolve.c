@@ -1,9 +1,9 @@
 #include "collectors/sampler/resolve.h"
 
 #include "base/text.h"
+#include "collectors/core/registry.h"
 #include "collectors/linux/events/probe_point.h"
 #include "collectors/linux/events/terms.h"
-#include "collectors/profile/settings.h"
 #include "collectors/sampler/dimensions.h"
 #include "collectors/sampler/family.h"
 
@@ -262,7 +262,7 @@ static int resolve_stacks(Arena *arena, const Config *config, Sampler *sampler, 
         return 0;
     sampler->by_function = sampler_is_by(own, "function");
     if (sampler->by_function)
-        sampler->max_functions = profile_settings(config)->max_functions;
+        sampler->max_functions = config->stacks.max_functions;
     if (sampler->by_function && own->histogram)
         return FAIL(error, -EINVAL,
                     "%s: a histogram can't be split by function; use 'stacks: true' for its "
@@ -272,8 +272,8 @@ static int resolve_stacks(Arena *arena, const Config *config, Sampler *sampler, 
         sampler_warn(arena, sampler,
                      "its event often fires in another task than the one that is charged, and such "
                      "a sample has only the kernel's frames");
-    sampler->stack_size = (uint32_t)MIN(
-        roundup(profile_settings(config)->stack_size, sizeof(uint64_t)), MAX_STACK_BYTES);
+    sampler->stack_size =
+        (uint32_t)MIN(roundup(config->stacks.stack_size, sizeof(uint64_t)), MAX_STACK_BYTES);
     sampler->main.sample_type |= RECORD_STACKS;
     // A profile's samples name their workload, even if the series don't.
     (sampler->since ?: &sampler->main)->sample_type |= PERF_SAMPLE_CGROUP;
@@ -307,7 +307,8 @@ static int resolve(Arena *arena, const Config *whole, const Catalog *catalog, Sa
 
 int samplers_resolve(Arena *arena, const Config *config, const Catalog *catalog, Samplers *samplers,
                      Error *error) {
-    FOR_EACH_SAMPLER (entry, config) {
+    const SamplerConfig *entry = NULL;
+    for (size_t i = 0; (entry = config_sampler_at(config, i)); i++) {
         Sampler sampler = {.config = entry,
                            .by_cgroup = sampler_is_by(entry, "cgroup"),
                            .keeps_to_pod = config_includes(&config->workloads, "pod")};

@@ -108,7 +108,7 @@ static void take_record(void *data, const struct perf_event_header *record, int 
     RawSample sample;
     SampleOrigin origin = {.stream = &records->stream,
                            .tasks = &records->tasks,
-                           .requests = &running->shared->requests,
+                           .requests = running->requests,
                            .members = running->target.members,
                            .cpu = cpu,
                            .scale = scale,
@@ -130,8 +130,8 @@ void running_follow_task(Running *running, TaskRecord record) {
         pairs_forget_thread(&running->pairs, record.id.tid);
 }
 
-void running_start(Running *running, Shared *shared) {
-    running->shared = shared;
+void running_start(Running *running, BlockRequests *requests) {
+    running->requests = requests;
     series_init(&running->series, running->sampler, running->owner, running->declared->family);
 }
 
@@ -183,9 +183,8 @@ void running_take_over(Running *running, Running *earlier) {
 }
 
 void running_open_profile(Running *running, Running *earlier) {
-    Profiler *profiler = running->shared->profiler;
-    if (running->sampler->stack_size && profiler && !running->profile)
-        running->profile = profile_open(profiler, &running->series, running->status,
+    if (running->sampler->stack_size && !running->profile)
+        running->profile = profile_open(&running->series, running->status,
                                         earlier ? &earlier->profile : &(Profile *){NULL});
 }
 
@@ -195,7 +194,7 @@ void running_add_sources(Running *running) {
     if (running_is_refused(running) || (running_needs_tasks(running) && !records->knows_tasks) ||
         !knows_members(running) ||
         (sampler->stack_size &&
-         !(running->profile && running->shared->profiler->unwinding.is_settled)))
+         !(running->profile && stacks_are_ready(running->owner->context->stacks))))
         return;
     RingKind ring = sampler->period || sampler->frequency > 1000 ? RING_LARGE : RING_SMALL;
     if (sampler->stack_size && !sampler->since) // pairs watch the large rings for gaps
@@ -277,13 +276,9 @@ void running_publish(Running *running, const Declared *const *stats) {
 
     LabelList labels = LABELS({"sampler", running->sampler->config->name.text});
     for (size_t stat = 0; stat < (running->sampler->since ? STAT_KINDS : STAT_UNPAIRED); stat++) {
-        Series **series = &running->stat_series[stat];
-        if (!*series && !(*series = store_hold(&running->owner->context->store, stats[stat]->family,
-                                               NULL, labels, unix_time_seconds())))
-            continue;
-        series_add(*series, (double)running->stats[stat], 1);
-        running->stats[stat] = 0;
-        (*series)->is_withheld = state != STATE_COUNTING && state != STATE_UNRELIABLE;
+        Series *series = instance_count(running->owner, stats[stat], labels, &running->stats[stat]);
+        if (series)
+            series->is_withheld = state != STATE_COUNTING && state != STATE_UNRELIABLE;
     }
 }
 
@@ -295,6 +290,4 @@ void running_close(Running *running) {
     pairs_free(&running->pairs);
     process_targets_leave(&running->target);
     dimensions_close(running->sampler->dimensions);
-    for (size_t stat = 0; stat < STAT_KINDS; stat++)
-        store_release(&running->owner->context->store, &running->stat_series[stat]);
 }

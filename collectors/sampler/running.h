@@ -14,12 +14,6 @@ typedef enum {
     STAT_KINDS,
 } Stat;
 
-// What all samplers share. It passes from each instance to the next.
-typedef struct {
-    BlockRequests requests;
-    Profiler *profiler; // NULL while no sampler has stacks
-} Shared;
-
 // One of a sampler's events, in the stream.
 typedef struct {
     struct Running *running;
@@ -31,7 +25,7 @@ typedef struct {
 typedef struct Running {
     const Sampler *sampler;
     Instance *owner;
-    Shared *shared; // from running_start on
+    BlockRequests *requests; // from running_start on
     const Declared *declared;
     EventStatus *status;
     const char *key; // the same for a sampler whose sources can stay open
@@ -43,8 +37,7 @@ typedef struct Running {
     OffCpu *off_cpu;       // if that is its event
 
     uint64_t stats[STAT_KINDS]; // that have yet to go to the store
-    Series *stat_series[STAT_KINDS];
-    uint64_t hits; // of the first event
+    uint64_t hits;              // of the first event
     uint64_t hits_in_interrupts;
     bool has_warned_of_interrupts;
     uint64_t recent_throttles;
@@ -65,7 +58,7 @@ static inline bool running_is_refused(const Running *running) {
 // Whether it depends on the records of forks, names and exits.
 bool running_needs_tasks(const Running *running);
 
-void running_start(Running *running, Shared *shared);
+void running_start(Running *running, BlockRequests *requests);
 
 void running_observe_target(Running *running);
 

@@ -11,7 +11,7 @@
 #include "collectors/linux/events/tables.h"
 #include "collectors/linux/host/process_scan.h"
 #include "collectors/linux/host/self.h"
-#include "collectors/profile/profiler.h"
+#include "collectors/profile/collector.h"
 #include "exporter/commands/commands.h"
 #include "exporter/commands/doctor_loads.h"
 #include "exporter/missing.h"
@@ -171,9 +171,9 @@ static void check_bpf(Doctor *doctor, const Instance *cgroups) {
 }
 
 static void check_stacks(Doctor *doctor) {
-    const Profiler *profiler = doctor->context->profiler;
+    const Profiler *profiler = profiler_of(&doctor->app->runner);
     const char *shortcoming = doctor->app->stacks_shortcoming;
-    if (profiler && profiler->unwinding.socket < 0)
+    if (profiler && profiler->stacks->unwinding.socket < 0)
         ROW(doctor, "stacks", FAILURE,
             "the unwinder doesn't run; allow the system calls clone, memfd_create and seccomp");
     else if (profiler)

@@ -1,7 +1,7 @@
 // Writers of profiles.
 #pragma once
 
-#include "collectors/profile/profiler.h"
+#include "collectors/profile/history.h"
 
 // pprof's profile.proto, not yet compressed. The start is in Unix time.
 int pprof_write(const ProfileInfo *info, StackRows rows, uint64_t start_ns, uint64_t duration_ns,

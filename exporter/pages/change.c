@@ -116,7 +116,7 @@ GrownFunction change_find(Page *page, const Workload *workload, const ProfileInf
     if (!info || !text_equal(info->unit, "nanoseconds") || workload->state != WORKLOAD_LIVE)
         return (GrownFunction){0};
     uint64_t now_ns = page->kernel_now_ns;
-    uint64_t whole_ns = MAX(page->context->profiler->history.whole_since_ns, info->since_ns);
+    uint64_t whole_ns = MAX(page->profiler->history.whole_since_ns, info->since_ns);
     uint64_t known_ns =
         MIN(now_ns - MIN(whole_ns, now_ns), page->moment.now_ns - workload->since_ns);
     TwoWindows comparison = {.page = page,

@@ -100,7 +100,7 @@ static void gather_victims(Page *page, Findings *findings, WorkloadList workload
 
 double findings_select_samples(Page *page, const ProfileInfo *info, const char *cgroup,
                                uint64_t until_ns, uint64_t length_ns, StackRows *rows) {
-    const Profiler *profiler = page->context->profiler;
+    const Profiler *profiler = page->profiler;
     uint64_t whole_ns = MAX(profiler->history.whole_since_ns, info->since_ns);
     uint64_t from_ns = MIN(MAX(until_ns - MIN(length_ns, until_ns), whole_ns), until_ns);
     StackQuery query = {.profile_id = info->id,
@@ -167,7 +167,7 @@ static void merge_namesakes(Page *page, Ranking *processes) {
 
 static void find_profiles(const Profiler *profiler, Findings *findings) {
     const ProfileInfo *info = NULL;
-    TAILQ_FOREACH (info, &profiler->profiles, link) {
+    TAILQ_FOREACH (info, &profiler->stacks->profiles, link) {
         if (info->status->state != STATE_COUNTING)
             continue;
         if (info->is_on_cpu && !findings->on_cpu)
@@ -178,7 +178,7 @@ static void find_profiles(const Profiler *profiler, Findings *findings) {
 }
 
 static void gather_samples(Page *page, Findings *findings) {
-    const Profiler *profiler = page->context->profiler;
+    const Profiler *profiler = page->profiler;
     if (!profiler || !page->source->may_see_stacks)
         return;
     find_profiles(profiler, findings);

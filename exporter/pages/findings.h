@@ -2,7 +2,6 @@
 // and the tables below it are written from the same lists, so they can't disagree.
 #pragma once
 
-#include "collectors/profile/profiler.h"
 #include "exporter/pages/page.h"
 
 enum { MAX_ROWS = 10 }; // that a page shows of a list

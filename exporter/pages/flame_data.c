@@ -31,7 +31,7 @@ static int add_window(Page *page, const Window *window, uint64_t until_ns, Error
 }
 
 static int add_windows(Page *page, const HttpRequest *request, Error *error) {
-    const Profiler *profiler = page->context->profiler;
+    const Profiler *profiler = page->profiler;
     const char *sampler = request_argument(request, "sampler");
     const char *last = request_argument(request, "last");
     Window window = {.info = profiler ? profiler_find(profiler, sampler) : NULL,

@@ -22,6 +22,7 @@ Page page_open(const PageSource *source, const char *template, HttpResponse *res
     response->is_page = true;
     return (Page){.source = source,
                   .context = context,
+                  .profiler = profiler_of(source->runner),
                   .moment = moment,
                   .kernel_now_ns = kernel_monotonic_ns(),
                   .minute = timeline_latest(source->timeline, MINUTE_NS, moment.now_ns),

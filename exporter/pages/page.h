@@ -5,7 +5,7 @@
 // Every value is escaped, so no name from the host can become markup.
 #pragma once
 
-#include "collectors/core/runner.h"
+#include "collectors/profile/collector.h"
 #include "exporter/http/message.h"
 #include "exporter/pages/usage.h"
 
@@ -24,6 +24,7 @@ typedef void PageWriter(const PageSource *source, const HttpRequest *request,
 typedef struct {
     const PageSource *source;
     const Context *context;
+    const Profiler *profiler; // or NULL
     Moment moment;
     uint64_t kernel_now_ns; // the same moment, on the samples' clock
     Span minute;

@@ -262,7 +262,7 @@ static void add_lost_samples(Page *page, const ProfileInfo *info) {
 }
 
 static void add_stacks(Page *page, const Findings *findings) {
-    const Profiler *profiler = page->context->profiler;
+    const Profiler *profiler = page->profiler;
     if (!profiler || !page->source->may_see_stacks) {
         PAGE_ADD(page, profiler ? "stacks-elsewhere" : "needs-profile");
         return;
@@ -272,7 +272,7 @@ static void add_stacks(Page *page, const Findings *findings) {
     else
         PAGE_ADD(page, "needs-cpu-profile");
     const ProfileInfo *info = NULL;
-    TAILQ_FOREACH (info, &profiler->profiles, link) {
+    TAILQ_FOREACH (info, &profiler->stacks->profiles, link) {
         const EventStatus *status = info->status;
         PAGE_ADD(page, status->state == STATE_COUNTING ? "flame" : "flame-missing",
                  {"sampler", info->name}, {"unit", info->unit},

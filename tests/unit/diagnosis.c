@@ -19,6 +19,7 @@ typedef struct {
     Family *families[KINDS];
     Workloads workloads;
     Timeline timeline;
+    Stacks stacks;
     Profiler profiler;
     ProfileInfo on_cpu;
     ProfileInfo off_cpu;
@@ -54,7 +55,7 @@ static void add_profile(ProfileInfo *info, bool is_on_cpu) {
                           .is_on_cpu = is_on_cpu,
                           .is_off_cpu = !is_on_cpu,
                           .unit = "nanoseconds"};
-    TAILQ_INSERT_TAIL(&node.profiler.profiles, info, link);
+    TAILQ_INSERT_TAIL(&node.stacks.profiles, info, link);
 }
 
 // A node whose counters cover the last minute, and whose stacks cover `known_seconds`.
@@ -67,11 +68,11 @@ static void open_node(double known_seconds) {
         TAILQ_INIT(&node.workloads.lists[state]);
     timeline_open(&node.timeline, ago_ns(60), (CpuTimes){0});
 
-    node.context.profiler = &node.profiler;
+    node.profiler.stacks = &node.stacks;
     history_open(&node.profiler.history);
     node.profiler.history.max_bytes = SIZE_MAX;
     node.profiler.history.whole_since_ns = ago_ns(known_seconds);
-    TAILQ_INIT(&node.profiler.profiles);
+    TAILQ_INIT(&node.stacks.profiles);
     add_profile(&node.on_cpu, true);
     add_profile(&node.off_cpu, false);
 
@@ -79,6 +80,7 @@ static void open_node(double known_seconds) {
     node.page = (Page){
         .source = &node.source,
         .context = &node.context,
+        .profiler = &node.profiler,
         .moment = {.timeline = &node.timeline, .now_ns = ago_ns(0), .unix_seconds = NOW_SECONDS},
         .kernel_now_ns = ago_ns(0),
         .parts = assets_find("workload.html"),

@@ -53,6 +53,14 @@ static int layer_of(const char *path) {
     return found;
 }
 
+// A collector is a file or a folder right in collectors/. NULL for the path of anything else.
+static const char *collector_of(const char *path) {
+    if (!text_equal(layers[layer_of(path)], "collectors/"))
+        return NULL;
+    const char *name = text_after(path, "collectors/");
+    return TEXT("%.*s", (int)strcspn(name, "/."), name);
+}
+
 static void read_file(const char *path) {
     const char *text = read_text(source_file(path));
     size_t module = module_of(path);
@@ -69,6 +77,9 @@ static void read_file(const char *path) {
             continue; // made by the build
         if (layer_of(header) < layer)
             FAIL_TEST("%s includes %s, which lies above it", path, header);
+        if (collector_of(path) && collector_of(header) &&
+            !text_equal(collector_of(path), collector_of(header)))
+            FAIL_TEST("%s includes %s; what two collectors need belongs in core/", path, header);
         if (module_of(header) != module)
             modules[module].uses[module_of(header)] = true;
     }

@@ -57,10 +57,11 @@ typedef struct {
 } Unwinding;
 
 void unwinding_open(Unwinding *self, Context *context);
-void unwinding_close(Unwinding *self);
+void unwinding_close(Unwinding *self); // once it is stopped
 
 // Starts an unwinder, unless one with these settings runs.
 void unwinding_configure(Unwinding *self, const UnwinderSettings *settings);
+void unwinding_stop(Unwinding *self);
 
 // `head` has the three flags that the sample doesn't give. The answer may come at once.
 void unwinding_add_sample(Unwinding *self, const RawSample *sample, SampleMessage head,

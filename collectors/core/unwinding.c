@@ -1,4 +1,4 @@
-#include "collectors/profile/unwinding.h"
+#include "collectors/core/unwinding.h"
 
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -44,7 +44,8 @@ static void settle(Unwinding *self) {
     if (self->is_settled)
         return;
     self->is_settled = true;
-    self->on_settled(self->data);
+    if (self->on_settled)
+        self->on_settled(self->data);
 }
 
 static void fail(Unwinding *self, const char *what) {
@@ -256,8 +257,13 @@ void unwinding_open(Unwinding *self, Context *context) {
     loop_add(context->loop, &self->flush);
 }
 
-void unwinding_close(Unwinding *self) {
+void unwinding_stop(Unwinding *self) {
     stop(self);
+    self->settings = (UnwinderSettings){0};
+    self->is_settled = false;
+}
+
+void unwinding_close(Unwinding *self) {
     loop_remove(self->context->loop, &self->watch);
     loop_remove(self->context->loop, &self->flush);
 }
