@@ -122,7 +122,12 @@ TEST(without_any_capability_it_counts_user_mode_and_says_so) {
 }
 
 TEST(a_closed_pid_file_is_not_taken_for_an_absent_process) {
-    const char *pid_file = scratch_file("pid", TEXT("%d\n", getpid()));
+    const char *program = TEXT("%s/workload", scratch_directory());
+    process_output(ARGS("cp", built_file("tests/workload"), program));
+    Process *work =
+        process_start(ARGS(AS_NOBODY, program, "", "-1", "await", gate("go"), "faults", "10000"));
+    WAIT_UNTIL(strstr(process_out(work), "started"));
+    const char *pid_file = scratch_file("pid", TEXT("%d\n", work->pid));
     REQUIRE(chmod(pid_file, 0600) == 0);
     Exporter *exporter = EXPORTER(.config = config_for(TEXT("pid_file: %s", pid_file)),
                                   .wrapper = ARGS(WITH_CAPABILITIES("+perfmon")));
@@ -130,7 +135,10 @@ TEST(a_closed_pid_file_is_not_taken_for_an_absent_process) {
     assert_contains(exporter_log(exporter), TEXT("access is denied to it or to %s", pid_file));
     assert_lacks(exporter_log(exporter), "no process matches");
     REQUIRE(chmod(pid_file, 0644) == 0);
-    assert_between(faults(exporter), 0, INFINITY);
+    scrape(exporter);
+    scratch_file("go", "");
+    work_finish(work);
+    assert_near(faults(exporter), 10000, 1);
 }
 
 TEST(too_few_descriptors_withhold_the_target) {
