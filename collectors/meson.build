@@ -24,7 +24,7 @@ sources = files(
 )
 
 if has_bpf
-  sources += files('cgroup/bpf_engine.c', 'scheduler/culprits.c', 'scheduler/waits.c')
+  sources += files('cgroup/bpf_engine.c', 'scheduler/waits.c')
 else
   sources += files('cgroup/bpf_engine_absent.c')
 endif

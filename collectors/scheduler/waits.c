@@ -1,7 +1,8 @@
 #include "collectors/scheduler/waits.h"
 
 #include "base/clock.h"
-#include "collectors/scheduler/culprits.h"
+#include "base/text.h"
+#include "collectors/core/workloads/naming.h"
 
 static const double classic_bounds[] = {1e-5, 1e-4, 1e-3, 0.01, 0.1, 1};
 
@@ -143,6 +144,42 @@ static void on_row(void *data, uint64_t cgroup_id, UNUSED int cpu, const void *w
                               ns_to_seconds(plan->cell_limits_ns[cell]), row->waits[cell]);
 }
 
+typedef struct {
+    bool is_self;     // a part of the workload that waited
+    const char *name; // NULL if it can't or may not be named
+} Culprit;
+
+static bool lies_within(const char *path, const char *ancestor) {
+    const char *rest = text_after(path, ancestor);
+    if (text_equal(ancestor, "/"))
+        return !text_after(path, "/../");
+    return rest && (rest[0] == '\0' || rest[0] == '/');
+}
+
+// Names whoever held the CPU that `victim` waited for. `holder` is the id of a cgroup, and
+// `counted` its workload if the collector has it. The name may lie in `text`.
+static Culprit find_culprit(const Workload *victim, uint64_t holder, const Workload *counted,
+                            Buffer *text) {
+    const Workloads *workloads = victim->workloads;
+    Cgroup *cgroup = counted ? NULL : index_find(&workloads->index, holder);
+    const Workload *workload = cgroup ? workloads_owner(workloads, cgroup) : counted;
+    if (workload && lies_within(workload->path, victim->path))
+        return (Culprit){.is_self = true};
+    if (workload)
+        return (Culprit){.name = workload->subject.labels
+                                     ? naming_short_name(workload->subject.labels, text)
+                                     : NULL};
+    // What a sidecar hasn't selected lies outside its pod.
+    if (!cgroup || workloads->tree.pod.view != POD_UNUSED)
+        return (Culprit){0};
+    // One that is left out by its name.
+    if (cgroup->workload && cgroup->workload->subject.labels)
+        return (Culprit){.name = naming_short_name(cgroup->workload->subject.labels, text)};
+    CLEANUP(labels_free)
+    Labels *labels = naming_labels(&workloads->tree, cgroup->path, (ContainerName){0});
+    return (Culprit){.name = labels ? naming_short_name(labels, text) : NULL};
+}
+
 static void on_sum(void *data, const SumKey *key, uint64_t ns) {
     Instance *self = data;
     const WaitsPlan *plan = self->state;
@@ -156,7 +193,7 @@ static void on_sum(void *data, const SumKey *key, uint64_t ns) {
     const CgroupRecord *holder = feed_find(&plan->feed, key->detail);
     CLEANUP(buffer_free) Buffer text = {0};
     Culprit culprit =
-        culprit_find(waits->record.workload, key->detail, holder ? holder->workload : NULL, &text);
+        find_culprit(waits->record.workload, key->detail, holder ? holder->workload : NULL, &text);
     if (culprit.is_self)
         series_add(waits->series[DELAY_BY_SELF], (double)ns, 1e9);
     else
