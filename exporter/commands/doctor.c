@@ -74,10 +74,10 @@ static void check_pmu(Doctor *doctor) {
     ROW(doctor, "PMU", cores.length > 0 ? FINE : NOTE, "%s, and %zu uncore",
         cores.length > 0 ? buffer_string(&cores) : "none for the cores", uncore_count);
     const SelfCheck *check = &doctor->context->pmu->plan.self_check;
-    if (check->verdict == PMU_UNTESTED)
+    if (check->outcome == PMU_UNTESTED)
         ROW(doctor, "self-check", NOTE, "not run: 'instructions' can't be counted");
     else
-        ROW(doctor, "self-check", check->verdict == PMU_PLAUSIBLE ? FINE : NOTE,
+        ROW(doctor, "self-check", check->outcome == PMU_PLAUSIBLE ? FINE : NOTE,
             "%" PRIu64 " instructions counted for a loop of %" PRIu64, check->counted,
             check->expected);
     const MappedGroup *own = &doctor->app->own_cost.group;

@@ -20,7 +20,7 @@ static MappedGroup *open_own_instructions(void) {
     static MappedGroup group;
     PerfSpec spec = perf_own_hardware_event(PERF_COUNT_HW_INSTRUCTIONS);
     mapped_group_request_access(&spec.attr);
-    if (self_check_run().verdict != PMU_PLAUSIBLE || perf_group_open(&spec, 1, OWN_THREAD, &fd) < 0)
+    if (self_check_run().outcome != PMU_PLAUSIBLE || perf_group_open(&spec, 1, OWN_THREAD, &fd) < 0)
         skip_because("this machine has no working hardware PMU");
     mapped_group_open(&group, &fd, 1);
     test_defer(close_group, &group);

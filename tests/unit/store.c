@@ -1,6 +1,5 @@
 // The store's promise that a total outlives its holders, and buckets through changing bounds.
 #include "collectors/core/store/store.h"
-#include "collectors/core/store/buckets.h"
 #include "support/test.h"
 
 static const FamilySpec counter = {"calls", METRIC_COUNTER, .help = "Calls."};

@@ -20,7 +20,7 @@ static int open_events(OwnCost *cost) {
 
 void own_cost_open(OwnCost *cost, PmuOwner *pmu) {
     *cost = (OwnCost){.pmu = pmu};
-    if (pmu->plan.self_check.verdict == PMU_IMPLAUSIBLE)
+    if (pmu->plan.self_check.outcome == PMU_IMPLAUSIBLE)
         return;
     int result = open_events(cost);
     cost->user_only = result == -EACCES;

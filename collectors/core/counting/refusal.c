@@ -128,7 +128,7 @@ EventState refusal_vet(const HostPaths *paths, const SelfCheck *check, const Eve
             "the event fires only with schedstats; run 'sysctl -w kernel.sched_schedstats=1'");
         return STATE_UNSUPPORTED;
     }
-    if (check->verdict == PMU_IMPLAUSIBLE && event->encodings.count > 0 &&
+    if (check->outcome == PMU_IMPLAUSIBLE && event->encodings.count > 0 &&
         event->encodings.items[0].kind == PMU_CORE) {
         error_format(reason,
                      "the PMU counted %" PRIu64 " instructions for a loop of %" PRIu64

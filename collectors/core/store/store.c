@@ -6,7 +6,6 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "collectors/core/store/buckets.h"
 
 // Hidden series of removed cgroups; and of the rest, unless more were once shown.
 enum { MAX_HIDDEN = 16384, HIDDEN_PER_SHOWN = 4 };

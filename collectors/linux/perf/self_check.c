@@ -16,12 +16,12 @@ static int count_loop(int fd, Reading *spent) {
 }
 
 SelfCheck self_check_run(void) {
-    SelfCheck check = {.verdict = PMU_UNTESTED, .expected = 2 * ROUNDS};
+    SelfCheck check = {.outcome = PMU_UNTESTED, .expected = 2 * ROUNDS};
     PerfSpec instructions = perf_own_hardware_event(PERF_COUNT_HW_INSTRUCTIONS);
     CLEANUP(close_fd) int fd = -1;
     if (perf_group_open(&instructions, 1, OWN_THREAD, &fd) < 0)
         return check;
-    for (int i = 0; i < TRIES && check.verdict != PMU_PLAUSIBLE; i++) {
+    for (int i = 0; i < TRIES && check.outcome != PMU_PLAUSIBLE; i++) {
         Reading spent;
         // Only a loop that was on the PMU throughout can convict it.
         if (count_loop(fd, &spent) < 0 || spent.running_ns == 0 ||
@@ -29,7 +29,7 @@ SelfCheck self_check_run(void) {
             continue;
         check.counted = spent.count;
         bool close_enough = spent.count > check.expected / 2 && spent.count < check.expected * 2;
-        check.verdict = close_enough ? PMU_PLAUSIBLE : PMU_IMPLAUSIBLE;
+        check.outcome = close_enough ? PMU_PLAUSIBLE : PMU_IMPLAUSIBLE;
     }
     return check;
 }

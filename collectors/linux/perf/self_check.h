@@ -4,10 +4,10 @@
 
 #include <stdint.h>
 
-typedef enum { PMU_UNTESTED, PMU_PLAUSIBLE, PMU_IMPLAUSIBLE } PmuVerdict;
+typedef enum { PMU_UNTESTED, PMU_PLAUSIBLE, PMU_IMPLAUSIBLE } PmuOutcome;
 
 typedef struct {
-    PmuVerdict verdict; // untested if `instructions` doesn't open or get a counter
+    PmuOutcome outcome; // untested if `instructions` doesn't open or get a counter
     uint64_t expected;
     uint64_t counted;
 } SelfCheck;
