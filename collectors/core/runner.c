@@ -189,8 +189,8 @@ void runner_settle(Runner *runner, void (*done)(void *data), void *data) {
 
 void runner_note_delivery(Runner *runner, CollectorMask delivered) {
     uint64_t now_ns = monotonic_ns();
-    Family *family = NULL;
-    TAILQ_FOREACH (family, &runner->context.store.families, link)
+    const Dict *families = &runner->context.store.families;
+    for (Family *family = dict_oldest(families); family; family = dict_next(family))
         if (family->collector & delivered && !family->is_withheld)
             family->delivered_ns = now_ns;
 }

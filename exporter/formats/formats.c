@@ -66,8 +66,7 @@ static bool serves_any(const Family *family) {
 }
 
 void format_write(const Format *format, const Store *store, CollectorMask wanted, Buffer *out) {
-    const Family *family = NULL;
-    TAILQ_FOREACH (family, &store->families, link)
+    for (const Family *family = dict_oldest(&store->families); family; family = dict_next(family))
         if (family->collector & wanted && !family->is_withheld && serves_any(family))
             format->write_family(family, out);
 }

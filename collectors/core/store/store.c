@@ -12,7 +12,6 @@ enum { MAX_HIDDEN = 16384, HIDDEN_PER_SHOWN = 4 };
 
 void store_init(Store *store) {
     *store = (Store){0};
-    TAILQ_INIT(&store->families);
     TAILQ_INIT(&store->hidden[0]);
     TAILQ_INIT(&store->hidden[1]);
 }
@@ -24,17 +23,12 @@ static Family *use_family(Store *store, const FamilySpec *spec) {
     buffer_add_text(&key, spec->split_by ?: "");
     if (key.failed)
         return NULL;
-    Family *family = table_get(&store->families_by_key, key.data, key.length);
+    Family *family = dict_get(&store->families, key.data, key.length);
     if (!family) {
-        if (table_reserve(&store->families_by_key, 1) < 0 ||
-            !(family = calloc(1, sizeof *family + key.length)))
+        if (!(family = dict_put(&store->families, key.data, key.length, sizeof *family)))
             return NULL;
-        family->spec =
-            (FamilySpec){.name = memcpy(family->key, key.data, key.length), .type = spec->type};
-        family->key_size = key.length;
+        family->spec = (FamilySpec){.name = dict_key(family), .type = spec->type};
         TAILQ_INIT(&family->series);
-        table_put(&store->families_by_key, family->key, key.length, family);
-        TAILQ_INSERT_TAIL(&store->families, family, link);
     }
     family->users++;
     return family;
@@ -43,10 +37,8 @@ static Family *use_family(Store *store, const FamilySpec *spec) {
 static void unuse_family(Store *store, Family *family) {
     if (--family->users > 0)
         return;
-    table_remove(&store->families_by_key, family->key, family->key_size);
-    TAILQ_REMOVE(&store->families, family, link);
     free((void *)family->spec.layout);
-    free(family);
+    dict_remove(&store->families, family);
 }
 
 // All the family's series move to the new layout, or none.
@@ -115,9 +107,9 @@ void store_export(Family *family, const FamilySpec *spec, CollectorMask collecto
 }
 
 const Family *store_family(const Store *store, const char *name) {
-    const Family *family = TAILQ_FIRST(&store->families);
+    const Family *family = dict_oldest(&store->families);
     while (family && !(family->collector && strcmp(family->spec.name, name) == 0))
-        family = TAILQ_NEXT(family, link);
+        family = dict_next(family);
     return family && !family->is_withheld ? family : NULL;
 }
 
@@ -142,16 +134,14 @@ static int use_labels(Store *store, LabelList labels, SharedLabels **found) {
     make_labels_key(labels, &key);
     if (key.length == 0)
         return key.failed ? -ENOMEM : 0;
-    SharedLabels *shared = table_get(&store->labels_by_key, key.data, key.length);
+    SharedLabels *shared = dict_get(&store->labels, key.data, key.length);
     if (!shared) {
-        Labels *made = table_reserve(&store->labels_by_key, 1) == 0 ? labels_new(labels) : NULL;
-        if (!made || !(shared = malloc(sizeof *shared + key.length))) {
+        Labels *made = labels_new(labels);
+        if (!made || !(shared = dict_put(&store->labels, key.data, key.length, sizeof *shared))) {
             free(made);
             return -ENOMEM;
         }
-        *shared = (SharedLabels){made, 0, key.length};
-        memcpy(shared->key, key.data, key.length);
-        table_put(&store->labels_by_key, shared->key, key.length, shared);
+        shared->labels = made;
     }
     shared->users++;
     *found = shared;
@@ -161,9 +151,8 @@ static int use_labels(Store *store, LabelList labels, SharedLabels **found) {
 static void unuse_labels(Store *store, SharedLabels *shared) {
     if (!shared || --shared->users > 0)
         return;
-    table_remove(&store->labels_by_key, shared->key, shared->key_size);
     free(shared->labels);
-    free(shared);
+    dict_remove(&store->labels, shared);
 }
 
 static SeriesList *list_of(Store *store, const Series *series) {
@@ -244,11 +233,11 @@ static Series *hold(Store *store, SeriesKey key, LabelList labels, const double 
 
 Series *store_hold(Store *store, Family *family, Subject *subject, LabelList labels,
                    double created_seconds) {
-    return hold(store, (SeriesKey){family, subject, NULL}, labels, &created_seconds);
+    return hold(store, (SeriesKey){.family = family, .subject = subject}, labels, &created_seconds);
 }
 
 Series *store_hold_existing(Store *store, Family *family, Subject *subject, LabelList labels) {
-    return hold(store, (SeriesKey){family, subject, NULL}, labels, NULL);
+    return hold(store, (SeriesKey){.family = family, .subject = subject}, labels, NULL);
 }
 
 // It has no total to keep, so it needn't linger.
@@ -343,12 +332,12 @@ void store_put(Store *store, const FamilySpec *spec, LabelList labels, double va
 }
 
 void store_free(Store *store) {
-    for (Family *family = TAILQ_FIRST(&store->families); family; family = TAILQ_NEXT(family, link))
+    for (Family *family = dict_oldest(&store->families); family; family = dict_next(family))
         while (!TAILQ_EMPTY(&family->series))
             hide(store, TAILQ_FIRST(&family->series));
     store_expire(store, 0);
-    table_free(&store->families_by_key);
-    table_free(&store->labels_by_key);
+    dict_clear(&store->families);
+    dict_clear(&store->labels);
     table_free(&store->series_by_key);
 }
 

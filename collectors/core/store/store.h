@@ -9,7 +9,7 @@
 
 #include <sys/queue.h>
 
-#include "base/table.h"
+#include "base/dict.h"
 #include "collectors/core/store/histogram.h"
 
 typedef enum { METRIC_COUNTER, METRIC_GAUGE, METRIC_HISTOGRAM } MetricType;
@@ -34,7 +34,6 @@ typedef uint32_t CollectorMask;
 typedef TAILQ_HEAD(SeriesList, Series) SeriesList;
 
 typedef struct Family {
-    TAILQ_ENTRY(Family) link;
     FamilySpec spec;         // the name and the layout are its own; the rest is its collector's
     CollectorMask collector; // that exports it; 0 while none does
     bool is_withheld;
@@ -42,8 +41,6 @@ typedef struct Family {
     SeriesList series;     // without the hidden ones
     size_t users;          // declarations and series
     size_t declarations;
-    size_t key_size;
-    char key[]; // the name, the type and `split_by`
 } Family;
 
 // What some series are about, and the labels that they share: a workload.
@@ -85,14 +82,11 @@ typedef struct Series {
 typedef struct SharedLabels {
     Labels *labels;
     size_t users;
-    size_t key_size;
-    char key[];
 } SharedLabels;
 
 typedef struct {
-    TAILQ_HEAD(, Family) families;
-    Table families_by_key;
-    Table labels_by_key;
+    Dict families; // by name, type and `split_by`, in the order that they are served
+    Dict labels;   // of SharedLabels
     Table series_by_key;
     SeriesList hidden[2]; // oldest first: those of ended subjects apart, since they give way first
     size_t hidden_counts[2];
@@ -120,8 +114,10 @@ Series *store_hold(Store *store, Family *family, Subject *subject, LabelList lab
 // The same, but NULL if it isn't there yet.
 Series *store_hold_existing(Store *store, Family *family, Subject *subject, LabelList labels);
 
-// Both let go of it, and take NULL. The second leaves the final value of an ended subject served.
+// Lets go of it. Takes NULL.
 void store_release(Store *store, Series **series);
+
+// The same, but it leaves the final value of an ended subject served.
 void store_leave(Store *store, Series **series);
 
 // Hides the series that were left to the subject.
