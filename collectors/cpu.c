@@ -1,7 +1,7 @@
 // The cpu collector: events on each CPU, whatever runs there.
 #include "base/log.h"
 #include "collectors/core/counting/publish.h"
-#include "collectors/core/counting/read_method.h"
+#include "collectors/core/counting/readers.h"
 #include "collectors/core/probes/hits.h"
 #include "config/schema.h"
 
@@ -179,7 +179,7 @@ static int cpu_read(Instance *self) {
     CpuCollector *state = self->state;
     int result = state->readers ? readers_read(state->readers) : target_read(&state->machine);
     hits_read(&state->hits);
-    self->read = readers_report(state->readers).trusted > 0 ? "rdpmc" : "syscall";
+    self->read = readers_use_rdpmc(state->readers) ? "rdpmc" : "syscall";
     for (size_t row = 0; row < state->machine.row_count; row++)
         result = publish_row(&state->machine, row, state_of_row(self, row)) ?: result;
     publish_states(&state->counters);

@@ -7,7 +7,6 @@ sources += files(
   'counting/own_cost.c',
   'counting/owner.c',
   'counting/publish.c',
-  'counting/read_method.c',
   'counting/readers.c',
   'counting/refusal.c',
   'counting/target.c',

@@ -1,5 +1,6 @@
 #include "collectors/core/counting/readers.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -10,6 +11,16 @@
 
 // A real-time task can keep a reader off its CPU for good.
 #define ANSWER_TIMEOUT_NS (20 * NS_PER_MS)
+
+#ifdef __aarch64__
+#define NOT_OFFERED "on arm64 only a thread's own events can be read from user space"
+#define KEEPS_READERS false
+#else
+#define NOT_OFFERED "the kernel offers rdpmc for none of the events, as in most VMs"
+#define KEEPS_READERS true
+#endif
+
+enum { TRIAL_ROUNDS = 8 };
 
 typedef struct {
     OpenGroup *open;
@@ -26,9 +37,10 @@ typedef struct {
     sem_t answered;
     atomic_bool stopping;
     bool is_busy;
-    bool is_current;       // asked in this round, not in an earlier one
-    atomic_bool succeeded; // also orders the rest for ThreadSanitizer, which lacks sem_clockwait
-    ReadersReport report;
+    bool is_current;        // asked in this round, not in an earlier one
+    atomic_bool succeeded;  // also orders the rest for ThreadSanitizer, which lacks sem_clockwait
+    bool has_trusted_pages; // as of its last answer
+    bool has_wrong_pages;
     VECTOR(ReaderGroup) groups;
 } CpuReader;
 
@@ -89,7 +101,8 @@ static void stop_reader(CpuReader *reader) {
         mapped_group_close(&group->mapped);
 }
 
-Readers *readers_start(Target *target) {
+// NULL when memory runs out.
+static Readers *readers_start(Target *target) {
     size_t cpu_count = (size_t)target->counters->owner->context->cpus.slot_count;
     Arena arena = {0};
     Readers *readers = arena_alloc(&arena, sizeof *readers);
@@ -134,12 +147,10 @@ static bool await_answer(CpuReader *reader, uint64_t deadline_ns) {
         return false;
     bool succeeded = reader->succeeded;
     reader->is_busy = false;
-    reader->report = (ReadersReport){0};
+    reader->has_trusted_pages = reader->has_wrong_pages = false;
     FOR_EACH (group, reader->groups) {
-        if (group->mapped.trust == PAGES_TRUSTED)
-            reader->report.trusted++;
-        if (group->mapped.trust == PAGES_WRONG)
-            reader->report.wrong++;
+        reader->has_trusted_pages |= group->mapped.trust == PAGES_TRUSTED;
+        reader->has_wrong_pages |= group->mapped.trust == PAGES_WRONG;
     }
     return succeeded;
 }
@@ -161,16 +172,8 @@ int readers_read(Readers *readers) {
     return failure;
 }
 
-ReadersReport readers_report(const Readers *readers) {
-    ReadersReport all = {0};
-    for (size_t cpu = 0; readers && cpu < readers->by_cpu.count; cpu++) {
-        all.trusted += readers->by_cpu.items[cpu].report.trusted;
-        all.wrong += readers->by_cpu.items[cpu].report.wrong;
-    }
-    return all;
-}
-
-bool readers_are_offered(const Target *target) {
+// Whether the kernel offers rdpmc for any group, which takes no thread to find out.
+static bool readers_are_offered(const Target *target) {
     const OpenGroup *first = TAILQ_FIRST(&target->groups);
     const OpenGroup *group = NULL;
     TAILQ_FOREACH (group, &target->groups, link) {
@@ -182,4 +185,53 @@ bool readers_are_offered(const Target *target) {
             return true;
     }
     return false;
+}
+
+// The CPU time of all threads for one round. Waking the readers counts against them.
+static uint64_t cost_ns(Target *target, Readers *readers) {
+    uint64_t start_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+    for (int round = 0; round < TRIAL_ROUNDS; round++)
+        readers ? readers_read(readers) : target_read(target);
+    return (clock_ns(CLOCK_PROCESS_CPUTIME_ID) - start_ns) / TRIAL_ROUNDS;
+}
+
+bool readers_use_rdpmc(const Readers *readers) {
+    for (size_t cpu = 0; readers && cpu < readers->by_cpu.count; cpu++)
+        if (readers->by_cpu.items[cpu].has_trusted_pages)
+            return true;
+    return false;
+}
+
+static bool is_valid(Readers *readers, Error *reason) {
+    readers_read(readers);
+    if (readers_use_rdpmc(readers)) {
+        error_format(reason, "rdpmc, which agreed with read()");
+        return true;
+    }
+    FOR_EACH (reader, readers->by_cpu)
+        if (reader->has_wrong_pages)
+            error_format(reason, "read(): rdpmc disagreed with it");
+    return false;
+}
+
+static bool is_cheaper(Target *target, Readers *readers, Error *reason) {
+    uint64_t rdpmc_ns = cost_ns(target, readers);
+    uint64_t syscall_ns = cost_ns(target, NULL);
+    error_format(reason,
+                 "%s: a round took %" PRIu64 " ns with rdpmc and %" PRIu64 " ns with read()",
+                 rdpmc_ns < syscall_ns ? "rdpmc" : "read()", rdpmc_ns, syscall_ns);
+    return rdpmc_ns < syscall_ns;
+}
+
+Readers *read_method_choose(Target *target, ReadMethod wanted, Error *reason) {
+    error_format(reason, wanted == READ_SYSCALL ? "read(), as configured" : "read(): " NOT_OFFERED);
+    // Asked for by name, readers stay even without rdpmc: a local read() interrupts no other CPU.
+    bool is_forced = wanted == READ_RDPMC && KEEPS_READERS;
+    if (wanted == READ_SYSCALL || !(is_forced || readers_are_offered(target)))
+        return NULL;
+    Readers *readers = readers_start(target);
+    bool valid = readers && is_valid(readers, reason);
+    if (!is_forced && !(valid && is_cheaper(target, readers, reason)))
+        readers_stop(&readers);
+    return readers;
 }
