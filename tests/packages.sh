@@ -24,7 +24,7 @@ kubelet_packages=(buildah busybox-static e2fsprogs mmdebstrap qemu-system-x86)
 command -v containerd >/dev/null || deploy_packages+=(containerd)
 command -v runc >/dev/null || deploy_packages+=(runc) dist_packages+=(runc)
 command -v npm >/dev/null || deploy_packages+=(npm) # NodeSource's nodejs has its own
-bench_packages=(prometheus-node-exporter)
+bench_packages=(libbpf-tools make nginx prometheus-node-exporter wrk)
 fuzz_packages=(libclang-rt-dev)
 
 as_root() {
@@ -52,7 +52,7 @@ install_packages() {
         --no-remove "$@" || status=$?
     if $own_policy; then as_root rm "$policy"; fi
     for package; do
-        if [[ $package =~ ^(prometheus|containerd|postgresql|redis) ]] && command -v systemctl >/dev/null; then
+        if [[ $package =~ ^(prometheus|containerd|nginx|postgresql|redis) ]] && command -v systemctl >/dev/null; then
             as_root systemctl --quiet disable "$package" || true
         fi
     done

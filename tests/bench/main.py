@@ -14,6 +14,7 @@ import profiles
 import sampling
 import scaling
 import scrape
+import services
 import switches
 from support import Lab
 
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "growth": scrape.run_growth,
     "history": pages.run_history,
     "pages": pages.run_views,
+    "services": services.run,
     "switches": switches.run,
     "scheduler": switches.run_scheduler,
     "sampling": sampling.run,
