@@ -1,4 +1,5 @@
 sources += files(
+  'bpf/reasons.c',
   'events/catalog.c',
   'events/entry.c',
   'events/event.c',
@@ -60,7 +61,13 @@ if has_bpf
     'bpf/off_cpu.c',
     'bpf/scheduler.c',
   )
-  foreach name : ['counters', 'off_cpu', 'scheduler', 'times_trial']
+  programs = [
+    'counters',
+    'off_cpu',
+    'scheduler',
+    'times_trial',
+  ]
+  foreach name : programs
     object = custom_target(
       input: 'bpf' / name + '.bpf.c',
       output: '@BASENAME@.o',

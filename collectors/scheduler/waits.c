@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "collectors/core/workloads/naming.h"
+#include "collectors/linux/bpf/reasons.h"
 
 static const double classic_bounds[] = {1e-5, 1e-4, 1e-3, 0.01, 0.1, 1};
 
@@ -34,13 +35,6 @@ static const struct {
     [PREEMPTED + BY_SYSTEM] = {.family = PREEMPTIONS, .by = "system"},
     [DELAY_BY_SELF] = {.family = DELAY, .by = "self"},
     [DELAY_BY_SYSTEM] = {.family = DELAY, .by = "system"},
-};
-
-static const char *const reasons[BLOCKED_REASONS] = {
-    [BLOCKED_OTHER] = "other", [BLOCKED_DISK] = "disk",   [BLOCKED_MEMORY] = "memory",
-    [BLOCKED_LOCK] = "lock",   [BLOCKED_FUTEX] = "futex", [BLOCKED_NETWORK] = "network",
-    [BLOCKED_PIPE] = "pipe",   [BLOCKED_POLL] = "poll",   [BLOCKED_SLEEP] = "sleep",
-    [BLOCKED_CHILD] = "child",
 };
 
 typedef struct {
@@ -114,7 +108,7 @@ static void add_blocked(Instance *self, Waits *waits, size_t reason, uint64_t ns
     if (!waits->blocked[reason])
         waits->blocked[reason] =
             store_hold(&self->context->store, plan->families[BLOCKED]->family,
-                       &waits->record.workload->subject, LABELS({"reason", reasons[reason]}),
+                       &waits->record.workload->subject, LABELS({"reason", reason_names[reason]}),
                        waits->series[WAITS]->created_seconds);
     if (waits->blocked[reason])
         series_add(waits->blocked[reason], (double)ns, 1e9);
@@ -221,7 +215,7 @@ static void adopt_reasons(Instance *self, Waits *waits) {
         if (!waits->blocked[i])
             waits->blocked[i] = store_hold_existing(
                 &self->context->store, plan->families[BLOCKED]->family,
-                &waits->record.workload->subject, LABELS({"reason", reasons[i]}));
+                &waits->record.workload->subject, LABELS({"reason", reason_names[i]}));
 }
 
 static void close_waits(Instance *self, CgroupRecord *record) {

@@ -66,9 +66,9 @@ static __always_inline __u32 reason_of_file(const struct task_struct *task, __u3
     return type == FILE_IS_PIPE ? BLOCKED_PIPE : BLOCKED_OTHER;
 }
 
-// May return BLOCKED_AS_BEFORE. `wants_lock` says that it contends for a lock of the kernel.
-static __always_inline __u32 reason_of(const struct task_struct *task, bool wants_lock) {
-    __u32 state = state_of(task);
+// Like reason_of, also for a task that has been woken from `state` and has yet to run.
+static __always_inline __u32 reason_in_state(const struct task_struct *task, __u32 state,
+                                             bool wants_lock) {
     bool is_uninterruptible = state & TASK_UNINTERRUPTIBLE;
     if (HAS_FLAG(task, in_memstall) || task->flags & PF_MEMALLOC)
         return BLOCKED_MEMORY;
@@ -89,6 +89,11 @@ static __always_inline __u32 reason_of(const struct task_struct *task, bool want
     if (is_uninterruptible)
         return reason == BLOCKED_DISK || reason == BLOCKED_CHILD ? reason : BLOCKED_OTHER;
     return reason == BLOCKED_AS_ITS_FILE ? reason_of_file(task, call.first_argument) : reason;
+}
+
+// May return BLOCKED_AS_BEFORE. `wants_lock` says that it contends for a lock of the kernel.
+static __always_inline __u32 reason_of(const struct task_struct *task, bool wants_lock) {
+    return reason_in_state(task, state_of(task), wants_lock);
 }
 
 // How long a quota, its cgroup's own or an ancestor's, has held its run queue.

@@ -2,79 +2,13 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <sys/syscall.h>
 
-enum { MIN_TASKS = 65536, TASKS_PER_CPU = 2048, KERNEL_STACK_BYTES = 16384 };
+#include "collectors/linux/bpf/reasons.h"
+
+enum { MIN_TASKS = 65536, TASKS_PER_CPU = 2048 };
 
 static const unsigned char program[] = {
 #include "scheduler.bpf.inc"
-};
-
-// What a task that sleeps in each call waits for.
-static const uint8_t syscall_reasons[MAX_SYSCALLS] = {
-    [SYS_fsync] = BLOCKED_DISK,
-    [SYS_fdatasync] = BLOCKED_DISK,
-    [SYS_msync] = BLOCKED_DISK,
-    [SYS_sync] = BLOCKED_DISK,
-    [SYS_syncfs] = BLOCKED_DISK,
-    [SYS_sync_file_range] = BLOCKED_DISK,
-
-    [SYS_fcntl] = BLOCKED_LOCK,
-    [SYS_flock] = BLOCKED_LOCK,
-
-    [SYS_futex] = BLOCKED_FUTEX,
-    [SYS_futex_waitv] = BLOCKED_FUTEX,
-    [455] = BLOCKED_FUTEX, // futex_wait, which Debian 12's headers don't have
-    [SYS_semop] = BLOCKED_FUTEX,
-    [SYS_semtimedop] = BLOCKED_FUTEX,
-
-    [SYS_accept] = BLOCKED_NETWORK,
-    [SYS_accept4] = BLOCKED_NETWORK,
-    [SYS_connect] = BLOCKED_NETWORK,
-    [SYS_recvfrom] = BLOCKED_NETWORK,
-    [SYS_recvmmsg] = BLOCKED_NETWORK,
-    [SYS_recvmsg] = BLOCKED_NETWORK,
-    [SYS_sendmmsg] = BLOCKED_NETWORK,
-    [SYS_sendmsg] = BLOCKED_NETWORK,
-    [SYS_sendto] = BLOCKED_NETWORK,
-
-    [SYS_preadv2] = BLOCKED_AS_ITS_FILE,
-    [SYS_pwritev2] = BLOCKED_AS_ITS_FILE,
-    [SYS_read] = BLOCKED_AS_ITS_FILE,
-    [SYS_readv] = BLOCKED_AS_ITS_FILE,
-    [SYS_sendfile] = BLOCKED_AS_ITS_FILE,
-    [SYS_splice] = BLOCKED_AS_ITS_FILE,
-    [SYS_write] = BLOCKED_AS_ITS_FILE,
-    [SYS_writev] = BLOCKED_AS_ITS_FILE,
-    [SYS_tee] = BLOCKED_PIPE,
-    [SYS_vmsplice] = BLOCKED_PIPE,
-
-    [SYS_epoll_pwait] = BLOCKED_POLL,
-    [SYS_epoll_pwait2] = BLOCKED_POLL,
-    [SYS_io_getevents] = BLOCKED_POLL,
-    [SYS_io_pgetevents] = BLOCKED_POLL,
-    [SYS_io_uring_enter] = BLOCKED_POLL,
-    [SYS_ppoll] = BLOCKED_POLL,
-    [SYS_pselect6] = BLOCKED_POLL,
-
-    [SYS_clock_nanosleep] = BLOCKED_SLEEP,
-    [SYS_nanosleep] = BLOCKED_SLEEP,
-    [SYS_rt_sigsuspend] = BLOCKED_SLEEP,
-    [SYS_rt_sigtimedwait] = BLOCKED_SLEEP,
-
-    [SYS_clone] = BLOCKED_CHILD, // as vfork
-    [SYS_clone3] = BLOCKED_CHILD,
-    [SYS_wait4] = BLOCKED_CHILD,
-    [SYS_waitid] = BLOCKED_CHILD,
-
-    [SYS_restart_syscall] = BLOCKED_AS_BEFORE,
-#ifdef __x86_64__
-    [SYS_epoll_wait] = BLOCKED_POLL,
-    [SYS_poll] = BLOCKED_POLL,
-    [SYS_select] = BLOCKED_POLL,
-    [SYS_pause] = BLOCKED_SLEEP,
-    [SYS_vfork] = BLOCKED_CHILD,
-#endif
 };
 
 static int configure(CgroupMap *map, size_t cpu_count) {
@@ -91,11 +25,9 @@ static int configure(CgroupMap *map, size_t cpu_count) {
 
 int bpf_scheduler_load(CgroupMap *map, CgroupSet *set, size_t cpu_count,
                        const uint64_t cell_limits_ns[WAIT_CELLS - 1], Error *error) {
-    ProgramSettings settings = {.row_words = sizeof(SchedulerRow) / sizeof(uint64_t),
-                                .kernel_stack_bytes =
-                                    MAX((unsigned)KERNEL_STACK_BYTES, (unsigned)getpagesize())};
+    ProgramSettings settings = {.row_words = sizeof(SchedulerRow) / sizeof(uint64_t)};
     memcpy(settings.cell_limits_ns, cell_limits_ns, sizeof settings.cell_limits_ns);
-    memcpy(settings.syscall_reasons, syscall_reasons, sizeof syscall_reasons);
+    reasons_configure(&settings);
     TRY(cgroup_map_open(map, set, program, sizeof program, settings, error));
     int result = configure(map, cpu_count);
     return result < 0 ? object_explain(result, error) : cgroup_map_load(map, error);
