@@ -245,7 +245,13 @@ static void add_target(Buffer *out, const char *address, const Labels *labels) {
         }
     }
     CLEANUP(buffer_free) Buffer name = {0};
-    add_pair(out, "service_name", naming_short_name(labels, &name) ?: "");
+    const char *namespace = labels_value(labels, "namespace");
+    const char *container = labels_value(labels, "container");
+    if (namespace && container) // without the pod's name, so that replicas are one service
+        buffer_printf(&name, "%s/%s", namespace, container);
+    else
+        naming_short_name(labels, &name);
+    add_pair(out, "service_name", buffer_string(&name));
     out->failed |= name.failed;
     buffer_add_text(out, ", ");
     add_pair(out, "__param_cgroup", labels_value(labels, "cgroup"));

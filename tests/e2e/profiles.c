@@ -130,8 +130,7 @@ TEST(filters_and_targets_go_by_the_workloads_labels) {
         "    print(*group['targets'], *map(group['labels'].get, ['service_name', 'pod', "
         "'__param_cgroup']))";
     const char *listed = process_output(ARGS("/usr/bin/python3", "-c", script, targets));
-    assert_contains(listed,
-                    TEXT("127.0.0.1:%d shop/cart-1/web cart-1 %s\n", exporter->port, container));
+    assert_contains(listed, TEXT("127.0.0.1:%d shop/web cart-1 %s\n", exporter->port, container));
     assert_contains(listed, " /\"quoted\" None /\"quoted\"\n");
     assert_contains(exporter->last->text, "cgroup=\"/not\uFFFDff\"");
     assert_contains(read_text(targets), "\"__param_cgroup\": \"/not\uFFFDff\"");
