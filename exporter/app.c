@@ -186,13 +186,9 @@ static int start_collectors(App *app, Error *error) {
     return outcome.failure.message[0] ? FAIL(error, -ENOMEM, "%s", outcome.failure.message) : 0;
 }
 
-int app_start_helpers(App *app, UNUSED Error *error) {
+int app_start(App *app, Error *error) {
     if (app->stacks_shortcoming)
         log_warn("%s", app->stacks_shortcoming);
-    return 0;
-}
-
-int app_start(App *app, Error *error) {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);

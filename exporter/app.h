@@ -47,9 +47,6 @@ int app_configure(App *app, const Options *options, Error *error);
 // It comes before the web config is opened, so that no helper has a copy of the TLS key.
 int app_start_keeper(App *app, bool may_add_probes, Error *error);
 
-// Warns of what the helpers for stacks lack.
-int app_start_helpers(App *app, Error *error);
-
 // Returns once all that can be counted is. From here on SIGTERM and SIGINT stop the loop.
 int app_start(App *app, Error *error);
 

@@ -207,10 +207,8 @@ int command_doctor(App *app, UNUSED WordList operands, Error *error) {
     DoctorTable loads = {0};
     doctor_run_loads(app, &loads);
     CLEANUP(buffer_free) Buffer load_rows = loads.out;
-    int result = app_start_helpers(app, error);
     syscall_filter_load(); // so that it meets what the server would
-    if (result == 0)
-        result = app_start(app, error);
+    int result = app_start(app, error);
     CLEANUP(buffer_free) Buffer exposition = {0};
     if (result == 0)
         app_measure(app, 100 * NS_PER_MS, &exposition);

@@ -11,6 +11,7 @@
 #include "collectors/linux/events/parse.h"
 #include "collectors/linux/events/presets.h"
 #include "collectors/linux/host/mounts.h"
+#include "exporter/missing.h"
 
 // `doctor`'s load of known size in a cgroup of its own, as the real collector counts it under each
 // engine. The cgroup exists only meanwhile.
@@ -92,13 +93,11 @@ static bool sum_family(const App *app, const char *name, double *sum) {
 }
 
 static int explain_absence(const App *app, Error *error) {
-    FOR_EACH_INSTANCE (instance, &app->runner) {
-        if (instance->failure.message[0])
-            return FAIL(error, -ENODATA, "%s", instance->failure.message);
-        FOR_EACH (status, instance->statuses.entries)
-            if ((*status)->reason[0])
-                return FAIL(error, -ENODATA, "%s", (*status)->reason);
-    }
+    CLEANUP(arena_free) Arena arena = {0};
+    MissingList list = missing_list(&app->runner, &arena);
+    FOR_EACH (missing, list)
+        if (!(*missing)->still_counts)
+            return FAIL(error, -ENODATA, "%s", (*missing)->reason);
     return FAIL(error, -ENODATA, "the cgroup wasn't counted; try --log.level=debug");
 }
 

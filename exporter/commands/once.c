@@ -273,7 +273,6 @@ static int runs_measure(App *app, Report *report, int *wait_status, Error *error
     TRY(launcher_start(&runs.launcher, app->options->command, error));
     TRY(aim_at_command(app->options, &app->setup->config, runs.launcher.pid, error));
     TRY(open_signals(&runs, error));
-    TRY(app_start_helpers(app, error));
     TRY(app_start(app, error));
     // Signals are the command's, and stop nothing of ours.
     loop_remove(&app->loop, &app->signals);
@@ -311,7 +310,6 @@ static int print_result(App *app, Report *report, Error *error) {
 
 static int measure_host(App *app, Report *report, Error *error) {
     const Options *options = app->options;
-    TRY(app_start_helpers(app, error));
     TRY(app_start(app, error));
     // The collectors began at different moments, and the table's rates need one.
     if (wants_table(options)) {

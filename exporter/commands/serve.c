@@ -76,7 +76,6 @@ int command_serve(App *app, UNUSED WordList operands, Error *error) {
     TRY(open_sockets(app->options, &sockets, error));
     log_info("starting perf_event_exporter " EXPORTER_VERSION);
 
-    TRY(app_start_helpers(app, error));
     if (app->options->ready_socket)
         TRY(readiness_listen(&ready, app->options->ready_socket, error));
     TRY(confine(app, error));
