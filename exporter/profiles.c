@@ -14,10 +14,8 @@ static const char *const filter_names[] = {"cgroup", "namespace", "pod", "contai
                                            "unit",   "slurm_job", NULL};
 enum { FILTERS = ARRAY_SIZE(filter_names) - 1 };
 
-// Its texts are the HTTP request's. Times are on the kernel's clock.
-typedef struct ProfileRequest {
-    TAILQ_ENTRY(ProfileRequest) link;
-    Profiles *profiles;
+// The note of a waiting request, whose texts it points to. Times are on the kernel's clock.
+typedef struct {
     HttpRequest *http;
     uint64_t from_ns;
     uint64_t until_ns;
@@ -120,14 +118,15 @@ static int take_arguments(ProfileRequest *request, uint64_t retention_ns, Error 
 }
 
 // Where the history doesn't reach back far enough, the profile says what it does cover.
-static int render(const ProfileRequest *request, const Profiler *profiler, const ProfileInfo *info,
+static int render(const ProfileRequest *request, const Runner *runner, const ProfileInfo *info,
                   Buffer *out) {
+    const Profiler *profiler = profiler_of(runner);
     uint64_t whole_ns = MAX(profiler->history.whole_since_ns, info->since_ns);
     StackQuery query = {.profile_id = info->id,
                         .from_ns = MIN(MAX(request->from_ns, whole_ns), request->until_ns),
                         .until_ns = request->until_ns,
                         .filters = {request->filters, request->filter_count},
-                        .workloads = request->profiles->runner->context.workloads};
+                        .workloads = runner->context.workloads};
     CLEANUP(arena_free) Arena arena = {0};
     StackRows rows = {0};
     TRY(history_select(&profiler->history, &query, &arena, &rows));
@@ -139,15 +138,15 @@ static int render(const ProfileRequest *request, const Profiler *profiler, const
     return gzip_compress(&plain, out);
 }
 
-static void answer(const ProfileRequest *request, const Profiler *profiler) {
-    const ProfileInfo *info = find_profile(profiler, request->http);
+static void answer(const ProfileRequest *request, const Runner *runner) {
+    const ProfileInfo *info = find_profile(profiler_of(runner), request->http);
     if (!info)
         return;
     CLEANUP(http_response_free)
     HttpResponse response = {.status = 200,
                              .content_type = request->is_folded ? NULL : "application/octet-stream",
                              .is_for_pprof = !request->is_folded};
-    int result = render(request, profiler, info, &response.text);
+    int result = render(request, runner, info, &response.text);
     if (result == -EFBIG)
         profiles_refuse(request->http, 400,
                         "the folded text would be over 16 MiB; ask for a shorter time, for one "
@@ -156,12 +155,6 @@ static void answer(const ProfileRequest *request, const Profiler *profiler) {
         profiles_refuse(request->http, 503, "out of memory");
     else
         http_respond(request->http, &response);
-}
-
-static void forget(void *data) {
-    ProfileRequest *request = data;
-    TAILQ_REMOVE(&request->profiles->list, request, link);
-    free(request);
 }
 
 // How long until it is worth another look; 0 if it can be answered.
@@ -187,23 +180,22 @@ static uint64_t advance(ProfileRequest *request, const Runner *runner) {
 static void on_due(void *data) {
     Profiles *profiles = data;
     uint64_t wait_ns = UINT64_MAX;
-    ProfileRequest *request = NULL;
-    TAILQ_FOREACH (request, &profiles->list, link) {
-        uint64_t own_wait_ns = advance(request, profiles->runner);
+    const HttpRequest *request = NULL;
+    TAILQ_FOREACH (request, &profiles->waiting, link) {
+        uint64_t own_wait_ns = advance(request->note, profiles->runner);
         wait_ns = MIN(wait_ns, own_wait_ns);
         if (wait_ns == 0) {
-            answer(request, profiler_of(profiles->runner));
-            forget(request);
+            answer(request->note, profiles->runner);
             break;
         }
     }
-    if (!TAILQ_EMPTY(&profiles->list))
+    if (!TAILQ_EMPTY(&profiles->waiting))
         profiles->watch.due_ns = monotonic_ns() + wait_ns;
 }
 
 void profiles_open(Profiles *profiles, const Runner *runner) {
     *profiles = (Profiles){.runner = runner, .watch = {.fd = -1, .fire = on_due, .data = profiles}};
-    TAILQ_INIT(&profiles->list);
+    TAILQ_INIT(&profiles->waiting);
     loop_add(runner->context.loop, &profiles->watch);
 }
 
@@ -211,20 +203,13 @@ void profiles_add(Profiles *profiles, HttpRequest *request) {
     const Profiler *profiler = profiler_of(profiles->runner);
     if (!find_profile(profiler, request))
         return;
-    ProfileRequest parsed = {.profiles = profiles, .http = request};
+    ProfileRequest parsed = {.http = request};
     Error error;
     if (take_arguments(&parsed, profiler->retention_ns, &error) < 0) {
         profiles_refuse(request, 400, error.message);
         return;
     }
-    ProfileRequest *waiting = malloc(sizeof *waiting);
-    if (!waiting) {
-        profiles_refuse(request, 503, "out of memory");
-        return;
-    }
-    *waiting = parsed;
-    TAILQ_INSERT_TAIL(&profiles->list, waiting, link);
-    http_defer(request, forget, waiting);
+    http_defer(request, &profiles->waiting, &parsed, sizeof parsed);
     profiles->watch.due_ns = monotonic_ns();
 }
 

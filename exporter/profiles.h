@@ -9,7 +9,7 @@
 
 typedef struct {
     const Runner *runner;
-    TAILQ_HEAD(, ProfileRequest) list;
+    HttpQueue waiting;
     Watch watch;
 } Profiles;
 

@@ -1,36 +1,14 @@
 #include "exporter/reloads.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
 
 #define PMUS_INTERVAL_NS (2 * NS_PER_SECOND)
 
-typedef struct ReloadRequest {
-    TAILQ_ENTRY(ReloadRequest) link;
-    Reloads *reloads;
-    HttpRequest *request;
-    bool is_under_way; // it arrived before the current reload began
-} ReloadRequest;
-
-static void forget(void *data) {
-    ReloadRequest *waiting = data;
-    TAILQ_REMOVE(&waiting->reloads->list, waiting, link);
-    free(waiting);
-}
-
 static void on_reloaded(void *data, const Error *failure) {
     Reloads *reloads = data;
-    ReloadRequest *waiting = TAILQ_FIRST(&reloads->list);
-    while (waiting && waiting->is_under_way) {
-        ReloadRequest *next = TAILQ_NEXT(waiting, link);
-        if (failure)
-            http_answer(waiting->request, 500, failure->message);
-        else
-            http_answer(waiting->request, 200, "reloaded");
-        forget(waiting);
-        waiting = next;
-    }
+    while (!TAILQ_EMPTY(&reloads->served))
+        http_answer(TAILQ_FIRST(&reloads->served), failure ? 500 : 200,
+                    failure ? failure->message : "reloaded");
     reloads->is_reloading = false;
     if (reloads->is_wanted)
         reloads->start.due_ns = monotonic_ns();
@@ -40,9 +18,8 @@ static void start_reload(void *data) {
     Reloads *reloads = data;
     if (reloads->is_reloading)
         return;
-    ReloadRequest *waiting = NULL;
-    TAILQ_FOREACH (waiting, &reloads->list, link)
-        waiting->is_under_way = true;
+    while (!TAILQ_EMPTY(&reloads->waiting))
+        http_requeue(TAILQ_FIRST(&reloads->waiting), &reloads->served);
     reloads->is_wanted = false;
     reloads->is_reloading = true;
     app_reload(reloads->app, on_reloaded, reloads);
@@ -72,7 +49,8 @@ static void poll_pmus(void *data) {
 
 void reloads_open(Reloads *reloads, App *app) {
     *reloads = (Reloads){.app = app, .start = {.fd = -1, .fire = start_reload, .data = reloads}};
-    TAILQ_INIT(&reloads->list);
+    TAILQ_INIT(&reloads->waiting);
+    TAILQ_INIT(&reloads->served);
     loop_add(&app->loop, &reloads->start);
     reloads->poll_pmus = (Watch){
         .fd = -1, .due_ns = monotonic_ns() + PMUS_INTERVAL_NS, .fire = poll_pmus, .data = reloads};
@@ -82,13 +60,6 @@ void reloads_open(Reloads *reloads, App *app) {
 }
 
 void reloads_add(Reloads *reloads, HttpRequest *request) {
-    ReloadRequest *waiting = malloc(sizeof *waiting);
-    if (!waiting) {
-        http_answer(request, 503, "out of memory");
-        return;
-    }
-    *waiting = (ReloadRequest){.reloads = reloads, .request = request};
-    TAILQ_INSERT_TAIL(&reloads->list, waiting, link);
-    http_defer(request, forget, waiting);
+    http_defer(request, &reloads->waiting, "", 0);
     want_reload(reloads);
 }

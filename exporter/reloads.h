@@ -3,14 +3,13 @@
 // it. A change of the host's PMUs, as when a driver is loaded, takes its turn among them.
 #pragma once
 
-#include <sys/queue.h>
-
 #include "exporter/app.h"
 #include "exporter/http/answer.h"
 
 typedef struct {
     App *app;
-    TAILQ_HEAD(, ReloadRequest) list; // in the order of arrival
+    HttpQueue waiting; // for the next reload
+    HttpQueue served;  // by the one that is under way
     bool is_wanted;
     bool is_reloading;
     Watch start;

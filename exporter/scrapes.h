@@ -5,15 +5,14 @@
 // The readings feed the pages' timeline too. When none comes in time, it takes one of its own.
 #pragma once
 
-#include <sys/queue.h>
-
 #include "exporter/app.h"
 #include "exporter/http/answer.h"
 #include "exporter/pages/page.h"
 
 typedef struct {
     App *app;
-    TAILQ_HEAD(, Scrape) list; // in the order of arrival
+    HttpQueue waiting; // for the next reading
+    HttpQueue served;  // by the one that is under way
     bool is_reading;
     CollectorMask being_read;
     Watch start;

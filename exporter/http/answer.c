@@ -28,7 +28,7 @@ static Body *choose_body(const Client *client, HttpResponse *response) {
 void http_respond(HttpRequest *request, HttpResponse *response) {
     Client *client = client_of(request);
     Exchange *current = &client->current;
-    current->cancel = NULL;
+    http_requeue(request, NULL);
     if (client->stage == CLIENT_DROPPED)
         return;
     Body *body = choose_body(client, response);
@@ -58,10 +58,15 @@ void http_answer(HttpRequest *request, unsigned status, const char *message) {
     http_respond(request, &response);
 }
 
-void http_defer(HttpRequest *request, HttpCancel *cancel, void *data) {
+void http_defer(HttpRequest *request, HttpQueue *queue, const void *note, size_t size) {
     Client *client = client_of(request);
-    client->current.cancel = cancel;
-    client->current.cancel_data = data;
+    request->note = arena_alloc(&client->current.arena, size);
+    if (!request->note) {
+        http_answer(request, MHD_HTTP_SERVICE_UNAVAILABLE, "out of memory");
+        return;
+    }
+    memcpy(request->note, note, size);
+    http_requeue(request, queue);
     client_advance(client, CLIENT_WAITING);
 }
 

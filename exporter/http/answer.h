@@ -11,9 +11,9 @@ void http_answer(HttpRequest *request, unsigned status, const char *message);
 void http_respond(HttpRequest *request, HttpResponse *response);
 void http_response_free(HttpResponse *response);
 
-// The answer comes later, without a time limit. If the client hangs up first, or the server stops,
-// `cancel` is called and the request is gone. That never happens within a function of this file.
-void http_defer(HttpRequest *request, HttpCancel *cancel, void *data);
+// The request waits in the queue, with a copy of the note and without a time limit. It leaves when
+// it is answered, when the server stops, or between the handlers' calls when its client hangs up.
+void http_defer(HttpRequest *request, HttpQueue *queue, const void *note, size_t size);
 
 // Whether its connection was made to the address of this listening socket.
 bool http_came_through(const HttpRequest *request, int listener);

@@ -200,8 +200,7 @@ Client *clients_add(Clients *clients, struct MHD_Connection *connection, int fd)
 
 void client_end_request(Client *client) {
     Exchange *current = &client->current;
-    if (current->cancel)
-        current->cancel(current->cancel_data);
+    http_requeue(&current->request, NULL);
     client_advance(client, CLIENT_IDLE);
     body_hold(&current->body, NULL);
     arena_free(&current->arena);

@@ -31,9 +31,6 @@ typedef struct {
     bool password_was_checked;
     bool has_paused;
 
-    HttpCancel *cancel;
-    void *cancel_data;
-
     unsigned status;
     const char *content_type;
     const char *allow;

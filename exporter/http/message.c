@@ -25,6 +25,14 @@ void body_hold(Body **held, Body *body) {
     free(before);
 }
 
+void http_requeue(HttpRequest *request, HttpQueue *queue) {
+    if (request->queue)
+        TAILQ_REMOVE(request->queue, request, link);
+    request->queue = queue;
+    if (queue)
+        TAILQ_INSERT_TAIL(queue, request, link);
+}
+
 enum { WORST_GROWTH_DIVISOR = 1000, FRAME_BYTES = 1024 };
 
 // ISA-L, because labels full of container ids compress slowly, and here it is several times

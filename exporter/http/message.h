@@ -1,6 +1,8 @@
 // What a handler is given, and what it answers with; see answer.h.
 #pragma once
 
+#include <sys/queue.h>
+
 #include "base/buffer.h"
 #include "collectors/core/store/labels.h"
 
@@ -18,13 +20,20 @@ Body *body_create(Buffer *bytes);
 // Makes `*held` the given body, or none.
 void body_hold(Body **held, Body *body);
 
-// It lasts until it has been answered or cancelled.
-typedef struct {
+// Requests that wait for their answers, in the order of arrival.
+typedef TAILQ_HEAD(HttpQueue, HttpRequest) HttpQueue;
+
+// It lasts until it has been answered or its client has hung up.
+typedef struct HttpRequest {
     const char *method;
     const char *path;
     const char *accept;
     VECTOR(Label) arguments;
     const char *host; // or NULL
+
+    HttpQueue *queue; // that it waits in, or NULL
+    TAILQ_ENTRY(HttpRequest) link;
+    void *note; // the handler's; see http_defer
 } HttpRequest;
 
 typedef struct {
@@ -40,7 +49,9 @@ typedef struct {
 } HttpResponse;
 
 typedef void HttpHandler(void *data, HttpRequest *request);
-typedef void HttpCancel(void *data);
+
+// Moves a request to the end of a queue; with NULL, out of the one that it is in.
+void http_requeue(HttpRequest *request, HttpQueue *queue);
 
 // Fills an empty buffer, which the caller frees either way.
 int gzip_compress(const Buffer *plain, Buffer *packed);
