@@ -13,8 +13,8 @@
 #include "collectors/core/registry.h"
 #include "collectors/core/store/store.h"
 #include "collectors/linux/events/probe_point.h"
+#include "collectors/linux/host/cpus.h"
 #include "collectors/linux/host/self.h"
-#include "exporter/loading.h"
 #include "exporter/sandbox/keeper.h"
 
 // The exporter's own version and the standard process_ metrics.
@@ -70,59 +70,46 @@ static void process_metrics_describe(Store *facts) {
     put_descriptors(facts);
 }
 
+int app_read_config(const Options *options, Setup **setup, Error *error) {
+    if (!(*setup = calloc(1, sizeof **setup)))
+        return FAIL_NO_MEMORY(error);
+    Config *config = &setup_hold(*setup)->config;
+    TRY(config_load(config, registry_sections(), options->config_file, error));
+    FOR_EACH (flag, options->collector_flags)
+        config_set_enabled(config, flag->section, flag->enables);
+    return 0;
+}
+
+static int check_excluded_cpus(const Options *options, const Config *config, Error *error) {
+    CpuSet online;
+    if (cpus_read(&options->paths, "online", &online) < 0)
+        return 0; // the start says why
+    CpuSet counted = cpuset_without(&online, &config->excluded_cpus);
+    if (cpuset_count(&counted) > 0)
+        return 0;
+    return FAIL(error, -EINVAL, "%s: 'exclude_cpus' names every CPU that is online; leave one out",
+                options->config_file);
+}
+
+int app_check_config(const Options *options, Setup *setup, Error *error) {
+    TRY(check_excluded_cpus(options, &setup->config, error));
+    TRY(catalog_load(&setup->catalog, &options->paths, error));
+    // The file's own events must be right too, even where -e replaces them.
+    TRY(registry_check(&setup->config, &setup->catalog, error));
+    if (options->events.count == 0)
+        return 0;
+    TRY(config_replace_events(&setup->config, &options->events, error));
+    return registry_check(&setup->config, &setup->catalog, error);
+}
+
 int app_configure(App *app, const Options *options, Error *error) {
     *app =
         (App){.options = options,
               .signals.fd = -1,
               .inherited_seccomp = prctl(PR_GET_SECCOMP) > 0,
               .privileges = {.config_file = options->config_file, .web_files = &app->policy.files}};
-    return loading_read(options, &app->setup, error);
-}
-
-static void end_reload(void *data, const Error *failure) {
-    App *app = data;
-    app->last_reload_failed = failure != NULL;
-    if (failure)
-        log_error("can't reload, so the old config stays: %s", failure->message);
-    else
-        log_info("reloaded the config");
-    app->reloading.done(app->reloading.data, failure);
-}
-
-static void on_loaded(void *data, Setup *setup, bool is_same, const Error *failure) {
-    App *app = data;
-    if (failure || (is_same && !runner_has_failures(&app->runner)))
-        end_reload(app, failure);
-    else
-        reloader_apply(&app->reloader, setup, end_reload, app);
-}
-
-void app_reload(App *app, AppCallback *done, void *data) {
-    app->reloading = (AppRequest){.done = done, .data = data};
-    loading_start(app->options, &app->privileges, app->runner.setup, on_loaded, app);
-}
-
-static void end_rescan(void *data, const Error *failure) {
-    App *app = data;
-    if (failure)
-        log_warn("the host's PMUs have changed, but the events stay as they were: %s",
-                 failure->message);
-    else
-        log_info("the host's PMUs have changed, and the events were resolved again");
-    app->reloading.done(app->reloading.data, failure);
-}
-
-static void on_rescanned(void *data, Setup *setup, UNUSED bool is_same, const Error *failure) {
-    App *app = data;
-    if (failure)
-        end_rescan(app, failure);
-    else
-        reloader_apply(&app->reloader, setup, end_rescan, app);
-}
-
-void app_rescan(App *app, AppCallback *done, void *data) {
-    app->reloading = (AppRequest){.done = done, .data = data};
-    loading_rescan(app->options, app->runner.setup, on_rescanned, app);
+    TRY(app_read_config(options, &app->setup, error));
+    return app_check_config(options, app->setup, error);
 }
 
 static void on_signal(void *data) {

@@ -9,14 +9,6 @@
 #include "exporter/pages/timeline.h"
 #include "exporter/sandbox/privileges.h"
 
-// `failure` is NULL on success. It may be called before the function that was given it returns.
-typedef void AppCallback(void *data, const Error *failure);
-
-typedef struct {
-    AppCallback *done;
-    void *data;
-} AppRequest;
-
 typedef struct {
     const Options *options;
     Setup *setup; // the first, until it runs; then the runner has the current one
@@ -35,13 +27,17 @@ typedef struct {
     Reloader reloader;
     void (*on_read)(void *data);
     void *read_data;
-    AppRequest reloading;
     OwnCost own_cost;
     Timeline timeline; // empty unless it serves
 } App;
 
 // Loads and checks the configuration that the options name. Call app_close either way.
 int app_configure(App *app, const Options *options, Error *error);
+
+// Its two steps, which a reload takes on a worker. They open no event. Release the setup either
+// way.
+int app_read_config(const Options *options, Setup **setup, Error *error);
+int app_check_config(const Options *options, Setup *setup, Error *error);
 
 // Forks the keeper of the helper processes, if the config takes any or probes may yet be added.
 // It comes before the web config is opened, so that no helper has a copy of the TLS key.
@@ -56,13 +52,6 @@ void app_read(App *app, CollectorMask wanted, void (*done)(void *data), void *da
 // Appends an exposition of any subset of what was read, and marks those series as delivered. The
 // buffer is marked as failed if it is incomplete.
 void app_render(App *app, CollectorMask wanted, const Format *format, Buffer *out);
-
-// Reads the config file again, one reload at a time; `done` always comes. After a failure, which
-// it logs, all goes on as before.
-void app_reload(App *app, AppCallback *done, void *data);
-
-// Like a reload, but of the host's PMUs alone: the config stays as it is.
-void app_rescan(App *app, AppCallback *done, void *data);
 
 // Runs the loop for a while, or until a signal. Only a command may wait, here and below.
 void app_wait(App *app, uint64_t duration_ns);

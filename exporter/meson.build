@@ -30,7 +30,6 @@ sources = files(
   'http/policy.c',
   'http/server.c',
   'http/tls.c',
-  'loading.c',
   'missing.c',
   'options.c',
   'profiles.c',

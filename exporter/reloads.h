@@ -12,6 +12,7 @@ typedef struct {
     HttpQueue served;  // by the one that is under way
     bool is_wanted;
     bool is_reloading;
+    bool is_rescan; // of the PMUs alone
     Watch start;
     Watch poll_pmus;
     uint64_t tried_pmus; // the checksum of the last rescan, which may have failed
