@@ -142,7 +142,7 @@ def compiler(lab: Lab) -> Load:
 
     def load() -> list[tuple[float, int]]:
         before = cpu_seconds(cgroup)
-        run(*ENTER_CGROUP, cgroup, "make", "-B", "-j", len(CPUS), "-C", lab.directory, "-f", makefile)
+        run(*ENTER_CGROUP, cgroup, "make", "-rB", "-j", len(CPUS), "-C", lab.directory, "-f", makefile)
         return [(cpu_seconds(cgroup) - before, 1)]
 
     return load
