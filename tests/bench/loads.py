@@ -91,10 +91,11 @@ def start_client(lab: Lab, name: str, requests: Callable[[], int], *command: Wor
     return load
 
 
-def redis(lab: Lab, name: str, clients: int, cpus: list[int]) -> Load:
-    port, pinned = free_port(), ["taskset", "-c", ",".join(map(str, cpus))]
+def redis(lab: Lab, name: str, clients: int, server_cpu: int, client_cpu: int) -> Load:
+    """Both are pinned, since sharing a CPU or not makes more of a difference than any watcher."""
+    port = free_port()
     options: list[Word] = ["--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", lab.directory]
-    start_server(lab, name, port, *pinned, "redis-server", *options)
+    start_server(lab, name, port, "taskset", "-c", server_cpu, "redis-server", *options)
     connection = lab.enter_context(socket.create_connection(("127.0.0.1", port)))
     answers = lab.enter_context(connection.makefile("rb"))
 
@@ -104,7 +105,7 @@ def redis(lab: Lab, name: str, clients: int, cpus: list[int]) -> Load:
         return int(re.findall(rb"total_commands_processed:(\d+)", answers.read(length + 2))[0])
 
     options = ["-h", "127.0.0.1", "-p", port, "-c", clients, "-t", "get", "-n", 1 << 30, "--csv"]
-    return start_client(lab, name, requests, *pinned, "redis-benchmark", *options)
+    return start_client(lab, name, requests, "taskset", "-c", client_cpu, "redis-benchmark", *options)
 
 
 def pgbench(lab: Lab) -> Load:
@@ -149,8 +150,8 @@ def compiler(lab: Lab) -> Load:
 
 
 LOADS: dict[str, Callable[[Lab], Load]] = {
-    "redis-1": lambda lab: redis(lab, "redis-1", 1, CPUS[-1:]),
-    "redis-50": lambda lab: redis(lab, "redis-50", 50, CPUS),
+    "redis-1": lambda lab: redis(lab, "redis-1", clients=1, server_cpu=CPUS[-1], client_cpu=CPUS[-1]),
+    "redis-50": lambda lab: redis(lab, "redis-50", clients=50, server_cpu=CPUS[-1], client_cpu=CPUS[0]),
     "pgbench": pgbench,
     "nginx": nginx,
     "compile": compiler,
