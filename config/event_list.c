@@ -194,9 +194,9 @@ static int expand_event(YamlReader *reader, EventEntry *entry) {
     EntryList parsed = {0};
     TRY(event_list_parse(reader->arena, entry->event, &parsed, reader->error));
     if (parsed.count > 1)
-        return FAIL(reader->error, -EINVAL,
-                    "%s: 'event' takes one event, not '%s'; give each its own entry",
-                    entry->event.origin, entry->event.text);
+        return WORD_FAIL(reader, entry->event,
+                         "'event' takes one event, not '%s'; give each its own entry",
+                         entry->event.text);
     entry->event = parsed.items[0].event;
     entry->members = parsed.items[0].members;
     return 0;

@@ -26,6 +26,12 @@ void printer_pair(Printer *printer, const char *key, const char *value) {
     printer_scalar(printer, value);
 }
 
+void printer_word(Printer *printer, const Field *field, const void *value) {
+    const Word *word = value;
+    if (word->text)
+        printer_pair(printer, field->key, word->text);
+}
+
 void printer_mapping(Printer *printer, const Field *fields, const void *base) {
     EMIT(printer, mapping_start, NULL, NULL, 1, YAML_BLOCK_MAPPING_STYLE);
     for (const Field *field = fields; field->key; field++) {

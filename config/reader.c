@@ -41,6 +41,12 @@ int reader_word(YamlReader *reader, const char *key, const yaml_node_t *node, Wo
     return 0;
 }
 
+int reader_scalar(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
+    Word word;
+    TRY(reader_word(reader, field->key, node, &word));
+    return field->type->parse(reader, field, word, value);
+}
+
 int reader_each(YamlReader *reader, const Field *field, const yaml_node_t *node, ItemReader *read,
                 void *value) {
     if (node->type != YAML_SEQUENCE_NODE)
@@ -103,8 +109,7 @@ static int fail_unknown_key(YamlReader *reader, const Field *fields, Word key) {
     list_places(reader->arena, reader->outline, NULL, key.text, &places);
     const char *advice = foreign_advice(key.text);
     if (advice && places.length == 0)
-        return FAIL(reader->error, -EINVAL, "%s: unknown key '%s'. %s", key.origin, key.text,
-                    advice);
+        return WORD_FAIL(reader, key, "unknown key '%s'. %s", key.text, advice);
 
     CLEANUP(buffer_free) Buffer keys = {0};
     list_keys(fields, &keys);
@@ -116,8 +121,8 @@ static int fail_unknown_key(YamlReader *reader, const Field *fields, Word key) {
         move =
             arena_printf(reader->arena, " %s belongs %s.",
                          nearest_is_close(nearest) ? "If not, it" : "It", buffer_string(&places));
-    return FAIL(reader->error, -EINVAL, "%s: unknown key '%s'%s%s The keys here are: %s",
-                key.origin, key.text, nearest_guess(nearest).text, move, buffer_string(&keys));
+    return WORD_FAIL(reader, key, "unknown key '%s'%s%s The keys here are: %s", key.text,
+                     nearest_guess(nearest).text, move, buffer_string(&keys));
 }
 
 // One mapping, and those that it takes in by YAML's merge key.
@@ -149,7 +154,10 @@ static int read_pair(YamlReader *reader, const Merge *merge, const yaml_node_t *
     if (reader_is_null(value))
         return READER_FAIL(reader, key_node, "'%s' is empty; give a value or remove it", key.text);
     char *base = field->is_in_root ? reader->root : merge->base;
-    return field->type->read(reader, field, value, base + field->offset);
+    ItemReader *read = field->type->read ?: reader_scalar;
+    if (field->type->is_list)
+        return reader_each(reader, field, value, read, base + field->offset);
+    return read(reader, field, value, base + field->offset);
 }
 
 static int merge_mapping(YamlReader *reader, UNUSED const Field *field, const yaml_node_t *node,

@@ -8,25 +8,19 @@ enum { MAX_SAMPLERS = 64 };
 static const char *const units[] = {"ns", "us", "bytes", "count", NULL};
 
 // `unit: ms` is mostly meant for the output. Taken for the weight's, it would scale every value.
-static int read_unit(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
-    Word word;
-    TRY(reader_word(reader, field->key, node, &word));
+static int parse_unit(YamlReader *reader, UNUSED const Field *field, Word word, void *value) {
     int index = text_index(word.text, units);
     if (index < 0)
-        return READER_FAIL(reader, node,
-                           "'unit' is what the kernel counts the weight in: ns, us, bytes or "
-                           "count, not '%s'. The export is always in seconds or bytes; 'buckets' "
-                           "take units of their own, as in [1ms, 10ms]",
-                           word.text);
+        return WORD_FAIL(reader, word,
+                         "'unit' is what the kernel counts the weight in: ns, us, bytes or "
+                         "count, not '%s'. The export is always in seconds or bytes; 'buckets' "
+                         "take units of their own, as in [1ms, 10ms]",
+                         word.text);
     *(Word *)value = (Word){units[index], word.origin};
     return 0;
 }
 
-static void print_unit(Printer *printer, const Field *field, const void *value) {
-    type_word.print(printer, field, value);
-}
-
-static const FieldType type_unit = {.read = read_unit, .print = print_unit};
+static const FieldType type_unit = {.parse = parse_unit, .print = printer_word};
 
 const Field sampler_fields[] = {
     FIELD("name", type_word, SamplerConfig, name),
@@ -67,11 +61,6 @@ static int add_sampler(YamlReader *reader, UNUSED const Field *field, const yaml
     return 0;
 }
 
-static int read_samplers(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                         void *value) {
-    return reader_each(reader, field, node, add_sampler, value);
-}
-
 static void print_samplers(Printer *printer, const Field *field, const void *value) {
     printer_begin_list(printer, field->key, false);
     FOR_EACH (sampler, *(const SamplerList *)value)
@@ -80,7 +69,7 @@ static void print_samplers(Printer *printer, const Field *field, const void *val
 }
 
 const FieldType type_samplers = {
-    .read = read_samplers, .print = print_samplers, .is_heading = true};
+    .read = add_sampler, .is_list = true, .print = print_samplers, .is_heading = true};
 
 bool sampler_is_by(const SamplerConfig *sampler, const char *label) {
     FOR_EACH (by, sampler->by)

@@ -25,8 +25,13 @@ typedef struct {
 
 typedef struct Field Field;
 
+typedef int ItemReader(YamlReader *reader, const Field *field, const yaml_node_t *node,
+                       void *value);
+
 typedef struct {
-    int (*read)(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value);
+    int (*parse)(YamlReader *reader, const Field *field, Word word, void *value); // a scalar
+    ItemReader *read; // any node; without it, the value must be a scalar
+    bool is_list;     // then each item is parsed or read by itself, into the same value
     // Prints the key and the value, or nothing for a value that was not given.
     void (*print)(Printer *printer, const Field *field, const void *value);
     // It only heads other entries, which may all be commented out. Any other key needs a value.
@@ -76,11 +81,10 @@ extern const FieldType type_samplers;      // SamplerList
 extern const FieldType type_targets;       // TargetList
 
 // reader.c
+#define WORD_FAIL(reader, word, format, ...)                                                       \
+    FAIL((reader)->error, -EINVAL, "%s: " format, (word).origin, ##__VA_ARGS__)
 #define READER_FAIL(reader, node, format, ...)                                                     \
     FAIL((reader)->error, -EINVAL, "%s: " format, reader_origin(reader, node), ##__VA_ARGS__)
-
-typedef int ItemReader(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                       void *value);
 
 int reader_load(YamlReader *reader, const char *yaml, size_t length, const Field *fields,
                 void *base);
@@ -88,6 +92,7 @@ int reader_node(YamlReader *reader, int index, const yaml_node_t **node);
 const char *reader_origin(YamlReader *reader, const yaml_node_t *node);
 bool reader_is_null(const yaml_node_t *node);
 int reader_word(YamlReader *reader, const char *key, const yaml_node_t *node, Word *word);
+ItemReader reader_scalar; // with the `parse` of the field's type
 int reader_mapping(YamlReader *reader, const Field *fields, const yaml_node_t *node, void *base);
 // Reads each item of a sequence; anything else counts as a sequence of one.
 int reader_each(YamlReader *reader, const Field *field, const yaml_node_t *node, ItemReader *read,
@@ -100,6 +105,7 @@ extern const Field sampler_fields[];
 int printer_dump(const Field *fields, const void *base, Buffer *out);
 void printer_scalar(Printer *printer, const char *text);
 void printer_pair(Printer *printer, const char *key, const char *value);
+void printer_word(Printer *printer, const Field *field, const void *value);
 void printer_mapping(Printer *printer, const Field *fields, const void *base);
 void printer_begin_list(Printer *printer, const char *key, bool on_one_line);
 void printer_end_list(Printer *printer);

@@ -13,22 +13,14 @@ static const Field target_fields[] = {
     {0},
 };
 
-static int count_selectors(const ProcessTarget *target) {
-    const bool is_given[] = {target->pid > 0, target->pid_file.text, target->comm.text,
-                             target->cmdline.text};
-    int count = 0;
-    for (size_t i = 0; i < ARRAY_SIZE(is_given); i++)
-        if (is_given[i])
-            count++;
-    return count;
-}
-
 static int add_target(YamlReader *reader, UNUSED const Field *field, const yaml_node_t *node,
                       void *value) {
     TargetList *targets = value;
     ProcessTarget target = {0};
     TRY(reader_mapping(reader, target_fields, node, &target));
-    if (!target.name.text || count_selectors(&target) != 1)
+    int selectors = (target.pid > 0) + (target.pid_file.text != NULL) + (target.comm.text != NULL) +
+                    (target.cmdline.text != NULL);
+    if (!target.name.text || selectors != 1)
         return READER_FAIL(reader, node,
                            "a target needs a 'name' and just one of 'pid', 'pid_file', 'comm' and "
                            "'cmdline'");
@@ -42,11 +34,6 @@ static int add_target(YamlReader *reader, UNUSED const Field *field, const yaml_
     return 0;
 }
 
-static int read_targets(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                        void *value) {
-    return reader_each(reader, field, node, add_target, value);
-}
-
 static void print_targets(Printer *printer, const Field *field, const void *value) {
     printer_begin_list(printer, field->key, false);
     FOR_EACH (target, *(const TargetList *)value)
@@ -54,4 +41,5 @@ static void print_targets(Printer *printer, const Field *field, const void *valu
     printer_end_list(printer);
 }
 
-const FieldType type_targets = {.read = read_targets, .print = print_targets, .is_heading = true};
+const FieldType type_targets = {
+    .read = add_target, .is_list = true, .print = print_targets, .is_heading = true};

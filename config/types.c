@@ -11,8 +11,7 @@
 enum { MAX_BUCKETS = 64 };
 
 static int fail_value(YamlReader *reader, const Field *field, Word word, const char *expected) {
-    return FAIL(reader->error, -EINVAL, "%s: '%s' takes %s, not '%s'", word.origin, field->key,
-                expected, word.text);
+    return WORD_FAIL(reader, word, "'%s' takes %s, not '%s'", field->key, expected, word.text);
 }
 
 static void print_buffer(Printer *printer, const Field *field, Buffer *text) {
@@ -32,11 +31,9 @@ static void print_mapping(Printer *printer, const Field *field, const void *valu
 
 const FieldType type_mapping = {.read = read_mapping, .print = print_mapping, .is_heading = true};
 
-static int read_bool(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int parse_bool(YamlReader *reader, const Field *field, Word word, void *value) {
     static const char *const no_yes[] = {"false", "true", "no", "yes", "off", "on",
                                          "n",     "y",    "0",  "1",   NULL};
-    Word word;
-    TRY(reader_word(reader, field->key, node, &word));
     int index = text_index(word.text, no_yes);
     if (index < 0)
         return fail_value(reader, field, word, "true or false");
@@ -48,19 +45,16 @@ static void print_bool(Printer *printer, const Field *field, const void *value) 
     printer_pair(printer, field->key, *(const bool *)value ? "true" : "false");
 }
 
-const FieldType type_bool = {.read = read_bool, .print = print_bool};
+const FieldType type_bool = {.parse = parse_bool, .print = print_bool};
 
 static void print_flag(Printer *printer, const Field *field, const void *value) {
     if (*(const bool *)value)
         print_bool(printer, field, value);
 }
 
-const FieldType type_flag = {.read = read_bool, .print = print_flag};
+const FieldType type_flag = {.parse = parse_bool, .print = print_flag};
 
-static int read_choice(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                       void *value) {
-    Word word;
-    TRY(reader_word(reader, field->key, node, &word));
+static int parse_choice(YamlReader *reader, const Field *field, Word word, void *value) {
     int index = text_index(word.text, field->choices);
     if (index >= 0) {
         *(unsigned *)value = (unsigned)index;
@@ -70,22 +64,19 @@ static int read_choice(YamlReader *reader, const Field *field, const yaml_node_t
     for (const char *const *choice = field->choices; *choice; choice++)
         buffer_add_item(&choices, *choice);
     Nearest nearest = nearest_of(word.text, field->choices);
-    return READER_FAIL(reader, node, "unknown %s '%s'%s The choices are: %s", field->key, word.text,
-                       nearest_guess(nearest).text, buffer_string(&choices));
+    return WORD_FAIL(reader, word, "unknown %s '%s'%s The choices are: %s", field->key, word.text,
+                     nearest_guess(nearest).text, buffer_string(&choices));
 }
 
 static void print_choice(Printer *printer, const Field *field, const void *value) {
     printer_pair(printer, field->key, field->choices[*(const unsigned *)value]);
 }
 
-const FieldType type_choice = {.read = read_choice, .print = print_choice};
+const FieldType type_choice = {.parse = parse_choice, .print = print_choice};
 
-static int read_count(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                      void *value) {
-    Word word;
+static int parse_count(YamlReader *reader, const Field *field, Word word, void *value) {
     uint64_t count = 0;
     unsigned least = field->type == &type_number ? 0 : 1;
-    TRY(reader_word(reader, field->key, node, &word));
     if (text_to_u64(word.text, &count) < 0 || count < least || count > field->max)
         return fail_value(reader, field, word,
                           arena_printf(reader->arena,
@@ -102,13 +93,10 @@ static void print_count(Printer *printer, const Field *field, const void *value)
         printer_pair(printer, field->key, text);
 }
 
-const FieldType type_count = {.read = read_count, .print = print_count};
-const FieldType type_number = {.read = read_count, .print = print_count};
+const FieldType type_count = {.parse = parse_count, .print = print_count};
+const FieldType type_number = {.parse = parse_count, .print = print_count};
 
-static int read_duration(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                         void *value) {
-    Word word;
-    TRY(reader_word(reader, field->key, node, &word));
+static int parse_duration(YamlReader *reader, const Field *field, Word word, void *value) {
     if (text_to_duration(word.text, value) < 0)
         return fail_value(reader, field, word, "a duration with a unit, such as 30s or 5m");
     return 0;
@@ -120,7 +108,7 @@ static void print_duration(Printer *printer, const Field *field, const void *val
     print_buffer(printer, field, &text);
 }
 
-const FieldType type_duration = {.read = read_duration, .print = print_duration};
+const FieldType type_duration = {.parse = parse_duration, .print = print_duration};
 
 // A plain number, a duration in seconds or a size in bytes; NAN if it is none of these.
 static double parse_quantity(const char *text, const char **unit) {
@@ -142,31 +130,24 @@ static double parse_quantity(const char *text, const char **unit) {
     return text_to_duration(text, &ns) < 0 ? NAN : (double)ns / 1e9;
 }
 
-static int add_bound(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int add_bound(YamlReader *reader, const Field *field, Word word, void *value) {
     Bounds *bounds = value;
-    Word word;
-    TRY(reader_word(reader, field->key, node, &word));
     const char *unit = NULL;
     double bound = parse_quantity(word.text, &unit);
     double floor = bounds->count > 0 ? bounds->items[bounds->count - 1] : -1;
     if (isfinite(bound) && floor > 0 && !text_equal(unit, bounds->unit))
-        return READER_FAIL(reader, node,
-                           "'%s' takes all times, all sizes or all plain numbers, and '%s' is not "
-                           "like those before it; give each a unit",
-                           field->key, word.text);
+        return WORD_FAIL(reader, word,
+                         "'%s' takes all times, all sizes or all plain numbers, and '%s' is not "
+                         "like those before it; give each a unit",
+                         field->key, word.text);
     if (!isfinite(bound) || signbit(bound) || bound <= floor || bounds->count == MAX_BUCKETS)
-        return READER_FAIL(reader, node,
-                           "'%s' takes up to %d bounds that rise from 0 up, such as 10ms, 4KiB or "
-                           "100, and '%s' doesn't fit; +Inf is added by itself",
-                           field->key, MAX_BUCKETS, word.text);
+        return WORD_FAIL(reader, word,
+                         "'%s' takes up to %d bounds that rise from 0 up, such as 10ms, 4KiB or "
+                         "100, and '%s' doesn't fit; +Inf is added by itself",
+                         field->key, MAX_BUCKETS, word.text);
     bounds->unit = unit;
     ARENA_APPEND(reader->arena, *bounds, bound);
     return 0;
-}
-
-static int read_bounds(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                       void *value) {
-    return reader_each(reader, field, node, add_bound, value);
 }
 
 static void print_bounds(Printer *printer, const Field *field, const void *value) {
@@ -187,18 +168,16 @@ static void print_bounds(Printer *printer, const Field *field, const void *value
     printer_end_list(printer);
 }
 
-const FieldType type_bounds = {.read = read_bounds, .print = print_bounds};
+const FieldType type_bounds = {.parse = add_bound, .is_list = true, .print = print_bounds};
 
-static int read_size(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
-    Word word;
-    TRY(reader_word(reader, field->key, node, &word));
+static int parse_size(YamlReader *reader, const Field *field, Word word, void *value) {
     const char *unit = NULL;
     double bytes = parse_quantity(word.text, &unit);
     if (!text_equal(unit, "bytes") || !(bytes >= 1 && bytes <= (double)field->max))
-        return READER_FAIL(reader, node,
-                           "'%s' takes a size with a unit, such as 32KiB or 64MiB, up to %" PRIu64
-                           "KiB, not '%s'",
-                           field->key, field->max >> 10, word.text);
+        return WORD_FAIL(reader, word,
+                         "'%s' takes a size with a unit, such as 32KiB or 64MiB, up to %" PRIu64
+                         "KiB, not '%s'",
+                         field->key, field->max >> 10, word.text);
     *(uint64_t *)value = (uint64_t)bytes;
     return 0;
 }
@@ -214,12 +193,10 @@ static void print_size(Printer *printer, const Field *field, const void *value) 
     printer_pair(printer, field->key, text);
 }
 
-const FieldType type_size = {.read = read_size, .print = print_size};
+const FieldType type_size = {.parse = parse_size, .print = print_size};
 
-static int add_cpus(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
-    Word word;
+static int add_cpus(YamlReader *reader, const Field *field, Word word, void *value) {
     CpuSet cpus = cpuset_all();
-    TRY(reader_word(reader, field->key, node, &word));
     if (strcasecmp(word.text, "all") != 0 && cpuset_parse(word.text, &cpus) < 0)
         return fail_value(reader, field, word, "'all' or CPU numbers such as 0-3,8");
     FOR_EACH_CPU (cpu, &cpus)
@@ -229,7 +206,7 @@ static int add_cpus(YamlReader *reader, const Field *field, const yaml_node_t *n
 
 static int read_cpus(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
     *(CpuSet *)value = (CpuSet){0};
-    TRY(reader_each(reader, field, node, add_cpus, value));
+    TRY(reader_each(reader, field, node, reader_scalar, value));
     if (cpuset_count(value) == 0)
         return READER_FAIL(reader, node, "'%s' names no CPU; for none, set 'enabled: false'",
                            field->key);
@@ -245,24 +222,16 @@ static void print_cpus(Printer *printer, const Field *field, const void *value) 
     print_buffer(printer, field, &text);
 }
 
-const FieldType type_cpus = {.read = read_cpus, .print = print_cpus};
+const FieldType type_cpus = {.parse = add_cpus, .read = read_cpus, .print = print_cpus};
 
-static int add_excluded_cpus(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                             void *value) {
-    Word word;
+static int add_excluded_cpus(YamlReader *reader, const Field *field, Word word, void *value) {
     CpuSet cpus = {0};
-    TRY(reader_word(reader, field->key, node, &word));
     bool is_none = !word.text[0] || strcasecmp(word.text, "none") == 0;
     if (!is_none && cpuset_parse(word.text, &cpus) < 0)
         return fail_value(reader, field, word, "'none' or CPU numbers such as 4-7,12");
     FOR_EACH_CPU (cpu, &cpus)
         cpuset_add(value, cpu);
     return 0;
-}
-
-static int read_excluded_cpus(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                              void *value) {
-    return reader_each(reader, field, node, add_excluded_cpus, value);
 }
 
 static void print_excluded_cpus(Printer *printer, const Field *field, const void *value) {
@@ -272,45 +241,41 @@ static void print_excluded_cpus(Printer *printer, const Field *field, const void
         printer_pair(printer, field->key, "none");
 }
 
-const FieldType type_excluded_cpus = {.read = read_excluded_cpus, .print = print_excluded_cpus};
+const FieldType type_excluded_cpus = {
+    .parse = add_excluded_cpus, .is_list = true, .print = print_excluded_cpus};
 
-static int read_word(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
-    Word *word = value;
-    TRY(reader_word(reader, field->key, node, word));
-    if (!word->text[0])
-        return READER_FAIL(reader, node, "'%s' is empty; give a value or remove it", field->key);
+static int check_not_empty(YamlReader *reader, const Field *field, Word word) {
+    if (!word.text[0])
+        return WORD_FAIL(reader, word, "'%s' is empty; give a value or remove it", field->key);
     return 0;
 }
 
-static void print_word(Printer *printer, const Field *field, const void *value) {
-    const Word *word = value;
-    if (word->text)
-        printer_pair(printer, field->key, word->text);
+static int parse_word(YamlReader *reader, const Field *field, Word word, void *value) {
+    *(Word *)value = word;
+    return check_not_empty(reader, field, word);
 }
 
-const FieldType type_word = {.read = read_word, .print = print_word};
+const FieldType type_word = {.parse = parse_word, .print = printer_word};
 
-static int read_keyword(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                        void *value) {
+static int parse_keyword(YamlReader *reader, const Field *field, Word word, void *value) {
     unsigned index = 0;
-    TRY(read_choice(reader, field, node, &index));
-    *(Word *)value = (Word){field->choices[index], reader_origin(reader, node)};
+    TRY(parse_choice(reader, field, word, &index));
+    *(Word *)value = (Word){field->choices[index], word.origin};
     return 0;
 }
 
-const FieldType type_keyword = {.read = read_keyword, .print = print_word};
+const FieldType type_keyword = {.parse = parse_keyword, .print = printer_word};
 
-static int read_regex(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                      void *value) {
-    TRY(read_word(reader, field, node, value));
+static int parse_regex(YamlReader *reader, const Field *field, Word word, void *value) {
+    TRY(parse_word(reader, field, word, value));
     CLEANUP(regex_free) Regex *regex = NULL;
-    int result = regex_compile(((Word *)value)->text, &regex, reader->error);
+    int result = regex_compile(word.text, &regex, reader->error);
     if (result != -EINVAL)
         return result;
-    return READER_FAIL(reader, node, "'%s' takes a regex: %s", field->key, reader->error->message);
+    return WORD_FAIL(reader, word, "'%s' takes a regex: %s", field->key, reader->error->message);
 }
 
-const FieldType type_regex = {.read = read_regex, .print = print_word};
+const FieldType type_regex = {.parse = parse_regex, .print = printer_word};
 
 static void print_optional(Printer *printer, const Field *field, const void *value) {
     bool is_given = false;
@@ -322,10 +287,9 @@ static void print_optional(Printer *printer, const Field *field, const void *val
 
 const FieldType type_optional = {.read = read_mapping, .print = print_optional};
 
-static int add_word(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
+static int add_word(YamlReader *reader, const Field *field, Word word, void *value) {
     WordList *list = value;
-    Word word;
-    TRY(read_word(reader, field, node, &word));
+    TRY(check_not_empty(reader, field, word));
     ARENA_APPEND(reader->arena, *list, word);
     return 0;
 }
@@ -334,8 +298,9 @@ static int add_word(YamlReader *reader, const Field *field, const yaml_node_t *n
 static int add_comma_list(YamlReader *reader, const Field *field, const yaml_node_t *node,
                           WordList *list) {
     Word word;
-    TRY(reader->skips_empty_values ? reader_word(reader, field->key, node, &word)
-                                   : read_word(reader, field, node, &word));
+    TRY(reader_word(reader, field->key, node, &word));
+    if (!reader->skips_empty_values)
+        TRY(check_not_empty(reader, field, word));
     for (const char *text = word.text; *(text += strspn(text, ", "));) {
         size_t length = strcspn(text, ",");
         while (text[length - 1] == ' ')
@@ -364,7 +329,7 @@ static int read_words(YamlReader *reader, const Field *field, const yaml_node_t 
     if (node->type == YAML_SCALAR_NODE)
         TRY(add_comma_list(reader, field, node, &list));
     else
-        TRY(reader_each(reader, field, node, add_word, &list));
+        TRY(reader_each(reader, field, node, reader_scalar, &list));
     if (!are_same_words(&list, value))
         *(WordList *)value = list;
     return 0;
@@ -380,4 +345,4 @@ static void print_words(Printer *printer, const Field *field, const void *value)
     printer_end_list(printer);
 }
 
-const FieldType type_words = {.read = read_words, .print = print_words};
+const FieldType type_words = {.parse = add_word, .read = read_words, .print = print_words};

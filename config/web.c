@@ -6,30 +6,24 @@
 #include "config/schema.h"
 
 // As in Go, an empty value is none.
-static int read_text(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
-    Word *word = value;
-    TRY(reader_word(reader, field->key, node, word));
-    word->text = word->text[0] ? word->text : NULL;
+static int parse_text(UNUSED YamlReader *reader, UNUSED const Field *field, Word word,
+                      void *value) {
+    *(Word *)value = (Word){word.text[0] ? word.text : NULL, word.origin};
     return 0;
 }
 
-static int read_path(YamlReader *reader, const Field *field, const yaml_node_t *node, void *value) {
-    Word *path = value;
-    TRY(read_text(reader, field, node, path));
+static int parse_path(YamlReader *reader, const Field *field, Word path, void *value) {
     const char *slash = strrchr(reader->file, '/');
-    if (path->text && path->text[0] != '/' && slash)
-        path->text = arena_printf(reader->arena, "%.*s/%s", (int)(slash - reader->file),
-                                  reader->file, path->text);
-    return 0;
+    if (path.text[0] && path.text[0] != '/' && slash)
+        path.text = arena_printf(reader->arena, "%.*s/%s", (int)(slash - reader->file),
+                                 reader->file, path.text);
+    return parse_text(reader, field, path, value);
 }
 
-static int read_client_auth(YamlReader *reader, const Field *field, const yaml_node_t *node,
-                            void *value) {
-    Word word;
-    TRY(read_text(reader, field, node, &word));
+static int parse_client_auth(YamlReader *reader, const Field *field, Word word, void *value) {
     bool is_old_name = text_equal(word.text, "RequireClientCert");
     *(ClientAuth *)value = is_old_name ? CLIENT_ANY : CLIENT_UNASKED;
-    return is_old_name || !word.text ? 0 : type_choice.read(reader, field, node, value);
+    return is_old_name || !word.text[0] ? 0 : type_choice.parse(reader, field, word, value);
 }
 
 static int read_settings(YamlReader *reader, const Field *field, const yaml_node_t *node,
@@ -67,10 +61,10 @@ static int read_users(YamlReader *reader, const Field *field, const yaml_node_t 
         if (is_hash == -ENOMEM)
             return FAIL_NO_MEMORY(reader->error);
         if (is_hash != 1)
-            return FAIL(
-                reader->error, -EINVAL,
-                "%s: the password of '%s' is no bcrypt hash; make one with 'htpasswd -nBC 10 NAME'",
-                user->value.origin, user->name.text);
+            return WORD_FAIL(
+                reader, user->value,
+                "the password of '%s' is no bcrypt hash; make one with 'htpasswd -nBC 10 NAME'",
+                user->name.text);
     }
     return 0;
 }
@@ -87,15 +81,15 @@ static int read_headers(YamlReader *reader, const Field *field, const yaml_node_
         Word *text = &header->value;
         int index = text_index(header->name.text, names);
         if (index < 0)
-            return FAIL(reader->error, -EINVAL,
-                        "%s: the header '%s' can't be set%s Only these can: %s, %s, %s, %s, %s",
-                        header->name.origin, header->name.text,
-                        nearest_guess(nearest_of(header->name.text, names)).text, names[0],
-                        names[1], names[2], names[3], names[4]);
+            return WORD_FAIL(reader, header->name,
+                             "the header '%s' can't be set%s Only these can: %s, %s, %s, %s, %s",
+                             header->name.text,
+                             nearest_guess(nearest_of(header->name.text, names)).text, names[0],
+                             names[1], names[2], names[3], names[4]);
         if (text->text[0] && (size_t)index < ARRAY_SIZE(values) &&
             text_index(text->text, values[index]) < 0)
-            return FAIL(reader->error, -EINVAL, "%s: %s takes %s, not '%s'", text->origin,
-                        names[index], index == 0 ? "nosniff" : "deny or sameorigin", text->text);
+            return WORD_FAIL(reader, *text, "%s takes %s, not '%s'", names[index],
+                             index == 0 ? "nosniff" : "deny or sameorigin", text->text);
         // A long policy is often written over several lines.
         for (char *end = (char *)text->text; (end = strpbrk(end, "\r\n"));)
             *end = ' ';
@@ -104,9 +98,9 @@ static int read_headers(YamlReader *reader, const Field *field, const yaml_node_
 }
 
 // This file is never printed: it holds secrets.
-static const FieldType type_text = {.read = read_text};
-static const FieldType type_path = {.read = read_path};
-static const FieldType type_client_auth = {.read = read_client_auth};
+static const FieldType type_text = {.parse = parse_text};
+static const FieldType type_path = {.parse = parse_path};
+static const FieldType type_client_auth = {.parse = parse_client_auth};
 static const FieldType type_users = {.read = read_users};
 static const FieldType type_headers = {.read = read_headers};
 
