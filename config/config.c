@@ -5,69 +5,28 @@
 #include "base/file.h"
 #include "base/nearest.h"
 #include "base/text.h"
-#include "config/event_list.h"
 #include "config/schema.h"
 
-// Offsets are from the first section's settings.
-static Field *section_fields(Arena *arena, const Config *config) {
-    Field *fields = arena_alloc(arena, (config->sections.count + 1) * sizeof *fields);
-    for (size_t i = 0; fields && i < config->sections.count; i++) {
-        const ConfigSection *section = config->sections.items[i];
-        ptrdiff_t offset = (char *)config->settings.items[i] - (char *)config->settings.items[0];
-        fields[i] = (Field){.key = section->name,
-                            .type = &type_mapping,
-                            .offset = (size_t)offset,
-                            .fields = section->fields};
-    }
-    return fields;
-}
-
-static int read_sections(YamlReader *reader, UNUSED const Field *field, const yaml_node_t *node,
-                         void *value) {
-    const Config *config = value;
-    const Field *fields = section_fields(reader->arena, config);
-    if (!fields)
-        return FAIL_NO_MEMORY(reader->error);
-    return reader_mapping(reader, fields, node, config->settings.items[0]);
-}
-
-static void print_sections(Printer *printer, const Field *field, const void *value) {
-    const Config *config = value;
-    CLEANUP(arena_free) Arena arena = {0};
-    const Field *fields = section_fields(&arena, config);
-    printer->failed |= !fields;
-    printer_scalar(printer, field->key);
-    if (fields)
-        printer_mapping(printer, fields, config->settings.items[0]);
-}
-
-static const FieldType type_sections = {
-    .read = read_sections, .print = print_sections, .is_heading = true};
-
-static const Field config_fields[] = {
-    FIELD("presets", type_words, Config, selection.presets),
-    FIELD("events", type_top_entries, Config, selection.events),
-    FIELD("raw", type_bool, Config, raw),
-    FIELD("exclude_cpus", type_excluded_cpus, Config, excluded_cpus),
-    {.key = "collectors", .type = &type_sections},
-    FIELD("samplers", type_samplers, Config, samplers),
-    {0},
-};
-
-// The same keys with plain mappings for the collectors and a sampler; NULL if memory runs out.
-static const Field *outline_of(Config *config) {
-    Field *outline = arena_alloc(&config->arena, sizeof config_fields);
-    const Field *sections = section_fields(&config->arena, config);
-    if (!outline || !sections)
-        return NULL;
-    memcpy(outline, config_fields, sizeof config_fields);
-    for (Field *field = outline; field->key; field++) {
-        if (field->type == &type_sections)
-            *field = (Field){.key = field->key, .type = &type_mapping, .fields = sections};
-        else if (field->type == &type_samplers)
-            *field = (Field){.key = field->key, .type = &type_mapping, .fields = sampler_fields};
-    }
-    return outline;
+// The collectors declare their own keys, so the table is made for each use. NULL if memory runs
+// out.
+static const Field *config_fields(Arena *arena, const Config *config) {
+    Field *sections = arena_alloc(arena, (config->sections.count + 1) * sizeof *sections);
+    for (size_t i = 0; sections && i < config->sections.count; i++)
+        sections[i] = (Field){.key = config->sections.items[i]->name,
+                              .type = &type_mapping,
+                              .base = config->settings.items[i],
+                              .fields = config->sections.items[i]->fields};
+    const Field fields[] = {
+        FIELD("presets", type_words, Config, selection.presets),
+        FIELD("events", type_top_entries, Config, selection.events),
+        FIELD("raw", type_bool, Config, raw),
+        FIELD("exclude_cpus", type_excluded_cpus, Config, excluded_cpus),
+        {.key = "collectors", .type = &type_mapping, .fields = sections},
+        FIELD("samplers", type_samplers, Config, samplers, .fields = sampler_fields),
+        {0},
+    };
+    Field *kept = arena_alloc(arena, sizeof fields);
+    return sections && kept ? memcpy(kept, fields, sizeof fields) : NULL;
 }
 
 static const char *const default_presets[] = {"ipc", "cache", "software", NULL};
@@ -77,10 +36,6 @@ WordList config_default_words(Arena *arena, const char *const *texts) {
     for (; *texts; texts++)
         ARENA_APPEND(arena, list, (Word){*texts, CONFIG_DEFAULT_ORIGIN});
     return list;
-}
-
-static size_t padded_size(const ConfigSection *section) {
-    return roundup(section->size, sizeof(max_align_t));
 }
 
 static int set_defaults(Config *config, ConfigSections sections, bool is_sidecar, Error *error) {
@@ -103,17 +58,11 @@ static int set_defaults(Config *config, ConfigSections sections, bool is_sidecar
     config->stacks.debug_dirs =
         config_default_words(arena, (const char *const[]){"/usr/lib/debug", NULL});
 
-    size_t size = 0;
-    FOR_EACH (section, sections)
-        size += padded_size(*section);
-    char *settings = arena_alloc(arena, size);
-    if (!settings)
-        return FAIL_NO_MEMORY(error);
     FOR_EACH (section, sections) {
+        void *settings = arena_alloc(arena, (*section)->size);
         ARENA_APPEND(arena, config->settings, settings);
-        if ((*section)->set_defaults)
+        if (settings && (*section)->set_defaults)
             (*section)->set_defaults(settings, arena, is_sidecar);
-        settings += padded_size(*section);
     }
     return arena->failed ? FAIL_NO_MEMORY(error) : 0;
 }
@@ -179,9 +128,11 @@ static int check_patterns(WordList *patterns, const char *const *keywords, Error
 
 static int read_over_defaults(Config *config, const char *name, const char *yaml, size_t length,
                               Error *error) {
-    YamlReader reader = {
-        .arena = &config->arena, .file = name, .error = error, .outline = outline_of(config)};
-    TRY(reader_load(&reader, yaml, length, config_fields, config));
+    const Field *fields = config_fields(&config->arena, config);
+    if (!fields)
+        return FAIL_NO_MEMORY(error);
+    YamlReader reader = {.arena = &config->arena, .file = name, .error = error};
+    TRY(reader_load(&reader, yaml, length, fields, config));
     WorkloadConfig *workloads = &config->workloads;
     TRY(check_patterns(&workloads->include, (const char *const[]){"workloads", "pod", NULL},
                        error));
@@ -257,5 +208,7 @@ bool config_includes(const WorkloadConfig *workloads, const char *keyword) {
 }
 
 int config_print(const Config *config, Buffer *out) {
-    return printer_dump(config_fields, config, out);
+    CLEANUP(arena_free) Arena arena = {0};
+    const Field *fields = config_fields(&arena, config);
+    return fields ? printer_dump(fields, config, out) : -ENOMEM;
 }

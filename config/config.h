@@ -64,6 +64,10 @@ void config_set_enabled(Config *config, const ConfigSection *section, bool enabl
 // For a section's defaults; `texts` ends with NULL.
 WordList config_default_words(Arena *arena, const char *const *texts);
 
+// Splits what perf takes after -e, such as "cycles,{a,b}:u,cpu/event=1,umask=2/", into events and
+// groups. It doesn't look inside an event.
+int event_list_parse(Arena *arena, Word list, EntryList *entries, Error *error);
+
 // Replaces the top-level presets and events with the comma lists given to -e.
 int config_replace_events(Config *config, const WordList *lists, Error *error);
 

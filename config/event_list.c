@@ -1,7 +1,6 @@
 // The `events` list, in each of the forms that people write: perf's own first, then YAML's.
-#include "config/event_list.h"
-
 #include "base/text.h"
+#include "config/config.h"
 #include "config/schema.h"
 
 // Whether the slash at `open` starts PMU/ALIAS, without a closing one. The next slash then belongs

@@ -35,7 +35,7 @@ void printer_word(Printer *printer, const Field *field, const void *value) {
 void printer_mapping(Printer *printer, const Field *fields, const void *base) {
     EMIT(printer, mapping_start, NULL, NULL, 1, YAML_BLOCK_MAPPING_STYLE);
     for (const Field *field = fields; field->key; field++) {
-        const char *start = field->is_in_root ? printer->root : base;
+        const char *start = field->is_in_root ? printer->root : field->base ?: base;
         field->type->print(printer, field, start + field->offset);
     }
     EMIT(printer, mapping_end);

@@ -91,7 +91,7 @@ static void list_places(Arena *arena, const Field *fields, const char *path, con
             buffer_add_text(places,
                             path ? arena_printf(arena, "under '%s'", path) : "at the top level");
         }
-        if (fields->type == &type_mapping)
+        if (fields->type == &type_mapping || fields->type == &type_samplers)
             list_places(arena, fields->fields,
                         path ? arena_printf(arena, "%s.%s", path, fields->key) : fields->key, key,
                         places);
@@ -106,7 +106,7 @@ static void list_keys(const Field *fields, Buffer *keys) {
 // The key may be mistyped, misplaced, or from another program's file.
 static int fail_unknown_key(YamlReader *reader, const Field *fields, Word key) {
     CLEANUP(buffer_free) Buffer places = {0};
-    list_places(reader->arena, reader->outline, NULL, key.text, &places);
+    list_places(reader->arena, reader->fields, NULL, key.text, &places);
     const char *advice = foreign_advice(key.text);
     if (advice && places.length == 0)
         return WORD_FAIL(reader, key, "unknown key '%s'. %s", key.text, advice);
@@ -153,7 +153,7 @@ static int read_pair(YamlReader *reader, const Merge *merge, const yaml_node_t *
     // Taken for absent, an empty `process` or `filter` would silently measure everything.
     if (reader_is_null(value))
         return READER_FAIL(reader, key_node, "'%s' is empty; give a value or remove it", key.text);
-    char *base = field->is_in_root ? reader->root : merge->base;
+    char *base = field->is_in_root ? reader->root : field->base ?: merge->base;
     ItemReader *read = field->type->read ?: reader_scalar;
     if (field->type->is_list)
         return reader_each(reader, field, value, read, base + field->offset);
@@ -227,14 +227,14 @@ static int fail_syntax(YamlReader *reader, const yaml_parser_t *parser, const ch
 }
 
 // Reads the next document; 1 if there was one.
-static int read_document(YamlReader *reader, const Field *fields, void *base, bool *has_content) {
+static int read_document(YamlReader *reader, bool *has_content) {
     const yaml_node_t *root = yaml_document_get_root_node(&reader->document);
     if (!root || reader_is_null(root))
         return root != NULL;
     if (*has_content)
         return READER_FAIL(reader, root, "a second YAML document; remove the '---' before it");
     *has_content = true;
-    TRY(reader_mapping(reader, fields, root, base));
+    TRY(reader_mapping(reader, reader->fields, root, reader->root));
     return 1;
 }
 
@@ -298,7 +298,7 @@ static int check_shape(YamlReader *reader, const char *yaml, size_t length) {
 int reader_load(YamlReader *reader, const char *yaml, size_t length, const Field *fields,
                 void *base) {
     reader->root = base;
-    reader->outline = reader->outline ?: fields;
+    reader->fields = fields;
     TRY(check_shape(reader, yaml, length));
     CLEANUP(yaml_parser_delete) yaml_parser_t parser = {0};
     if (!yaml_parser_initialize(&parser))
@@ -312,7 +312,7 @@ int reader_load(YamlReader *reader, const char *yaml, size_t length, const Field
             result = fail_syntax(reader, &parser, yaml);
             break;
         }
-        result = read_document(reader, fields, base, &has_content);
+        result = read_document(reader, &has_content);
         yaml_document_delete(&reader->document);
     }
     if (result < 0)

@@ -13,8 +13,8 @@ typedef struct {
     size_t text_bytes;       // likewise
     bool skips_empty_values; // as Go does, for a file that its programs read too
     Error *error;
-    char *root;                  // the struct of the whole document
-    const struct Field *outline; // its keys as nested mappings, to find where a stray one belongs
+    char *root;                 // the struct of the whole document
+    const struct Field *fields; // of that struct
 } YamlReader;
 
 typedef struct {
@@ -44,6 +44,7 @@ struct Field {
     const FieldType *type;
     size_t offset;
     bool is_in_root; // the offset is into the whole document's struct, not its mapping's
+    char *base;      // or into this struct, unless it is NULL
     union {
         const Field *fields;        // of a mapping
         const char *const *choices; // of a choice, in the order of its enum

@@ -3,7 +3,6 @@
 #include "collectors/core/probes/listed.h"
 #include "collectors/linux/events/entry.h"
 #include "collectors/linux/events/presets.h"
-#include "config/event_list.h"
 #include "exporter/commands/commands.h"
 
 static void add_flag(Buffer *out, const char *name, unsigned value) {

@@ -16,7 +16,7 @@
 #include "collectors/linux/host/processes.h"
 #include "collectors/linux/perf/record.h"
 #include "collectors/linux/perf/ring.h"
-#include "config/event_list.h"
+#include "config/config.h"
 #include "exporter/http/admission.h"
 #include "exporter/http/negotiate.h"
 #include "exporter/http/tls.h"
