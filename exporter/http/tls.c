@@ -1,11 +1,9 @@
 #include "exporter/http/tls.h"
 
-#include <arpa/inet.h>
 #include <gnutls/x509.h>
 
 #include "base/log.h"
 #include "base/text.h"
-#include "exporter/http/handshake.h"
 
 static const char *const go_ciphers[] = {"AES_128_GCM_SHA256",       "AES_256_GCM_SHA384",
                                          "CHACHA20_POLY1305_SHA256", "AES_128_CBC_SHA",
@@ -200,95 +198,4 @@ void tls_free(Tls *tls) {
         gnutls_priority_deinit(tls->priority);
     if (tls->credentials)
         gnutls_certificate_free_credentials(tls->credentials);
-}
-
-static bool is_allowed_name(const TlsConfig *config, int kind, const char *bytes, size_t size) {
-    char address[INET6_ADDRSTRLEN];
-    if (kind == GNUTLS_SAN_IPADDRESS && (size == 4 || size == 16))
-        bytes = inet_ntop(size == 4 ? AF_INET : AF_INET6, bytes, address, sizeof address);
-    else if ((kind != GNUTLS_SAN_DNSNAME && kind != GNUTLS_SAN_RFC822NAME &&
-              kind != GNUTLS_SAN_URI) ||
-             strlen(bytes) != size)
-        return false;
-    FOR_EACH (allowed, config->client_allowed_sans)
-        if (text_equal(allowed->text, bytes))
-            return true;
-    return false;
-}
-
-static bool has_allowed_name(const TlsConfig *config, const gnutls_datum_t *der) {
-    gnutls_x509_crt_t certificate = NULL;
-    if (gnutls_x509_crt_init(&certificate) < 0)
-        return false;
-    bool is_allowed = false;
-    int kind = gnutls_x509_crt_import(certificate, der, GNUTLS_X509_FMT_DER);
-    for (unsigned i = 0; kind >= 0 && !is_allowed; i++) {
-        char name[2048] = "";
-        size_t size = sizeof name - 1;
-        kind = gnutls_x509_crt_get_subject_alt_name(certificate, i, name, &size, NULL);
-        is_allowed = is_allowed_name(config, kind, name, size);
-    }
-    gnutls_x509_crt_deinit(certificate);
-    return is_allowed;
-}
-
-static bool is_trusted(gnutls_session_t session) {
-    gnutls_typed_vdata_st purpose = {GNUTLS_DT_KEY_PURPOSE_OID,
-                                     (unsigned char *)GNUTLS_KP_TLS_WWW_CLIENT, 0};
-    unsigned flaws = 0;
-    return gnutls_certificate_verify_peers(session, &purpose, 1, &flaws) == 0 && flaws == 0;
-}
-
-static bool requires_certificate(const TlsConfig *config) {
-    return config->client_auth == CLIENT_ANY || config->client_auth == CLIENT_VERIFIED;
-}
-
-static bool is_accepted(const TlsConfig *config, gnutls_session_t session) {
-    unsigned count = 0;
-    const gnutls_datum_t *chain = gnutls_certificate_get_peers(session, &count);
-    if (!chain || count == 0)
-        return !requires_certificate(config);
-    return (config->client_auth < CLIENT_VERIFIED_IF_GIVEN || is_trusted(session)) &&
-           (!config->client_allowed_sans.given || has_allowed_name(config, chain));
-}
-
-// libmicrohttpd has the session's own pointer, and no use for that of the session cache.
-static bool adopt(const Tls *tls, gnutls_session_t session) {
-    gnutls_db_set_ptr(session, (void *)tls);
-    return gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, tls->credentials) == 0;
-}
-
-static int check_hello(gnutls_session_t session, UNUSED unsigned type, UNUSED unsigned when,
-                       UNUSED unsigned is_incoming, const gnutls_datum_t *hello) {
-    const Tls *tls = gnutls_db_get_ptr(session);
-    return handshake_check_hello(session, hello, tls->credentials, tls->priority);
-}
-
-static int check_in_handshake(gnutls_session_t session) {
-    const Tls *tls = gnutls_db_get_ptr(session);
-    if (is_accepted(tls->config, session))
-        return 0;
-    bool has_certificate = gnutls_certificate_get_peers(session, &(unsigned){0});
-    handshake_log_refusal(session, has_certificate ? REFUSED_CERTIFICATE : REFUSED_NO_CERTIFICATE);
-    // Older versions have no alert for a missing certificate.
-    bool is_missing = !has_certificate && gnutls_protocol_get_version(session) == GNUTLS_TLS1_3;
-    gnutls_alert_send(session, GNUTLS_AL_FATAL,
-                      is_missing ? GNUTLS_A_CERTIFICATE_REQUIRED : GNUTLS_A_BAD_CERTIFICATE);
-    return GNUTLS_E_CERTIFICATE_ERROR;
-}
-
-bool tls_prepare(const Tls *tls, gnutls_session_t session) {
-    handshake_catch_plain_http(session);
-    gnutls_handshake_set_hook_function(session, GNUTLS_HANDSHAKE_CLIENT_HELLO, GNUTLS_HOOK_PRE,
-                                       check_hello);
-    if (tls->config->client_auth != CLIENT_UNASKED) {
-        // With GNUTLS_CERT_REQUIRE, a client without one would be gone before we could tell it.
-        gnutls_certificate_server_set_request(session, GNUTLS_CERT_REQUEST);
-        gnutls_session_set_verify_function(session, check_in_handshake);
-    }
-    return adopt(tls, session) && gnutls_priority_set(session, tls->priority) == 0;
-}
-
-bool tls_admits(const Tls *tls, gnutls_session_t session) {
-    return adopt(tls, session) && is_accepted(tls->config, session);
 }

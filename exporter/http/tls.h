@@ -1,5 +1,5 @@
 // The server's certificate, and the check of its clients'. libmicrohttpd would load a certificate
-// only once and never check a client's, so each session is set up here.
+// only once and never check a client's, so handshake.c sets up each session.
 #pragma once
 
 #include <gnutls/gnutls.h>
