@@ -5,13 +5,14 @@
 #include <microhttpd.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/job.h"
 #include "base/text.h"
 #include "exporter/http/answer.h"
 
 typedef struct PasswordCheck {
     Job job;
-    Passwords *passwords; // for the loop alone; NULL once they are closed
+    Admission *admission; // for the loop alone; NULL once it is closed
     Login login;
     bool has_passed;
 } PasswordCheck;
@@ -49,10 +50,10 @@ bool login_parse(const char *header, const Settings *users, Login *login) {
 }
 
 // Whether this login has passed a check before.
-static bool passwords_is_known_good(const Passwords *passwords, const Login *login) {
+static bool is_known_good(const Admission *admission, const Login *login) {
     bool found = false;
-    for (size_t i = 0; i < passwords->passed_count && i < REMEMBERED_LOGINS; i++)
-        found |= gnutls_memcmp(passwords->passed[i], login->digest, DIGEST_BYTES) == 0;
+    for (size_t i = 0; i < admission->passed_count && i < REMEMBERED_LOGINS; i++)
+        found |= gnutls_memcmp(admission->passed[i], login->digest, DIGEST_BYTES) == 0;
     return found && login->is_known_user;
 }
 
@@ -72,34 +73,41 @@ static void free_check(PasswordCheck *check) {
 
 static void on_done(Job *job) {
     PasswordCheck *check = (PasswordCheck *)job;
-    Passwords *passwords = check->passwords;
-    if (passwords && check->has_passed)
-        memcpy(passwords->passed[passwords->passed_count++ % REMEMBERED_LOGINS],
+    Admission *admission = check->admission;
+    if (admission && check->has_passed)
+        memcpy(admission->passed[admission->passed_count++ % REMEMBERED_LOGINS],
                check->login.digest, DIGEST_BYTES);
     free_check(check);
-    if (!passwords)
+    if (!admission)
         return;
-    passwords->check = NULL;
-    passwords->on_checked(passwords->data);
+    Client *client = admission->being_checked;
+    admission->check = NULL;
+    admission->being_checked = NULL;
+    admission->clients->traffic->due_ns = monotonic_ns(); // for the next in line
+    if (client) {
+        client->current.password_was_checked = true;
+        client->current.awaits_password_check = false;
+        client_resume(client);
+    }
 }
 
-static int passwords_start_check(Passwords *passwords, const Login *login) {
+static int start_check(Admission *admission, const Login *login) {
     PasswordCheck *check = malloc(sizeof *check);
     if (!check)
         return -ENOMEM;
     *check = (PasswordCheck){
-        .job = {.run = run_check, .done = on_done}, .passwords = passwords, .login = *login};
+        .job = {.run = run_check, .done = on_done}, .admission = admission, .login = *login};
     int result = job_start(&check->job);
     if (result < 0)
         free_check(check);
     else
-        passwords->check = check;
+        admission->check = check;
     return result;
 }
 
-void passwords_close(Passwords *passwords) {
-    if (passwords->check)
-        passwords->check->passwords = NULL;
+void admission_close(Admission *admission) {
+    if (admission->check)
+        admission->check->admission = NULL;
 }
 
 enum { MAX_WAITING_LOGINS = 64 };
@@ -126,13 +134,13 @@ static bool has_logged_in(Admission *admission, Client *client) {
     Login login;
     bool is_well_formed =
         login_parse(client_header(client, MHD_HTTP_HEADER_AUTHORIZATION), users, &login);
-    if (is_well_formed && passwords_is_known_good(&admission->passwords, &login))
+    if (is_well_formed && is_known_good(admission, &login))
         return true;
     if (!is_well_formed || client->current.password_was_checked)
         return refuse(client, MHD_HTTP_UNAUTHORIZED, "give a valid user and password");
 
-    if (!admission->passwords.check) {
-        if (passwords_start_check(&admission->passwords, &login) < 0)
+    if (!admission->check) {
+        if (start_check(admission, &login) < 0)
             return refuse(client, MHD_HTTP_SERVICE_UNAVAILABLE, "out of memory");
         admission->being_checked = client;
     } else if (count_waiting_logins(admission) >= MAX_WAITING_LOGINS) {
@@ -165,25 +173,8 @@ bool admission_grants(Admission *admission, Client *client) {
     return has_logged_in(admission, client);
 }
 
-void admission_after_refresh(Admission *admission) {
-    Client *client = NULL;
-    TAILQ_FOREACH (client, &admission->clients->list, link)
-        if (client->current.awaits_refresh)
-            client_resume(client);
-}
-
-void admission_after_check(Admission *admission) {
-    Client *client = admission->being_checked;
-    admission->being_checked = NULL;
-    if (!client)
-        return;
-    client->current.password_was_checked = true;
-    client->current.awaits_password_check = false;
-    client_resume(client);
-}
-
 bool admission_resume_next(Admission *admission) {
-    if (admission->passwords.check)
+    if (admission->check)
         return false;
     Client *client = NULL;
     TAILQ_FOREACH (client, &admission->clients->list, link) {

@@ -22,29 +22,19 @@ bool login_parse(const char *header, const Settings *users, Login *login);
 // bcrypt is slow by design, so it runs as a job, one check at a time, and a password that has
 // passed is remembered.
 typedef struct {
-    struct PasswordCheck *check; // the one that runs, or NULL
-    void (*on_checked)(void *data);
-    void *data;
-    uint8_t passed[REMEMBERED_LOGINS][DIGEST_BYTES];
-    size_t passed_count;
-} Passwords;
-
-// The check that runs is left to end unheard.
-void passwords_close(Passwords *passwords);
-
-typedef struct {
     Policy *policy;
     Clients *clients;
-    Passwords passwords;
-    Client *being_checked; // NULL once it has left
+    struct PasswordCheck *check; // the one that runs, or NULL
+    Client *being_checked;       // NULL once it has left
+    uint8_t passed[REMEMBERED_LOGINS][DIGEST_BYTES];
+    size_t passed_count;
 } Admission;
+
+// The check that runs is left to end unheard.
+void admission_close(Admission *admission);
 
 // Otherwise the request has been answered, or must pause and ask again.
 bool admission_grants(Admission *admission, Client *client);
-
-// These resume the requests that waited for the job.
-void admission_after_refresh(Admission *admission);
-void admission_after_check(Admission *admission);
 
 // Resumes the next request in line for a check of its password, if one can start.
 bool admission_resume_next(Admission *admission);

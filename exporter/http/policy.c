@@ -39,7 +39,11 @@ static int read_file(WebRules *rules, const char *path, bool is_first, Word *tex
 
 // It reads files, and may block. `path` is NULL without a web config. A pipe can be read only
 // once, and a FIFO might never open, so only the first load takes them.
-static int rules_load(WebRules *rules, const char *path, bool is_first, Error *error) {
+static int rules_load(WebRules **held, const char *path, bool is_first, Error *error) {
+    WebRules *rules = calloc(1, sizeof *rules);
+    if (!rules)
+        return FAIL_NO_MEMORY(error);
+    rules_hold(held, rules);
     Word yaml = {"", NULL};
     if (path)
         TRY(read_file(rules, path, is_first, &yaml, error));
@@ -88,17 +92,11 @@ enum { REFRESH_SECONDS = 2 };
 typedef struct Refresh {
     Job job;
     Policy *policy; // for the loop alone
-    char path[PATH_MAX];
-    const WebRules
-        *known;       // the policy keeps them until the refresh is done; NULL to load in any case
-    WebRules *loaded; // NULL if nothing has changed
+    const char *path;
+    const WebRules *known; // the policy keeps them meanwhile; NULL to load in any case
+    WebRules *loaded;      // NULL if nothing has changed
     Error error;
 } Refresh;
-
-static int load(WebRules **rules, const char *path, bool is_first, Error *error) {
-    rules_hold(rules, calloc(1, sizeof **rules));
-    return *rules ? rules_load(*rules, path, is_first, error) : FAIL_NO_MEMORY(error);
-}
 
 static void warn_of_http2(const Policy *policy) {
     if (policy->rules->config.http.http2)
@@ -108,7 +106,7 @@ static void warn_of_http2(const Policy *policy) {
 int policy_open(Policy *policy, const char *path, Error *error) {
     // Without a file there is nothing to wait for.
     *policy = (Policy){.path = path, .last_ended = path ? 0 : UINT64_MAX};
-    TRY(load(&policy->rules, path, true, error));
+    TRY(rules_load(&policy->rules, path, true, error));
     warn_of_http2(policy);
     FOR_EACH (file, policy->rules->files)
         ARENA_APPEND(&policy->arena, policy->files, arena_printf(&policy->arena, "%s", *file));
@@ -153,7 +151,7 @@ static void run_refresh(Job *job) {
     Error error = {""};
     if (refresh->known && rules_are_current(refresh->known))
         return;
-    if (load(&refresh->loaded, refresh->path, false, &error) < 0)
+    if (rules_load(&refresh->loaded, refresh->path, false, &error) < 0)
         refresh->error = error;
 }
 
@@ -196,7 +194,7 @@ static void start_refresh(Policy *policy) {
                              .late = on_late,
                              .deadline_ns = monotonic_ns() + REFRESH_SECONDS * NS_PER_SECOND};
         refresh->policy = policy;
-        snprintf(refresh->path, sizeof refresh->path, "%s", policy->path);
+        refresh->path = policy->path;
         refresh->known = policy->problem.message[0] ? NULL : policy->rules;
     }
     if (refresh && job_start(&refresh->job) == 0) {

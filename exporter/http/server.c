@@ -218,11 +218,6 @@ static void on_deadlines(void *data) {
     on_traffic(data);
 }
 
-static void on_checked(void *data) {
-    admission_after_check(&((HttpServer *)data)->admission);
-    on_traffic(data);
-}
-
 static bool accept_one(struct Listener *listener) {
     struct sockaddr_storage peer;
     socklen_t length = sizeof peer;
@@ -259,7 +254,10 @@ static void on_listener_ready(void *data) {
 
 static void on_refreshed(void *data) {
     HttpServer *server = data;
-    admission_after_refresh(&server->admission);
+    Client *client = NULL;
+    TAILQ_FOREACH (client, &server->clients.list, link)
+        if (client->current.awaits_refresh)
+            client_resume(client);
     for (size_t i = 0; i < server->listener_count; i++)
         if (server->listeners[i].refresh)
             server->listeners[i].watch.due_ns = monotonic_ns();
@@ -285,9 +283,7 @@ static struct MHD_Daemon *start_daemon(HttpServer *server, bool has_tls) {
 int http_start(HttpServer *server, const int *sockets, size_t count, Error *error) {
     bool has_tls = server->policy->rules->tls.credentials;
     clients_init(&server->clients, server->limits, &server->traffic);
-    server->admission = (Admission){.policy = server->policy,
-                                    .clients = &server->clients,
-                                    .passwords = {.on_checked = on_checked, .data = server}};
+    server->admission = (Admission){.policy = server->policy, .clients = &server->clients};
     server->daemon = start_daemon(server, has_tls);
     if (!server->daemon)
         return FAIL(error, last_error(), "can't start the HTTP server: %s", strerror(errno));
@@ -322,7 +318,7 @@ void http_stop(HttpServer *server) {
     loop_remove(server->loop, &server->traffic);
     loop_remove(server->loop, &server->deadlines);
     server->policy->on_refreshed = NULL;
-    passwords_close(&server->admission.passwords);
+    admission_close(&server->admission);
     Client *client = NULL;
     TAILQ_FOREACH (client, &server->clients.list, link)
         client_resume(client);
