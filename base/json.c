@@ -7,6 +7,7 @@
 
 #include "base/arena.h"
 #include "base/file.h"
+#include "base/text.h"
 
 enum {
     MAX_FILE_MIB = 16,
@@ -183,4 +184,22 @@ int json_scan_file(const char *path, JsonVisitor *visit, void *data, Error *erro
 int json_scan_all(const char *path, JsonVisitor *visit, void *data, Error *error) {
     return scan_file(path,
                      &(Scan){.visit = visit, .data = data, .error = error, .wants_all = true});
+}
+
+void json_add_utf8(Buffer *out, const char *text) {
+    buffer_add_char(out, '"');
+    for (; *text; text++) {
+        if ((unsigned char)*text < ' ' || strchr("\"\\<>", *text))
+            buffer_printf(out, "\\u%04x", *text);
+        else
+            buffer_add_char(out, *text);
+    }
+    buffer_add_char(out, '"');
+}
+
+void json_add_string(Buffer *out, const char *bytes) {
+    CLEANUP(buffer_free) Buffer text = {0};
+    text_add_utf8(&text, bytes);
+    out->failed |= text.failed;
+    json_add_utf8(out, buffer_string(&text));
 }

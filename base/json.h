@@ -1,6 +1,7 @@
-// Picks strings out of a JSON file as it streams past, in memory that doesn't grow with the file.
+// Writes JSON strings, and picks them out of a file as it streams past, in bounded memory.
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 // `path` leads to the string: "{Name" in an object, "[{names[" in a list in an object in a list.
@@ -14,3 +15,9 @@ int json_scan_file(const char *path, JsonVisitor *visit, void *data, Error *erro
 // The same, for a reader that must miss no value: it also gets numbers, as they are written, and
 // the first 255 bytes of longer strings.
 int json_scan_all(const char *path, JsonVisitor *visit, void *data, Error *error);
+
+// Writes a string with its quotes. Any bytes may be given; see text_add_utf8.
+void json_add_string(Buffer *out, const char *bytes);
+
+// For text that is UTF-8 already, and must not be marked a second time.
+void json_add_utf8(Buffer *out, const char *text);

@@ -16,7 +16,6 @@ sources = files(
   'commands/serve.c',
   'formats/folded.c',
   'formats/formats.c',
-  'formats/json_string.c',
   'formats/pprof.c',
   'formats/protobuf.c',
   'formats/text.c',

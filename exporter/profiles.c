@@ -1,9 +1,9 @@
 #include "exporter/profiles.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "collectors/core/workloads/naming.h"
-#include "exporter/formats/json_string.h"
 #include "exporter/formats/profile.h"
 
 #define DEFAULT_WINDOW_NS (30 * NS_PER_SECOND)

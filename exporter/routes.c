@@ -3,9 +3,6 @@
 #include "base/text.h"
 #include "exporter/http/negotiate.h"
 #include "exporter/pages/assets.h"
-#include "exporter/pages/flame_data.h"
-#include "exporter/pages/overview.h"
-#include "exporter/pages/workload.h"
 #include "exporter/profiles.h"
 #include "exporter/readiness.h"
 

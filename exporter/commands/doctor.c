@@ -13,7 +13,7 @@
 #include "collectors/linux/host/self.h"
 #include "collectors/profile/collector.h"
 #include "exporter/commands/commands.h"
-#include "exporter/commands/doctor_loads.h"
+#include "exporter/commands/doctor_table.h"
 #include "exporter/missing.h"
 #include "exporter/sandbox/syscall_filter.h"
 

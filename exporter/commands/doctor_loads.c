@@ -1,5 +1,4 @@
-#include "exporter/commands/doctor_loads.h"
-
+// `doctor`'s proof: short loads of known size, counted on this machine's PMU.
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -11,6 +10,7 @@
 #include "collectors/linux/events/parse.h"
 #include "collectors/linux/events/presets.h"
 #include "collectors/linux/host/mounts.h"
+#include "exporter/commands/doctor_table.h"
 #include "exporter/missing.h"
 
 // `doctor`'s load of known size in a cgroup of its own, as the real collector counts it under each

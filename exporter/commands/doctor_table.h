@@ -1,7 +1,7 @@
 // The table that `doctor` prints: a row for each check, with its result and the details.
 #pragma once
 
-#include "collectors/core/store/status.h"
+#include "exporter/app.h"
 
 typedef struct {
     Buffer out;
@@ -24,3 +24,7 @@ typedef struct {
 
 // A row that fails unless the two are within 1%, or within 10% for an estimate.
 void doctor_compare(DoctorTable *table, const char *check, LoadCount comparison);
+
+// Adds the rows of the known loads. It comes before the app starts, whose events would take the
+// counters, and before any thread or filter.
+void doctor_run_loads(const App *app, DoctorTable *table);

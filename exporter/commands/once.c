@@ -14,7 +14,6 @@
 #include "exporter/commands/once_launcher.h"
 #include "exporter/commands/once_progress.h"
 #include "exporter/commands/once_report.h"
-#include "exporter/commands/once_table.h"
 #include "exporter/missing.h"
 
 // Whether `once` has measured anything at all.

@@ -73,4 +73,7 @@ void report_warn(Report *report, const char *warning);
 // NULL unless it was measured.
 const Figure *section_find(const ReportSection *section, const char *name);
 
+// It sorts the report. The runner says what is missing, and why.
+void report_write_table(Report *report, const Runner *runner, Buffer *out);
+
 void report_free(Report *report);

@@ -1,9 +1,10 @@
-#include "exporter/commands/once_table.h"
-
+// Writes a report as text for a terminal. Names from the host end their lines, so that their width
+// moves no column, and their control characters are escaped.
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/text.h"
+#include "exporter/commands/once_report.h"
 #include "exporter/missing.h"
 
 // The figures that the table derives from two others: IPC, miss rates, top-down's shares.

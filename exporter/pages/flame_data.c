@@ -1,7 +1,8 @@
-#include "exporter/pages/flame_data.h"
-
+// What a flame graph draws: /workload/stacks?cgroup=PATH&sampler=NAME&last=5m. The answer is JSON,
+// with the folded stacks of that window and the seconds that they cover. With `compare=1` it has
+// those of the window before too, which ends exactly where the other begins.
+#include "base/json.h"
 #include "base/text.h"
-#include "exporter/formats/json_string.h"
 #include "exporter/formats/profile.h"
 #include "exporter/pages/findings.h"
 

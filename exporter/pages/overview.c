@@ -1,9 +1,10 @@
-#include "exporter/pages/overview.h"
-
+// The page at /: the workloads over the last minute, and the collectors' states. It is sorted and
+// searched here, so that its size doesn't grow with the host and it works without scripts.
 #include <math.h>
 
 #include "base/text.h"
 #include "exporter/missing.h"
+#include "exporter/pages/page.h"
 
 enum { MAX_ROWS = 100, MAX_SEARCH_WORDS = 8 };
 

@@ -21,6 +21,10 @@ typedef struct {
 typedef void PageWriter(const PageSource *source, const HttpRequest *request,
                         HttpResponse *response);
 
+PageWriter overview_write;
+PageWriter workload_page_write;
+PageWriter flame_data_write;
+
 typedef struct {
     const PageSource *source;
     const Context *context;

@@ -1,5 +1,4 @@
-#include "exporter/pages/workload.h"
-
+// The page at /workload?cgroup=PATH: why this workload is slow, and the figures behind that.
 #include <math.h>
 
 #include "base/text.h"
