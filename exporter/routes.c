@@ -1,12 +1,17 @@
 #include "exporter/routes.h"
 
+#include <fnmatch.h>
+
 #include "base/text.h"
 #include "exporter/http/negotiate.h"
 #include "exporter/pages/assets.h"
-#include "exporter/profiles.h"
 #include "exporter/readiness.h"
 
-typedef void Route(Routes *routes, HttpRequest *request);
+typedef struct {
+    const char *glob;
+    void (*serve)(Routes *routes, HttpRequest *request);
+    bool shows_stacks;
+} Route;
 
 static int wanted_collectors(const App *app, const HttpRequest *request, CollectorMask *wanted,
                              Error *error) {
@@ -73,47 +78,16 @@ static void serve_reload(Routes *routes, HttpRequest *request) {
         http_answer(request, 403, "start with --web.enable-lifecycle, or send SIGHUP");
 }
 
-static bool may_see_stacks(const Routes *routes, HttpRequest *request) {
-    if (is_where_stacks_are(routes, request))
-        return true;
-    profiles_refuse(request, 404, "stacks are served only on --web.pprof-address");
-    return false;
-}
-
 static void serve_profile(Routes *routes, HttpRequest *request) {
-    if (may_see_stacks(routes, request))
-        profiles_add(&routes->profiles, request);
+    profiles_add(&routes->profiles, request);
 }
 
 static void serve_flame_data(Routes *routes, HttpRequest *request) {
-    if (may_see_stacks(routes, request))
-        scrapes_add_page(&routes->scrapes, request, flame_data_write, true);
+    scrapes_add_page(&routes->scrapes, request, flame_data_write, true);
 }
 
 static void serve_targets(Routes *routes, HttpRequest *request) {
-    if (may_see_stacks(routes, request))
-        profile_targets_serve(&routes->app->runner, request);
-}
-
-static Route *find_route(const App *app, const char *path) {
-    static const struct {
-        const char *path;
-        Route *route;
-    } routes[] = {{"/", serve_overview},
-                  {"/workload", serve_workload},
-                  {"/workload/stacks", serve_flame_data},
-                  {"/-/healthy", serve_healthy},
-                  {"/-/ready", serve_ready},
-                  {"/-/reload", serve_reload},
-                  {"/-/targets", serve_targets}};
-    if (text_equal(path, app->options->telemetry_path))
-        return serve_metrics;
-    for (size_t i = 0; i < ARRAY_SIZE(routes); i++)
-        if (text_equal(path, routes[i].path))
-            return routes[i].route;
-    if (text_after(path, ASSETS_PATH))
-        return serve_asset;
-    return text_after(path, PROFILES_PATH) ? serve_profile : NULL;
+    profile_targets_serve(&routes->app->runner, request);
 }
 
 // Answers 405 unless the request has one of the two methods.
@@ -129,15 +103,33 @@ static bool check_method(HttpRequest *request, const char *one, const char *othe
 
 void routes_handle(void *data, HttpRequest *request) {
     Routes *routes = data;
-    Route *route = find_route(routes->app, request->path);
-    if (!route) {
+    const Route table[] = {
+        {routes->app->options->telemetry_path, .serve = serve_metrics},
+        {"/", .serve = serve_overview},
+        {"/workload", .serve = serve_workload},
+        {"/workload/stacks", .serve = serve_flame_data, .shows_stacks = true},
+        {"/-/healthy", .serve = serve_healthy},
+        {"/-/ready", .serve = serve_ready},
+        {"/-/reload", .serve = serve_reload},
+        {"/-/targets", .serve = serve_targets, .shows_stacks = true},
+        {ASSETS_PATH "*", .serve = serve_asset},
+        {PROFILES_PATH "*", .serve = serve_profile, .shows_stacks = true},
+        {"*", .serve = NULL},
+    };
+    const Route *route = table;
+    while (route->serve && fnmatch(route->glob, request->path, 0) != 0)
+        route++;
+    if (!route->serve) {
         http_answer(request, 404, "not found; see /");
         return;
     }
-    bool is_allowed = route == serve_reload ? check_method(request, "POST", "PUT", "POST, PUT")
-                                            : check_method(request, "GET", "HEAD", "GET, HEAD");
-    if (is_allowed)
-        route(routes, request);
+    bool is_allowed = route->serve == serve_reload
+                          ? check_method(request, "POST", "PUT", "POST, PUT")
+                          : check_method(request, "GET", "HEAD", "GET, HEAD");
+    if (is_allowed && route->shows_stacks && !is_where_stacks_are(routes, request))
+        profiles_refuse(request, 404, "stacks are served only on --web.pprof-address");
+    else if (is_allowed)
+        route->serve(routes, request);
 }
 
 void routes_open(Routes *routes, App *app, int pprof_socket) {
