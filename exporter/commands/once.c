@@ -7,9 +7,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "collectors/core/runner.h"
 #include "collectors/process/collector.h"
-#include "exporter/app.h"
 #include "exporter/commands/commands.h"
 #include "exporter/commands/once_launcher.h"
 #include "exporter/commands/once_progress.h"
@@ -211,7 +209,7 @@ static int run_once(Runs *runs, Error *error) {
     Instance *collector = runner_instance(&app->runner, &process_collector);
     TRY(launcher_fork(&runs->launcher, &runs->run, error));
     app_read_now(app);
-    report_begin_run(report, &app->runner);
+    report_take_reading(report, &app->runner);
     TRY(process_begin_command(collector, runs->run.pid, error));
     take_signals(runs);
     if (runs->ended_by) {
@@ -264,24 +262,6 @@ static void close_runs(Runs *runs) {
     launcher_close(&runs->launcher);
 }
 
-// Starts the app, and runs the command until a run fails or all are done. `wait_status` is the last
-// run's. The report has no run if the command couldn't be executed.
-static int runs_measure(App *app, Report *report, int *wait_status, Error *error) {
-    CLEANUP(close_runs)
-    Runs runs = {.app = app, .report = report, .run.socket = -1, .signals.fd = -1};
-    TRY(launcher_start(&runs.launcher, app->options->command, error));
-    TRY(aim_at_command(app->options, &app->setup->config, runs.launcher.pid, error));
-    TRY(open_signals(&runs, error));
-    TRY(app_start(app, error));
-    // Signals are the command's, and stop nothing of ours.
-    loop_remove(&app->loop, &app->signals);
-    loop_add(&app->loop, &runs.signals);
-    TRY(check_command_can_be_counted(&app->runner, error));
-    TRY(repeat(&runs, error));
-    *wait_status = runs.wait_status;
-    return 0;
-}
-
 static bool wants_table(const Options *options) {
     if (options->format == OUTPUT_UNSET)
         return options->repeat > 0;
@@ -313,7 +293,7 @@ static int measure_host(App *app, Report *report, Error *error) {
     // The collectors began at different moments, and the table's rates need one.
     if (wants_table(options)) {
         app_read_now(app);
-        report_begin_run(report, &app->runner);
+        report_take_reading(report, &app->runner);
     }
     uint64_t start_ns = monotonic_ns();
     ProgressLine progress = {.duration_ns = options->duration_ns};
@@ -332,15 +312,26 @@ static int measure_host(App *app, Report *report, Error *error) {
     return result;
 }
 
+// Runs the command until a run fails or all are done, and passes on the last run's status.
 static int measure_command(App *app, Report *report, Error *error) {
-    int wait_status = 0;
-    TRY(runs_measure(app, report, &wait_status, error));
+    CLEANUP(close_runs)
+    Runs runs = {.app = app, .report = report, .run.socket = -1, .signals.fd = -1};
+    TRY(launcher_start(&runs.launcher, app->options->command, error));
+    TRY(aim_at_command(app->options, &app->setup->config, runs.launcher.pid, error));
+    TRY(open_signals(&runs, error));
+    TRY(app_start(app, error));
+    // Signals are the command's, and stop nothing of ours.
+    loop_remove(&app->loop, &app->signals);
+    loop_add(&app->loop, &runs.signals);
+    TRY(check_command_can_be_counted(&app->runner, error));
+    TRY(repeat(&runs, error));
+    // The report has no run if the command couldn't be executed.
     int result = report->elapsed.count > 0 ? print_result(app, report, error) : 0;
-    if (wait_status == 0)
+    if (runs.wait_status == 0)
         return result;
     if (result < 0)
         log_error("%s", error->message);
-    return COMMAND_PASSES_ON | wait_status;
+    return COMMAND_PASSES_ON | runs.wait_status;
 }
 
 int command_once(App *app, UNUSED WordList operands, Error *error) {

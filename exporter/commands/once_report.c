@@ -19,14 +19,9 @@ double spread_deviation(const Spread *spread) {
 
 // Finds the item of that key, or makes it zeroed. NULL when memory runs out.
 static void *find_or_add(Report *report, Buffer *key, size_t size) {
-    void *item = table_get(&report->by_key, buffer_string(key), key->length);
-    if (item && !key->failed)
-        return item;
-    const char *kept = arena_text(&report->arena, buffer_string(key), key->length);
-    item = arena_alloc(&report->arena, size);
-    if (key->failed || report->arena.failed ||
-        table_put(&report->by_key, kept, key->length, item) < 0)
-        report->arena.failed = true;
+    void *item = dict_get(&report->by_key, buffer_string(key), key->length)
+                     ?: dict_put(&report->by_key, buffer_string(key), key->length, size);
+    report->arena.failed |= key->failed || !item;
     return report->arena.failed ? NULL : item;
 }
 
@@ -147,7 +142,7 @@ static void add_family(Report *report, const Family *family) {
     }
 }
 
-static void take_reading(Report *report, const Runner *runner) {
+void report_take_reading(Report *report, const Runner *runner) {
     FOR_EACH (section, report->sections) {
         FOR_EACH (figure, (*section)->figures) {
             (*figure)->before = (*figure)->now;
@@ -167,10 +162,6 @@ static void take_reading(Report *report, const Runner *runner) {
     }
 }
 
-void report_begin_run(Report *report, const Runner *runner) {
-    take_reading(report, runner);
-}
-
 static void end_figure(Figure *figure) {
     const Sum *now = &figure->now;
     // A series that has expired and come back began again at 0.
@@ -186,7 +177,7 @@ static void end_figure(Figure *figure) {
 }
 
 void report_end_run(Report *report, const Runner *runner, uint64_t elapsed_ns) {
-    take_reading(report, runner);
+    report_take_reading(report, runner);
     FOR_EACH (section, report->sections) {
         FOR_EACH (figure, (*section)->figures) {
             // A sampled series is born with its first sample, so the runs before it had none.
@@ -215,6 +206,6 @@ const Figure *section_find(const ReportSection *section, const char *name) {
 }
 
 void report_free(Report *report) {
-    table_free(&report->by_key);
+    dict_clear(&report->by_key);
     arena_free(&report->arena);
 }

@@ -4,6 +4,7 @@
 // over CPUs, sockets and kinds of core. A run in which any of them was withheld adds nothing to it.
 #pragma once
 
+#include "base/dict.h"
 #include "collectors/core/runner.h"
 
 // Welford's running mean and variance.
@@ -55,7 +56,7 @@ typedef struct {
 
 typedef struct {
     Arena arena; // its `failed` stands for the whole report
-    Table by_key;
+    Dict by_key; // owns the sections and the figures
     VECTOR(ReportSection *) sections;
     Spread elapsed; // in seconds
     Spread user;    // a command's seconds in user mode
@@ -63,8 +64,8 @@ typedef struct {
     VECTOR(const char *) warnings;
 } Report;
 
-// Each follows a reading of the collectors.
-void report_begin_run(Report *report, const Runner *runner);
+// Each follows a reading of the collectors: before a run, and after it.
+void report_take_reading(Report *report, const Runner *runner);
 void report_end_run(Report *report, const Runner *runner, uint64_t elapsed_ns);
 
 // Logs it, and keeps it for the table; once for each text.

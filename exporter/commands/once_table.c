@@ -10,7 +10,9 @@
 // The figures that the table derives from two others: IPC, miss rates, top-down's shares.
 
 typedef struct {
-    double value;
+    const char *event;
+    const char *divisor;
+    double factor;
     int decimals;
     const char *unit;    // follows the value: " IPC", "% of slots"
     const char *heading; // of a column
@@ -18,14 +20,7 @@ typedef struct {
 
 #define SHARE_OF(whole, heading) whole, 100, 1, "% of " whole, heading
 
-static const struct {
-    const char *event;
-    const char *divisor;
-    double factor;
-    int decimals;
-    const char *unit;
-    const char *heading;
-} rules[] = {
+static const Ratio ratios[] = {
     {"instructions", "cycles", 1, 2, " IPC", "IPC"},
     {"cycles", "cpu_clock_seconds", 1e-9, 2, " GHz", "GHz"},
     {"cycles", "task_clock_seconds", 1e-9, 2, " GHz", "GHz"},
@@ -62,30 +57,24 @@ static const Figure *find_divisor(const ReportSection *section, const Figure *fi
     return is_alike && found->spread.mean > 0 ? found : NULL;
 }
 
-// False if the figure has none, or what it is divided by wasn't measured alike.
-static bool ratio_find(const Report *report, const ReportSection *section, const Figure *figure,
-                       Ratio *ratio) {
+// NULL if the figure has none, or what it is divided by wasn't measured alike.
+static const Ratio *ratio_find(const Report *report, const ReportSection *section,
+                               const Figure *figure, double *value) {
+    static const Ratio cpus = {.decimals = 2, .unit = " CPUs", .heading = "CPUs"};
     // The clocks of the machine and of the root cgroup go on while it idles.
     bool has_clock = section->kind != SECTION_MACHINE && !text_equal(section->id, "/");
     if (is_clock(figure->name) && has_clock) {
-        *ratio = (Ratio){.value = figure->spread.mean / report->elapsed.mean,
-                         .decimals = 2,
-                         .unit = " CPUs",
-                         .heading = "CPUs"};
-        return true;
+        *value = figure->spread.mean / report->elapsed.mean;
+        return &cpus;
     }
-    for (size_t i = 0; i < ARRAY_SIZE(rules); i++) {
-        const Figure *divisor = find_divisor(section, figure, rules[i].event, rules[i].divisor);
+    for (const Ratio *ratio = ratios; ratio < ratios + ARRAY_SIZE(ratios); ratio++) {
+        const Figure *divisor = find_divisor(section, figure, ratio->event, ratio->divisor);
         if (!divisor || (is_clock(divisor->name) && !has_clock))
             continue;
-        double value = rules[i].factor * (figure->spread.mean / divisor->spread.mean);
-        *ratio = (Ratio){.value = value,
-                         .decimals = rules[i].decimals,
-                         .unit = rules[i].unit,
-                         .heading = rules[i].heading};
-        return true;
+        *value = ratio->factor * (figure->spread.mean / divisor->spread.mean);
+        return ratio;
     }
-    return false;
+    return NULL;
 }
 
 enum {
@@ -148,10 +137,11 @@ static void add_value(Buffer *out, const Report *report, const Figure *figure) {
 
 static void add_derived(Buffer *out, const Report *report, const ReportSection *section,
                         const Figure *figure) {
-    Ratio ratio;
+    double value = 0;
+    const Ratio *ratio = ratio_find(report, section, figure, &value);
     double rate = figure->spread.mean / report->elapsed.mean;
-    if (ratio_find(report, section, figure, &ratio))
-        buffer_printf(out, "%.*f%s  ", ratio.decimals, ratio.value, ratio.unit);
+    if (ratio)
+        buffer_printf(out, "%.*f%s  ", ratio->decimals, value, ratio->unit);
     else if (text_equal(figure->unit, "joules"))
         buffer_printf(out, "%.1f W  ", rate);
     else if (!figure->is_level && !text_equal(figure->unit, "seconds"))
@@ -206,11 +196,12 @@ typedef VECTOR(const ReportSection *) CgroupSections;
 static Cell format_cell(const Report *report, const ReportSection *cgroup,
                         const GridColumn *column) {
     const Figure *figure = section_find(cgroup, column->event);
-    Ratio ratio = {0};
-    if (!figure || (column->is_ratio && !ratio_find(report, cgroup, figure, &ratio)))
+    double value = 0;
+    const Ratio *ratio =
+        figure && column->is_ratio ? ratio_find(report, cgroup, figure, &value) : NULL;
+    if (!figure || (column->is_ratio && !ratio))
         return (Cell){"-"};
-    Cell number =
-        column->is_ratio ? format_number(ratio.value, ratio.decimals) : format_mean(figure);
+    Cell number = ratio ? format_number(value, ratio->decimals) : format_mean(figure);
     Cell cell;
     snprintf(cell.text, sizeof cell.text, "%s%.60s", is_multiplexed(figure) ? "~" : "",
              number.text);
@@ -295,12 +286,12 @@ static void write_cgroups(Buffer *out, Report *report) {
     FOR_EACH (cgroup, cgroups) {
         FOR_EACH (item, (*cgroup)->figures) {
             const char *event = (*item)->name;
-            Ratio ratio;
+            const Ratio *ratio = ratio_find(report, *cgroup, *item, &(double){0});
             add_column(report, cgroups, &columns, (GridColumn){.event = event, .heading = event});
-            if (ratio_find(report, *cgroup, *item, &ratio))
+            if (ratio)
                 add_column(
                     report, cgroups, &columns,
-                    (GridColumn){.event = event, .heading = ratio.heading, .is_ratio = true});
+                    (GridColumn){.event = event, .heading = ratio->heading, .is_ratio = true});
             if (is_multiplexed(*item))
                 least_share = MIN(least_share, share_on_pmu(*item));
         }
