@@ -3,7 +3,6 @@ sources = files(
   'cgroup/counted.c',
   'cpu.c',
   'process/collector.c',
-  'process/detach_events.c',
   'process/opening.c',
   'profile/collector.c',
   'profile/history.c',

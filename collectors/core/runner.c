@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "collectors/linux/host/uevents.h"
+#include "collectors/linux/perf/cpu_watch.h"
 
 #define REFRESH_NS NS_PER_SECOND
 #define WAIT_NS (3 * NS_PER_SECOND)

@@ -1,7 +1,7 @@
 #include "collectors/sampler/sampler.h"
 
 #include "base/text.h"
-#include "collectors/linux/events/entry.h"
+#include "collectors/linux/events/parse.h"
 #include "collectors/linux/perf/record.h"
 
 int sampled_event_resolve(Arena *arena, const Catalog *catalog, const EventEntry *entry,

@@ -1,7 +1,7 @@
 // `explain`: how each event is encoded, one logfmt line for each PMU; and a preset's formulas.
 #include "base/text.h"
 #include "collectors/core/probes/listed.h"
-#include "collectors/linux/events/entry.h"
+#include "collectors/linux/events/parse.h"
 #include "collectors/linux/events/presets.h"
 #include "exporter/commands/commands.h"
 

@@ -5,8 +5,8 @@
 
 #include "base/file.h"
 #include "collectors/core/registry.h"
+#include "collectors/core/workloads/directories.h"
 #include "collectors/core/workloads/identity.h"
-#include "collectors/core/workloads/membership.h"
 #include "collectors/core/workloads/selection.h"
 #include "collectors/helper/budget.h"
 #include "collectors/helper/client.h"

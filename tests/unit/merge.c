@@ -1,6 +1,6 @@
 // Many rings drained as one, on rings that the test writes as the kernel would.
-#include "collectors/linux/perf/merge.h"
 #include "collectors/linux/perf/record.h"
+#include "collectors/linux/perf/ring.h"
 #include "support/test.h"
 
 enum { RINGS = 37, RING_SIZE = 1024 };

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "collectors/core/probes/attachment.h"
 #include "collectors/helper/client.h"
-#include "collectors/linux/events/entry.h"
+#include "collectors/linux/events/parse.h"
 
 const ProcessTarget *probe_target(const Config *config, const ProbePoint *point) {
     FOR_EACH (target, config->targets)

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "collectors/core/workloads/membership.h"
+#include "collectors/core/workloads/directories.h"
 #include "collectors/linux/events/parse.h"
 
 #define IMPATIENT_DRAIN_NS (250 * NS_PER_MS)

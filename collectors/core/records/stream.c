@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "collectors/linux/perf/merge.h"
+#include "collectors/linux/perf/ring.h"
 #include "collectors/linux/perf/syscall.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "collectors/core/workloads/membership.h"
+#include "collectors/core/workloads/directories.h"
 
 enum { MAX_TASKS = 1 << 18 };
 #define KEEP_EXITED_NS (2 * NS_PER_SECOND)

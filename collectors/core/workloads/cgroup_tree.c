@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
-#include "collectors/core/workloads/host_files.h"
-#include "collectors/core/workloads/membership.h"
+#include "collectors/core/workloads/container_names.h"
+#include "collectors/core/workloads/directories.h"
 #include "collectors/linux/host/processes.h"
 
 #define SIBLING_PREFIX "/../"

@@ -8,6 +8,11 @@
 #include "base/table.h"
 #include "collectors/core/workloads/identity.h"
 
+bool host_has_kubelet(const char *rootfs);
+
+// Whether a directory with the names of containers is there, and we may not read it.
+bool host_names_are_closed(const char *rootfs);
+
 // Each is NULL while unknown.
 typedef struct {
     const char *namespace;

@@ -2,7 +2,6 @@
 
 #include "base/nearest.h"
 #include "base/text.h"
-#include "collectors/linux/events/entry.h"
 #include "collectors/linux/events/names.h"
 #include "collectors/linux/events/parse.h"
 #include "collectors/linux/events/presets.h"

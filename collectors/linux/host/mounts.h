@@ -19,7 +19,7 @@ typedef struct {
     ino_t root_id;
     bool knows_prefix;
     char prefix[PATH_MAX];         // of its root, in the paths that the kernel announces
-    char namespace_root[PATH_MAX]; // see membership.h
+    char namespace_root[PATH_MAX]; // see membership_find_namespace_root
 } Hierarchy;
 
 // Refuses a v1 mount without perf_event, whose inode numbers are not those of perf's cgroups.

@@ -1,7 +1,21 @@
 // Finds the processes that a target stands for.
 #pragma once
 
-#include "collectors/linux/host/cmdlines.h"
+#include "collectors/linux/host/processes.h"
+#include "config/config.h"
+
+// Matches the processes' command lines against the `cmdline` of all targets. Each is read once,
+// however many targets there are, and is matched again only when it has changed. It serves one
+// thread at a time.
+typedef struct {
+    TargetList targets;
+    bool is_fresh; // its owner clears this for each new look at the host
+
+    Arena arena;
+    VECTOR(struct Cmdline) seen; // one for each process of the last reading
+} Cmdlines;
+
+void cmdlines_free(Cmdlines *cmdlines);
 
 // One look at the host, shared by all targets. It lists every process only if it has to.
 typedef struct {

@@ -2,6 +2,8 @@
 // which is how all collectors stay off it.
 #pragma once
 
+#include <stdbool.h>
+
 #include "base/arena.h"
 #include "base/cpuset.h"
 #include "base/error.h"
@@ -33,3 +35,9 @@ int cpu_watch_open(CpuWatch *cpus, const HostPaths *paths, const CpuSet *exclude
 // Reads the online mask and, if `thoroughly`, each sentinel.
 void cpu_watch_update(CpuWatch *cpus, bool thoroughly);
 void cpu_watch_close(CpuWatch *cpus);
+
+// The kernel's announcements of CPUs that come and go: a descriptor that becomes readable, or -1.
+int uevents_open(void);
+
+// Empties the queue; true if anything in it concerned a CPU, or was lost.
+bool uevents_mention_cpu(int fd);
