@@ -45,7 +45,8 @@ static PlanRequest request_for(const Config *config, const Catalog *catalog) {
     static const char *const reserved[] = {COUNTERS_RESERVED_NAMES, NULL};
     const CpuSettings *settings = config_settings(config, &cpu_collector.section);
     CpuSet counted = cpuset_without(&settings->cpus, &config->excluded_cpus);
-    return (PlanRequest){catalog, config_selection(config, &settings->selection),
+    return (PlanRequest){.catalog = catalog,
+                         .selection = config_selection(config, &settings->selection),
                          .reserved = reserved,
                          .sums_all_cpus = !settings->per_cpu && cpuset_count(&counted) == MAX_CPUS};
 }
@@ -68,7 +69,7 @@ static void charge_hit(Instance *self, const Hit *hit) {
 }
 
 static int cpu_prepare(Instance *self, const Preparation *preparation, Error *error) {
-    static Word software = {"software", CONFIG_DEFAULT_ORIGIN};
+    static Word software = {.text = "software", .origin = CONFIG_DEFAULT_ORIGIN};
     CpuCollector *state = self->state;
     const CpuSettings *settings = self->settings;
     CpuSet cpus = cpuset_both(&settings->cpus, &preparation->online);
@@ -78,14 +79,14 @@ static int cpu_prepare(Instance *self, const Preparation *preparation, Error *er
             "no CPU of collectors.cpu.cpus is online and outside exclude_cpus; correct the list");
 
     const CpuCollector *old = preparation->old ? preparation->old->state : NULL;
-    CountersOrder order = {request_for(config_of(self), &self->setup->catalog),
-                           {TARGET_CPU, cpuset_next(&cpus, 0), -1},
-                           preparation,
-                           old ? &old->counters : NULL};
+    CountersOrder order = {.request = request_for(config_of(self), &self->setup->catalog),
+                           .trial_target = WHOLE_CPU(cpuset_next(&cpus, 0)),
+                           .preparation = preparation,
+                           .running = old ? &old->counters : NULL};
     // A second set of the same events would take as many counters again and force multiplexing.
     if (preparation->pmu->cgroups_take_counters &&
         config_inherits_default_presets(config_of(self), &settings->selection)) {
-        order.request.selection.presets = (WordList){&software, 1, true};
+        order.request.selection.presets = (WordList){.items = &software, .count = 1, .given = true};
         log_info(
             "the cpu collector leaves the presets ipc and cache to the cgroup collector, since "
             "hardware counters are few; list them in collectors.cpu.presets to count both");
@@ -97,7 +98,7 @@ static int cpu_prepare(Instance *self, const Preparation *preparation, Error *er
                          .charge = charge_hit};
     hits_prepare(&state->hits, preparation);
 
-    state->machine = (Target){&state->counters, TARGET_CPU, .row_count = 1};
+    state->machine = (Target){.counters = &state->counters, .kind = TARGET_CPU, .row_count = 1};
     if (settings->per_cpu) {
         state->machine.label.name = "cpu";
         state->machine.row_count = preparation->cpu_slots;

@@ -72,7 +72,8 @@ static bool process_runs(const Config *config, bool is_enabled) {
 
 static PlanRequest request_for(const Config *config, const Catalog *catalog) {
     static const char *const reserved[] = {COUNTERS_RESERVED_NAMES, NULL};
-    return (PlanRequest){catalog, config_selection(config, &settings_in(config)->selection),
+    return (PlanRequest){.catalog = catalog,
+                         .selection = config_selection(config, &settings_in(config)->selection),
                          .reserved = reserved};
 }
 
@@ -106,8 +107,10 @@ static int process_prepare(Instance *self, const Preparation *preparation, Error
         log_warn("a process target is counted wherever it runs, also on exclude_cpus, and a scrape "
                  "then interrupts that CPU; name no process that runs there");
     const ProcessCollector *old = preparation->old ? preparation->old->state : NULL;
-    CountersOrder order = {request_for(config_of(self), catalog), OWN_THREAD, preparation,
-                           old ? &old->counters : NULL};
+    CountersOrder order = {.request = request_for(config_of(self), catalog),
+                           .trial_target = OWN_THREAD,
+                           .preparation = preparation,
+                           .running = old ? &old->counters : NULL};
     state->counters.follows_threads = state->counters.charges_tasks = true;
     TRY(counters_build(&state->counters, self, &order, error));
     state->hits = (Hits){.counters = &state->counters,
@@ -423,7 +426,7 @@ static ProcessSet *command_set(const Instance *self) {
 
 int process_begin_command(Instance *self, pid_t pid, Error *error) {
     ProcessSet *set = command_set(self);
-    PerfTarget place = {TARGET_EXEC, -1, pid};
+    PerfTarget place = {.kind = TARGET_EXEC, .cpu = -1, .id = pid};
     FOR_EACH (group, set->target.counters->groups) {
         int result = groups_open(&set->target.groups, self->context->pmu, group, place, 0);
         if (result == 0)

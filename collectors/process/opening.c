@@ -14,8 +14,8 @@ static void detach_events_add(DetachEvents *events, PmuOwner *pmu, pid_t pid) {
                                             .exclude_hv = 1}};
     struct DetachEvent event = {.pid = pid};
     if (events->count == MAX_DETACH_EVENTS ||
-        pmu_open_group(pmu, (GroupRequest){1, &dummy, "", false},
-                       (PerfTarget){TARGET_THREAD, -1, pid}, 0, &event.perf) < 0)
+        pmu_open_group(pmu, (GroupRequest){.count = 1, .specs = &dummy, .key = ""}, ONE_THREAD(pid),
+                       0, &event.perf) < 0)
         return;
     // Without a mapping, it would say from the start that it has hung up.
     event.page = perf_sys_map(event.perf->fds[0], (size_t)getpagesize(), PROT_READ);
@@ -82,7 +82,7 @@ static int open_groups(Opening *opening, const Counters *counters, PmuOwner *pmu
             if (opening->has_group[i] && !all)
                 continue;
             int result = groups_open(&opening->opened, pmu, &counters->groups.items[i],
-                                     (PerfTarget){TARGET_THREAD, -1, *thread}, 0);
+                                     ONE_THREAD(*thread), 0);
             if (result < 0 && result != -ESRCH)
                 return result;
         }

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "collectors/linux/events/tracepoint.h"
 
-// With fewer hits than the first, nothing is said. With more than the second, the watch ends.
+// Below MIN_HITS nothing is said, and above ENOUGH_HITS the watch ends.
 enum { MIN_HITS = 10, ENOUGH_HITS = 10000 };
 
 #define FOR_EACH_PLACE(place, watch)                                                               \

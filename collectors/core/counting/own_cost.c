@@ -69,9 +69,11 @@ void own_cost_stop(OwnCost *cost) {
 
 void own_cost_describe(const OwnCost *cost, Store *facts) {
     static const FamilySpec families[OWN_EVENTS] = {
-        {"perf_event_exporter_scrape_instructions", METRIC_COUNTER,
+        {.name = "perf_event_exporter_scrape_instructions",
+         .type = METRIC_COUNTER,
          .help = "Instructions that the exporter spent on reading and rendering scrapes."},
-        {"perf_event_exporter_scrape_cycles", METRIC_COUNTER,
+        {.name = "perf_event_exporter_scrape_cycles",
+         .type = METRIC_COUNTER,
          .help = "Cycles that the exporter spent on reading and rendering scrapes."},
     };
     static const char *const events[OWN_EVENTS] = {"instructions", "cycles"};

@@ -9,8 +9,8 @@
 enum { MAX_TASKS = 1 << 18 };
 #define KEEP_EXITED_NS (2 * NS_PER_SECOND)
 
-typedef struct Task {
-    TAILQ_ENTRY(Task) link;
+typedef struct KnownTask {
+    TAILQ_ENTRY(KnownTask) link;
     TaskId id;
     char comm[COMM_LENGTH + 1];
     uint64_t cgroup_id;
@@ -20,21 +20,21 @@ typedef struct Task {
     uint64_t moved_ns;
     uint64_t exited_ns;
     bool was_asked_for;
-} Task;
+} KnownTask;
 
-static Task *find(const Tasks *tasks, uint32_t tid) {
+static KnownTask *find(const Tasks *tasks, uint32_t tid) {
     return table_get(&tasks->by_tid, &tid, sizeof tid);
 }
 
-static void drop(Tasks *tasks, Task *task) {
+static void drop(Tasks *tasks, KnownTask *task) {
     table_remove(&tasks->by_tid, &task->id.tid, sizeof task->id.tid);
     TAILQ_REMOVE(task->exited_ns ? &tasks->exited : &tasks->living, task, link);
     free(task);
 }
 
 // Id 0 is the idle task, or any task outside our pid namespace.
-static Task *find_or_add(Tasks *tasks, uint32_t tid) {
-    Task *task = find(tasks, tid);
+static KnownTask *find_or_add(Tasks *tasks, uint32_t tid) {
+    KnownTask *task = find(tasks, tid);
     if (task || tid == 0)
         return task;
     if (tasks->by_tid.count >= MAX_TASKS)
@@ -47,17 +47,17 @@ static Task *find_or_add(Tasks *tasks, uint32_t tid) {
     return task;
 }
 
-static uint64_t cgroup_of(const Tasks *tasks, const Task *task) {
-    const Task *first = task->id.pid ? find(tasks, task->id.pid) : NULL;
+static uint64_t cgroup_of(const Tasks *tasks, const KnownTask *task) {
+    const KnownTask *first = task->id.pid ? find(tasks, task->id.pid) : NULL;
     return first && first->moved_ns > task->cgroup_ns ? first->moved_to_id : task->cgroup_id;
 }
 
 void tasks_forked(Tasks *tasks, TaskId child, uint32_t parent_tid, uint64_t time_ns) {
-    Task *namesake = find(tasks, child.tid);
+    KnownTask *namesake = find(tasks, child.tid);
     if (namesake)
         drop(tasks, namesake);
-    Task *task = find_or_add(tasks, child.tid);
-    const Task *parent = find(tasks, parent_tid);
+    KnownTask *task = find_or_add(tasks, child.tid);
+    const KnownTask *parent = find(tasks, parent_tid);
     if (!task)
         return;
     task->id = child;
@@ -69,7 +69,7 @@ void tasks_forked(Tasks *tasks, TaskId child, uint32_t parent_tid, uint64_t time
 }
 
 void tasks_renamed(Tasks *tasks, TaskId id, const char *comm, size_t length) {
-    Task *task = find_or_add(tasks, id.tid);
+    KnownTask *task = find_or_add(tasks, id.tid);
     if (!task)
         return;
     task->id = id;
@@ -83,7 +83,7 @@ void tasks_renamed(Tasks *tasks, TaskId id, const char *comm, size_t length) {
 }
 
 void tasks_exited(Tasks *tasks, uint32_t tid) {
-    Task *task = find_or_add(tasks, tid);
+    KnownTask *task = find_or_add(tasks, tid);
     if (!task || task->exited_ns)
         return;
     TAILQ_REMOVE(&tasks->living, task, link);
@@ -92,7 +92,7 @@ void tasks_exited(Tasks *tasks, uint32_t tid) {
 }
 
 void tasks_seen_in(Tasks *tasks, uint32_t tid, uint64_t cgroup_id, uint64_t time_ns) {
-    Task *task = find_or_add(tasks, tid);
+    KnownTask *task = find_or_add(tasks, tid);
     if (!task)
         return;
     task->cgroup_id = cgroup_id;
@@ -102,14 +102,14 @@ void tasks_seen_in(Tasks *tasks, uint32_t tid, uint64_t cgroup_id, uint64_t time
 // The kernel names a process by its first thread, which is the only one that others look at.
 void tasks_moved(Tasks *tasks, uint32_t tid, uint64_t cgroup_id, uint64_t time_ns) {
     tasks_seen_in(tasks, tid, cgroup_id, time_ns);
-    Task *task = find(tasks, tid);
+    KnownTask *task = find(tasks, tid);
     if (!task)
         return;
     task->moved_to_id = cgroup_id;
     task->moved_ns = time_ns;
 }
 
-static void ask_for(Tasks *tasks, Task *task) {
+static void ask_for(Tasks *tasks, KnownTask *task) {
     if (!task || task->was_asked_for || task->exited_ns)
         return;
     task->was_asked_for = true;
@@ -117,7 +117,7 @@ static void ask_for(Tasks *tasks, Task *task) {
 }
 
 const char *tasks_comm(Tasks *tasks, uint32_t tid) {
-    Task *task = find_or_add(tasks, tid);
+    KnownTask *task = find_or_add(tasks, tid);
     if (task && task->comm[0])
         return task->comm;
     ask_for(tasks, task);
@@ -125,7 +125,7 @@ const char *tasks_comm(Tasks *tasks, uint32_t tid) {
 }
 
 uint64_t tasks_cgroup(Tasks *tasks, uint32_t tid) {
-    Task *task = find_or_add(tasks, tid);
+    KnownTask *task = find_or_add(tasks, tid);
     uint64_t id = task ? cgroup_of(tasks, task) : 0;
     if (id == 0)
         ask_for(tasks, task);
@@ -133,12 +133,12 @@ uint64_t tasks_cgroup(Tasks *tasks, uint32_t tid) {
 }
 
 uint32_t tasks_pid(const Tasks *tasks, uint32_t tid) {
-    const Task *task = find(tasks, tid);
+    const KnownTask *task = find(tasks, tid);
     return task ? task->id.pid : 0;
 }
 
 void tasks_fill(Tasks *tasks, const TaskFacts *facts) {
-    Task *task = find_or_add(tasks, facts->id.tid);
+    KnownTask *task = find_or_add(tasks, facts->id.tid);
     if (!task)
         return;
     // One that /proc doesn't have either is gone, and its exit was never recorded.
@@ -151,7 +151,8 @@ void tasks_fill(Tasks *tasks, const TaskFacts *facts) {
 }
 
 static void drop_until(Tasks *tasks, struct TaskList *list, uint64_t exited_ns) {
-    for (Task *task = TAILQ_FIRST(list), *next; task && task->exited_ns <= exited_ns; task = next) {
+    for (KnownTask *task = TAILQ_FIRST(list), *next; task && task->exited_ns <= exited_ns;
+         task = next) {
         next = TAILQ_NEXT(task, link);
         drop(tasks, task);
     }
@@ -163,7 +164,7 @@ void tasks_sweep(Tasks *tasks) {
 }
 
 void tasks_forget_cgroups(Tasks *tasks) {
-    Task *task = NULL;
+    KnownTask *task = NULL;
     TAILQ_FOREACH (task, &tasks->living, link)
         task->cgroup_id = task->moved_ns = 0;
 }
@@ -196,7 +197,7 @@ static void look_up(Arena *arena, const HostPaths *paths, const Hierarchy *hiera
 int tasks_look_up(Arena *arena, const HostPaths *paths, const Hierarchy *hierarchy, PidList tids,
                   TaskFactsList *found) {
     FOR_EACH (tid, tids)
-        look_up(arena, paths, hierarchy, (TaskId){0, (uint32_t)*tid}, found);
+        look_up(arena, paths, hierarchy, (TaskId){.tid = (uint32_t)*tid}, found);
     PidList pids = {0};
     if (tids.count == 0)
         TRY(processes_list(arena, paths->procfs, &pids));
@@ -206,7 +207,8 @@ int tasks_look_up(Arena *arena, const HostPaths *paths, const Hierarchy *hierarc
         processes_list_threads(&scratch, paths->procfs, *pid, &threads);
         FOR_EACH (tid, threads)
             if (found->count < MAX_TASKS)
-                look_up(arena, paths, hierarchy, (TaskId){(uint32_t)*pid, (uint32_t)*tid}, found);
+                look_up(arena, paths, hierarchy,
+                        (TaskId){.pid = (uint32_t)*pid, .tid = (uint32_t)*tid}, found);
     }
     return arena->failed ? -ENOMEM : 0;
 }

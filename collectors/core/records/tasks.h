@@ -11,7 +11,7 @@
 #include "collectors/linux/host/processes.h"
 
 typedef struct {
-    TAILQ_HEAD(TaskList, Task) living;
+    TAILQ_HEAD(TaskList, KnownTask) living;
     struct TaskList exited; // kept for a moment, since a task's last samples follow its exit
     Table by_tid;
     Arena arena;
@@ -33,7 +33,7 @@ void tasks_forked(Tasks *tasks, TaskId child, uint32_t parent_tid, uint64_t time
 void tasks_renamed(Tasks *tasks, TaskId id, const char *comm, size_t length);
 void tasks_exited(Tasks *tasks, uint32_t tid);
 
-// The first is for one thread, and takes 0 for an unknown cgroup. The second takes a process's
+// tasks_seen_in is for one thread, and takes 0 for an unknown cgroup. tasks_moved takes a process's
 // other threads along.
 void tasks_seen_in(Tasks *tasks, uint32_t tid, uint64_t cgroup_id, uint64_t time_ns);
 void tasks_moved(Tasks *tasks, uint32_t tid, uint64_t cgroup_id, uint64_t time_ns);

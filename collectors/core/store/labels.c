@@ -28,7 +28,7 @@ Labels *labels_new(LabelList pairs) {
         return NULL;
     Label *items = (Label *)(labels + 1);
     char *next = (char *)(items + count);
-    *labels = (Labels){{items, count}, next, text.length};
+    *labels = (Labels){.pairs = {items, count}, .text = next, .text_length = text.length};
     next = mempcpy(next, buffer_string(&text), text.length + 1);
     memcpy(next, buffer_string(&strings), strings.length);
     FOR_EACH (pair, labels->pairs) {

@@ -58,7 +58,8 @@ void status_note_preset(StatusBoard *board, PresetUse use) {
 
 void status_describe_presets(const StatusBoard *board, Store *facts) {
     static const FamilySpec spec = {
-        "perf_preset_info", METRIC_GAUGE,
+        .name = "perf_preset_info",
+        .type = METRIC_GAUGE,
         .help = "How a preset is counted on this CPU; 'perf_event_exporter explain PRESET' has the "
                 "events."};
     FOR_EACH (use, board->presets)

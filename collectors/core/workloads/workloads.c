@@ -615,7 +615,7 @@ void workloads_give_series(Workloads *workloads, size_t count) {
 
 bool workloads_any_match(const Workloads *workloads, const Word *pattern) {
     Word copy = *pattern;
-    WorkloadConfig alone = {.include = {&copy, 1, true}};
+    WorkloadConfig alone = {.include = {.items = &copy, .count = 1, .given = true}};
     static const WorkloadState states[] = {WORKLOAD_LIVE, WORKLOAD_WAITING};
     for (size_t i = 0; i < ARRAY_SIZE(states); i++) {
         const Workload *workload = NULL;

@@ -96,7 +96,7 @@ static bool has_virtual_firmware(const HostPaths *paths) {
 }
 
 CpuModel cpu_model_read(const HostPaths *paths) {
-    CpuModel cpu = {"unknown", "unknown", false, ""};
+    CpuModel cpu = {.vendor = "unknown", .model = "unknown"};
     IdParts parts = {0};
     char path[PATH_MAX];
     path_format(path, "%s/cpuinfo", paths->procfs);

@@ -24,7 +24,7 @@ int cpus_locate(const HostPaths *paths, int cpu, CpuPlace *place) {
 
 CpuTimes cpus_read_times(const HostPaths *paths) {
     enum { USER, NICE, SYSTEM, IDLE, IOWAIT, IRQ, SOFTIRQ, STEAL, FIELDS };
-    const CpuTimes unknown = {NAN, NAN};
+    const CpuTimes unknown = {.busy_seconds = NAN, .stolen_seconds = NAN};
     char path[PATH_MAX];
     char start[256] = ""; // of the file, whose first line has the sums
     CLEANUP(close_fd)
@@ -39,7 +39,7 @@ CpuTimes cpus_read_times(const HostPaths *paths) {
         if (rest == field)
             return unknown;
     }
-    return (CpuTimes){seconds[USER] + seconds[NICE] + seconds[SYSTEM] + seconds[IRQ] +
-                          seconds[SOFTIRQ],
-                      seconds[STEAL]};
+    return (CpuTimes){.busy_seconds = seconds[USER] + seconds[NICE] + seconds[SYSTEM] +
+                                      seconds[IRQ] + seconds[SOFTIRQ],
+                      .stolen_seconds = seconds[STEAL]};
 }

@@ -1,4 +1,4 @@
-// Kernel faults that no probe can find.
+// Kernel faults that no trial can find.
 #pragma once
 
 #include <stdbool.h>

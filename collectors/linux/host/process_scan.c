@@ -60,7 +60,7 @@ static int read_one(const Cmdlines *old, const char *procfs, Regex **regexes, Ar
 
 // `all` is sorted by pid.
 static int cmdlines_read(Cmdlines *cmdlines, const char *procfs, ProcessList all) {
-    CLEANUP(cmdlines_free) Cmdlines now = {cmdlines->targets, .is_fresh = true};
+    CLEANUP(cmdlines_free) Cmdlines now = {.targets = cmdlines->targets, .is_fresh = true};
     Regex **regexes = arena_alloc(&now.arena, now.targets.count * sizeof(Regex *));
     now.seen.items = arena_alloc(&now.arena, (all.count + 1) * sizeof(Cmdline));
     if (!regexes || !now.seen.items)

@@ -16,7 +16,7 @@ typedef struct {
     size_t depth;
     int links;
     char rest[PATH_MAX];
-} Walk;
+} PathWalk;
 
 bool root_is_own(const char *rootfs) {
     return rootfs[strspn(rootfs, "/")] == '\0';
@@ -36,16 +36,16 @@ static int open_if_regular(int path_fd) {
     return S_ISREG(status.st_mode) ? file_open(descriptor_path(path_fd).text) : -ESPIPE;
 }
 
-static int position(const Walk *walk) {
+static int position(const PathWalk *walk) {
     return walk->depth > 0 ? walk->fds[walk->depth - 1] : walk->root_fd;
 }
 
-static void return_to_root(Walk *walk) {
+static void return_to_root(PathWalk *walk) {
     while (walk->depth > 0)
         close(walk->fds[--walk->depth]);
 }
 
-static int follow_link(Walk *walk, int link_fd) {
+static int follow_link(PathWalk *walk, int link_fd) {
     char target[PATH_MAX] = "";
     char joined[PATH_MAX];
     if (++walk->links > MAX_LINKS)
@@ -58,7 +58,7 @@ static int follow_link(Walk *walk, int link_fd) {
     return path_format(walk->rest, "%s", joined);
 }
 
-static int enter(Walk *walk, const char *name) {
+static int enter(PathWalk *walk, const char *name) {
     if (!name[0] || text_equal(name, "."))
         return 0;
     if (text_equal(name, "..")) {
@@ -79,7 +79,7 @@ static int enter(Walk *walk, const char *name) {
 }
 
 int root_find(int root_fd, const char *path) {
-    CLEANUP(return_to_root) Walk walk = {.root_fd = root_fd};
+    CLEANUP(return_to_root) PathWalk walk = {.root_fd = root_fd};
     TRY(path_format(walk.rest, "%s", path));
     while (walk.rest[0]) {
         char name[PATH_MAX];

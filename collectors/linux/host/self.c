@@ -60,7 +60,7 @@ int self_avoid_cpus(const CpuSet *unwanted) {
 }
 
 // The raw calls, since libcap's own allocate, and a failure would pass for holding nothing.
-static struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+static struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
 
 Capabilities self_capabilities(void) {
     struct __user_cap_data_struct sets[2] = {0};
@@ -78,7 +78,8 @@ int self_use_capabilities(Capabilities wanted, bool for_good) {
     for (size_t i = 0; i < ARRAY_SIZE(sets); i++) {
         sets[i].effective = sets[i].permitted & (uint32_t)(wanted >> 32 * i);
         if (for_good)
-            sets[i] = (struct __user_cap_data_struct){sets[i].effective, sets[i].effective, 0};
+            sets[i] = (struct __user_cap_data_struct){.effective = sets[i].effective,
+                                                      .permitted = sets[i].effective};
     }
     return capset(&header, sets) < 0 ? last_error() : 0;
 }

@@ -23,7 +23,8 @@ typedef struct {
     int id;  // the cgroup's descriptor, or the thread's id
 } PerfTarget;
 
-#define OWN_THREAD ((PerfTarget){.kind = TARGET_THREAD, .cpu = -1})
+#define ONE_THREAD(tid) ((PerfTarget){.kind = TARGET_THREAD, .cpu = -1, .id = (tid)})
+#define OWN_THREAD ONE_THREAD(0)
 #define WHOLE_CPU(number) ((PerfTarget){.kind = TARGET_CPU, .cpu = (number), .id = -1})
 
 // User mode only, which takes no privilege.

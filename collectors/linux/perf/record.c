@@ -75,7 +75,7 @@ bool record_decode_sample(const struct perf_event_header *record, uint64_t sampl
         sample->period = *word++;
     if (sample_type & PERF_SAMPLE_CGROUP)
         sample->cgroup_id = *--end;
-    Words rest = {word, end};
+    Words rest = {.next = word, .end = end};
     bool has_stack = sample_type & RECORD_STACKS;
     return (!has_stack || decode_chain(&rest, sample)) &&
            (!(sample_type & PERF_SAMPLE_RAW) || decode_raw(&rest, sample)) &&

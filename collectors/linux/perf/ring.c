@@ -21,7 +21,7 @@ int ring_map(Ring *ring, int fd, size_t size) {
     uint8_t *mapped = perf_sys_map(fd, page_size() + size, PROT_READ | PROT_WRITE);
     if (!mapped)
         return last_error();
-    *ring = (Ring){(struct perf_event_mmap_page *)mapped, mapped + page_size(), size};
+    *ring = (Ring){.page = (void *)mapped, .data = mapped + page_size(), .size = size};
     return 0;
 }
 
