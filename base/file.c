@@ -110,3 +110,10 @@ int directory_list(Arena *arena, const char *path, NameList *names) {
         qsort(names->items, names->count, sizeof *names->items, compare_names);
     return arena->failed ? -ENOMEM : 0;
 }
+
+bool name_list_has(NameList names, const char *name) {
+    FOR_EACH (other, names)
+        if (strcmp(*other, name) == 0)
+            return true;
+    return false;
+}

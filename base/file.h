@@ -31,5 +31,7 @@ int path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2);
 
 typedef VECTOR(const char *) NameList;
 
+bool name_list_has(NameList names, const char *name);
+
 // Appends the names in a directory, with numbers in their natural order.
 int directory_list(Arena *arena, const char *path, NameList *names);

@@ -107,13 +107,6 @@ static const char *barring_key(Arena *arena, FoundCgroup cgroup) {
     return arena_printf(arena, "%s %s", cgroup.path, comm);
 }
 
-static bool is_listed(NameList names, const char *name) {
-    FOR_EACH (other, names)
-        if (text_equal(*other, name))
-            return true;
-    return false;
-}
-
 int pod_scan_processes(const Hierarchy *hierarchy, NameList barred, PodScan *scan) {
     PidList pids = {0};
     NameList denied = {0};
@@ -121,11 +114,11 @@ int pod_scan_processes(const Hierarchy *hierarchy, NameList barred, PodScan *sca
     TRY(processes_list(&scan->arena, "/proc", &pids));
     FOR_EACH (pid, pids) {
         FoundCgroup cgroup = {.path = sibling_of(&scan->arena, hierarchy, *pid), .via = *pid};
-        if (!cgroup.path || is_found(scan, cgroup.path) || is_listed(given_up, cgroup.path))
+        if (!cgroup.path || is_found(scan, cgroup.path) || name_list_has(given_up, cgroup.path))
             continue;
         bool is_pause = *pid == 1;
         const char *key = barring_key(&scan->arena, cgroup);
-        bool is_barred = is_listed(barred, key);
+        bool is_barred = name_list_has(barred, key);
         int result = is_barred ? -EACCES : identify(hierarchy, &cgroup);
         if (result == 0) {
             ARENA_APPEND(&scan->arena, scan->cgroups, cgroup);

@@ -76,10 +76,8 @@ typedef struct {
 
 static void add_root(Directories *found, const char *root) {
     const char *directory = arena_printf(found->arena, "%s/%s", root, found->suffix);
-    FOR_EACH (known, found->list)
-        if (text_equal(*known, directory))
-            return;
-    ARENA_APPEND(found->arena, found->list, directory);
+    if (!name_list_has(found->list, directory))
+        ARENA_APPEND(found->arena, found->list, directory);
 }
 
 static int visit_daemon_config(const char *path, const char *text, void *found,
@@ -90,18 +88,16 @@ static int visit_daemon_config(const char *path, const char *text, void *found,
     return 0;
 }
 
-static void add_data_root(Directories *found, const char *rootfs, const char *config) {
-    host_scan_json(rootfs, config, visit_daemon_config, found, &(Error){""});
-}
-
 // The places that the runtime may use, whether they are there or not. `uid` is that of a
 // user who runs it without root, or 0.
 static NameList host_docker_directories(Arena *arena, const char *rootfs, unsigned uid) {
     Directories found = {.arena = arena, .suffix = "containers"};
+    Error ignored;
     add_root(&found, "/var/lib/docker");
     add_root(&found, "/var/snap/docker/common/var-lib-docker");
-    add_data_root(&found, rootfs, "/etc/docker/daemon.json");
-    add_data_root(&found, rootfs, "/var/snap/docker/current/config/daemon.json");
+    host_scan_json(rootfs, "/etc/docker/daemon.json", visit_daemon_config, &found, &ignored);
+    host_scan_json(rootfs, "/var/snap/docker/current/config/daemon.json", visit_daemon_config,
+                   &found, &ignored);
     const char *home = uid ? home_of(arena, rootfs, uid) : NULL;
     if (home)
         add_root(&found, arena_printf(arena, "%s/.local/share/docker", home));
@@ -313,10 +309,7 @@ static void warn_once(const char *path, const char *cause) {
     static Arena arena;
     static NameList warned;
     pthread_mutex_lock(&lock);
-    bool is_new = warned.count < MAX_WARNINGS;
-    FOR_EACH (other, warned)
-        is_new = is_new && !text_equal(*other, path);
-    if (is_new) {
+    if (warned.count < MAX_WARNINGS && !name_list_has(warned, path)) {
         ARENA_APPEND(&arena, warned, arena_printf(&arena, "%s", path));
         log_warn("can't read container names from %s: %s; those containers go by their ids%s", path,
                  cause, warned.count == MAX_WARNINGS ? ". Further files are not reported" : "");

@@ -30,12 +30,9 @@ bool names_clash_with_histogram(const char *name, const char *histogram) {
 bool names_same_event(const Event *a, const Event *b) {
     if (a->encodings.count != b->encodings.count || !probe_point_equal(a->probe, b->probe))
         return false;
-    for (size_t i = 0; i < a->encodings.count; i++) {
-        const PerfSpec *one = &a->encodings.items[i].spec;
-        const PerfSpec *other = &b->encodings.items[i].spec;
-        if (!perf_spec_equal(one, other))
+    for (size_t i = 0; i < a->encodings.count; i++)
+        if (!perf_spec_equal(&a->encodings.items[i].spec, &b->encodings.items[i].spec))
             return false;
-    }
     return true;
 }
 

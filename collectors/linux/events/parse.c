@@ -168,9 +168,9 @@ static bool find_generic(Parser *parser, const char *name) {
 }
 
 static bool find_alias(Parser *parser, const char *name) {
-    char alias[NAME_MAX + 1];
     FOR_EACH (pmu, parser->catalog->pmus) {
-        if (pmu_find_name(pmu, "events", name, alias)) {
+        const char *alias = pmu_find_name(&pmu->events, name);
+        if (alias) {
             // Each kind of core that has it, or each instance of the first other PMU that does.
             encode_name(parser, pmu->kind == PMU_CORE ? "*" : pmu->family, alias);
             return true;
@@ -217,7 +217,8 @@ static bool find_vendor_name(Parser *parser, const char *name) {
 void event_each_name(const Catalog *catalog, NameVisitor *visit, void *data) {
     generic_each_name(visit, data);
     FOR_EACH (pmu, catalog->pmus)
-        pmu_each_name(pmu, "events", visit, data);
+        FOR_EACH (name, pmu->events.in_order)
+            visit(pmu->name, *name, data);
     tables_each_name(catalog, visit, data);
     vendor_each_name(visit, data);
     tracepoint_each_name(catalog, visit, data);
@@ -230,6 +231,10 @@ static bool names_a_tracepoint(Arena *arena, const char *name) {
         return false;
     return !tables_know(arena,
                         arena_printf(arena, "%.*s.%s", (int)(colon - name), name, colon + 1));
+}
+
+static void visit_nearest(UNUSED const char *pmu, const char *name, void *nearest) {
+    nearest_offer(nearest, name);
 }
 
 // Two parts make a tracepoint or a vendor's name, which another host may well have.

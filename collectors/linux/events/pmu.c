@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
-#include "base/nearest.h"
 #include "base/text.h"
 #include "collectors/linux/host/cpus.h"
 
@@ -87,7 +86,7 @@ static PmuNames load_names(Arena *arena, const Pmu *pmu, const char *subdirector
 }
 
 void pmu_load(Pmu *pmu, Arena *arena, const HostPaths *paths, const char *name) {
-    *pmu = (Pmu){.name = arena_printf(arena, "%s", name),
+    *pmu = (Pmu){.name = name,
                  .directory =
                      arena_printf(arena, "%s/bus/event_source/devices/%s", paths->sysfs, name)};
     if (pmu_load_cpus(pmu, paths) < 0)
@@ -112,27 +111,11 @@ bool pmu_is_called(const Pmu *pmu, const char *name) {
     return false;
 }
 
-void visit_nearest(UNUSED const char *pmu, const char *name, void *nearest) {
-    nearest_offer(nearest, name);
-}
-
-static const PmuNames *names_in(const Pmu *pmu, const char *subdirectory) {
-    return text_equal(subdirectory, "events") ? &pmu->events : &pmu->formats;
-}
-
-void pmu_each_name(const Pmu *pmu, const char *subdirectory, NameVisitor *visit, void *data) {
-    FOR_EACH (name, names_in(pmu, subdirectory)->in_order)
-        visit(pmu->name, *name, data);
-}
-
-bool pmu_find_name(const Pmu *pmu, const char *subdirectory, const char *name,
-                   char found[NAME_MAX + 1]) {
-    NameList names = names_in(pmu, subdirectory)->for_search;
-    if (!names.items)
-        return false;
+const char *pmu_find_name(const PmuNames *names, const char *name) {
+    NameList sorted = names->for_search;
+    if (!sorted.items)
+        return NULL;
     const char *const *match =
-        bsearch(&name, names.items, names.count, sizeof *names.items, compare_in_any_case);
-    if (match)
-        snprintf(found, NAME_MAX + 1, "%s", *match);
-    return match;
+        bsearch(&name, sorted.items, sorted.count, sizeof *sorted.items, compare_in_any_case);
+    return match ? *match : NULL;
 }

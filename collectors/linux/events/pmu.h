@@ -33,6 +33,7 @@ typedef struct {
     PmuNames formats;
 } Pmu;
 
+// It keeps the name.
 void pmu_load(Pmu *pmu, Arena *arena, const HostPaths *paths, const char *name);
 
 // The kernel rewrites the masks when CPUs come and go.
@@ -46,12 +47,5 @@ void pmu_sort_names(NameList names);
 
 typedef void NameVisitor(const char *pmu, const char *name, void *data);
 
-// A visitor whose data is a Nearest.
-NameVisitor visit_nearest;
-
-// Visits the names in its "events" or "format" directory, in order.
-void pmu_each_name(const Pmu *pmu, const char *subdirectory, NameVisitor *visit, void *data);
-
-// Finds a name there in any letter case, and gives its own spelling.
-bool pmu_find_name(const Pmu *pmu, const char *subdirectory, const char *name,
-                   char found[NAME_MAX + 1]);
+// Finds a name in any letter case, and gives its own spelling; or NULL.
+const char *pmu_find_name(const PmuNames *names, const char *name);

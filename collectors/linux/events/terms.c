@@ -50,8 +50,10 @@ static __u64 *config_word(struct perf_event_attr *attr, const char *name, size_t
     return NULL;
 }
 
-int terms_apply_format(const char *format, uint64_t value, struct perf_event_attr *attr,
-                       unsigned *bits) {
+// Sets the bits that a format such as "config:0-7,32-35" names, low to high. -ERANGE if the value
+// is too wide, and `bits` then says how wide it may be; -EINVAL if the format is malformed.
+static int apply_format(const char *format, uint64_t value, struct perf_event_attr *attr,
+                        unsigned *bits) {
     size_t length = strcspn(format, ":");
     __u64 *word = config_word(attr, format, length);
     CpuSet positions; // bit ranges are written like CPU lists
@@ -69,20 +71,17 @@ int terms_apply_format(const char *format, uint64_t value, struct perf_event_att
     return 0;
 }
 
-static void list_name(UNUSED const char *pmu, const char *name, void *list) {
-    buffer_add_item(list, name);
-}
-
 // A bare word may be an alias that another machine's PMU has; a term with a value can't.
 static int fail_unknown(const Encoder *encoder, Term term) {
     const Pmu *pmu = encoder->pmu;
     CLEANUP(buffer_free) Buffer allowed = {0};
-    pmu_each_name(pmu, "format", list_name, &allowed);
+    FOR_EACH (name, pmu->formats.in_order)
+        buffer_add_item(&allowed, *name);
     buffer_add_item(&allowed, "config, config1, config2, name");
     Nearest alias = {.typed = term.key};
-    if (!term.value)
-        pmu_each_name(pmu, "events", visit_nearest, &alias);
-    if (!nearest_is_close(alias))
+    FOR_EACH (name, pmu->events.in_order)
+        nearest_offer(&alias, *name);
+    if (term.value || !nearest_is_close(alias))
         alias.name[0] = '\0';
     return FAIL(encoder->error, term.value ? -EINVAL : -ENOENT,
                 "the PMU %s has no %s '%s'; its terms are %s%s%s", pmu->name,
@@ -94,8 +93,8 @@ static int apply_field(Encoder *encoder, Term term) {
     const Pmu *pmu = encoder->pmu;
     struct perf_event_attr *attr = &encoder->encoding.spec.attr;
     __u64 *whole_word = config_word(attr, term.key, strlen(term.key));
-    char name[NAME_MAX + 1];
-    if (!whole_word && !pmu_find_name(pmu, "format", term.key, name))
+    const char *name = pmu_find_name(&pmu->formats, term.key);
+    if (!whole_word && !name)
         return fail_unknown(encoder, term);
     uint64_t value = 1;
     if (term.value && text_to_u64(term.value, &value) < 0)
@@ -109,7 +108,7 @@ static int apply_field(Encoder *encoder, Term term) {
     char format[256] = "";
     unsigned bits = 0;
     file_read_value(format, sizeof format, "%s/format/%s", pmu->directory, name);
-    int result = terms_apply_format(format, value, attr, &bits);
+    int result = apply_format(format, value, attr, &bits);
     if (result == -ERANGE)
         return FAIL(encoder->error, -EINVAL,
                     "%#" PRIx64 " is too wide for the term '%s' of %s, which has %u bits; the most "
@@ -189,11 +188,10 @@ static int apply_alias(Encoder *encoder, const char *alias) {
             return FAIL(encoder->error, -EINVAL, "in %s/events/%s: %s", pmu->directory, alias,
                         encoder->error->message);
     }
-    char slots[NAME_MAX + 1];
     encoder->encoding.per_package = has_flag(pmu, alias, "per-pkg");
     encoder->encoding.is_snapshot = has_flag(pmu, alias, "snapshot");
     encoder->encoding.needs_slots =
-        text_after(alias, "topdown-") && pmu_find_name(pmu, "events", "slots", slots);
+        text_after(alias, "topdown-") && pmu_find_name(&pmu->events, "slots");
     return apply_scale_and_unit(encoder, alias);
 }
 
@@ -226,12 +224,12 @@ static bool apply_core_name(Encoder *encoder, const char *name) {
 
 // Returns 1 if the word names an event, 0 if it may be a flag.
 static int apply_word(Encoder *encoder, const char *word) {
-    char name[NAME_MAX + 1];
-    uint64_t raw = 0;
-    if (pmu_find_name(encoder->pmu, "format", word, name))
+    if (pmu_find_name(&encoder->pmu->formats, word))
         return 0;
-    if (pmu_find_name(encoder->pmu, "events", word, name))
-        return apply_alias(encoder, name) ?: 1;
+    const char *alias = pmu_find_name(&encoder->pmu->events, word);
+    if (alias)
+        return apply_alias(encoder, alias) ?: 1;
+    uint64_t raw = 0;
     if (generic_parse_raw(word, &raw)) {
         encoder->encoding.spec.attr.config = raw;
         return 1;
