@@ -157,17 +157,14 @@ Selection cgroup_tree_judge(const CgroupTree *tree, const WorkloadConfig *config
     return selection;
 }
 
-typedef struct {
-    const WorkloadConfig *config;
-    bool found;
-} ClosedSearch;
-
-static bool may_hold_selected(void *search, FoundCgroup cgroup) {
-    return selection_judge(((ClosedSearch *)search)->config, NULL, cgroup.path).may_hold_selected;
-}
-
-static void note_closed(void *search, UNUSED const char *path) {
-    ((ClosedSearch *)search)->found = true;
+static bool has_closed_directory(const Hierarchy *hierarchy, const WorkloadConfig *config) {
+    CLEANUP(arena_free) Arena arena = {0};
+    FoundCgroups queue = {0};
+    int result = cgroup_list(&arena, hierarchy, "/", &queue);
+    for (size_t i = 0; result == 0 && i < queue.count; i++)
+        if (selection_judge(config, NULL, queue.items[i].path).may_hold_selected)
+            result = cgroup_list(&arena, hierarchy, queue.items[i].path, &queue);
+    return result == -EACCES;
 }
 
 Capabilities cgroup_tree_needs(const HostPaths *paths, const WorkloadConfig *config,
@@ -180,10 +177,7 @@ Capabilities cgroup_tree_needs(const HostPaths *paths, const WorkloadConfig *con
     // A sidecar that sees only itself reaches its pod through the files of other processes.
     if (config_includes(config, "pod") && hierarchy.is_partial)
         needs |= CAPABILITY(CAP_SYS_PTRACE);
-    ClosedSearch search = {.config = config};
-    if (at_start)
-        cgroup_walk(
-            &hierarchy, "/",
-            (CgroupWalk){.visit = may_hold_selected, .on_closed = note_closed, .data = &search});
-    return needs | (search.found ? CAPABILITY(CAP_DAC_READ_SEARCH) : 0);
+    if (at_start && has_closed_directory(&hierarchy, config))
+        needs |= CAPABILITY(CAP_DAC_READ_SEARCH);
+    return needs;
 }

@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     Arena arena;
-    VECTOR(FoundCgroup) cgroups;
+    FoundCgroups cgroups;
     bool was_denied; // it saw a container that it couldn't reach
     bool was_barred; // it saw one that AppArmor keeps from us
     NameList barred; // "PATH COMMAND" of each such one, and of the pause container

@@ -27,39 +27,22 @@ int cgroup_open_directory(const Hierarchy *hierarchy, FoundCgroup cgroup) {
     return status.st_ino == cgroup.id ? take_fd(&fd) : -ESTALE;
 }
 
-static int list_directory(const Hierarchy *hierarchy, const char *parent, CgroupWalk walk,
-                          Arena *arena, NameList *queue) {
+int cgroup_list(Arena *arena, const Hierarchy *hierarchy, const char *parent, FoundCgroups *found) {
     char path[PATH_MAX];
-    TRY(path_format(path, "%s%s", hierarchy->root, parent));
+    if (path_format(path, "%s%s", hierarchy->root, parent) < 0)
+        return 0;
     CLEANUP(close_dir) DIR *dir = opendir(path);
-    if (!dir)
-        return last_error();
-    for (const struct dirent *entry; errno = 0, (entry = readdir(dir));) {
+    for (const struct dirent *entry; dir && (errno = 0, entry = readdir(dir));) {
         const char *name = entry->d_name;
         if (entry->d_type != DT_DIR || text_equal(name, ".") || text_equal(name, "..") ||
             path_format(path, "%s/%s", parent[1] ? parent : "", name) < 0)
             continue;
-        if (walk.visit(walk.data, (FoundCgroup){.path = path, .id = entry->d_ino}))
-            ARENA_APPEND(arena, *queue, arena_text(arena, path, strlen(path)));
-        if (arena->failed)
-            return -ENOMEM;
+        FoundCgroup child = {.path = arena_text(arena, path, strlen(path)), .id = entry->d_ino};
+        ARENA_APPEND(arena, *found, child);
     }
-    return -errno;
-}
-
-int cgroup_walk(const Hierarchy *hierarchy, const char *path, CgroupWalk walk) {
-    CLEANUP(arena_free) Arena arena = {0};
-    NameList queue = {0};
-    ARENA_APPEND(&arena, queue, path);
-    for (size_t i = 0; i < queue.count; i++) {
-        int result = list_directory(hierarchy, queue.items[i], walk, &arena, &queue);
-        if (result == -EACCES && walk.on_closed)
-            walk.on_closed(walk.data, queue.items[i]);
-        else if (result < 0 && result != -EACCES && result != -ENOENT && result != -ENODEV &&
-                 result != -ENAMETOOLONG)
-            return result;
-    }
-    return arena.failed ? -ENOMEM : 0;
+    if (arena->failed)
+        return -ENOMEM;
+    return errno == ENOENT || errno == ENODEV || errno == ENAMETOOLONG ? 0 : -errno;
 }
 
 // Lines are "ID:CONTROLLERS:PATH"; v2's has no controllers.
@@ -94,24 +77,18 @@ static bool holds_self(const Hierarchy *hierarchy, const char *cgroup) {
            file_read(path, 1 << 24, &pids) == 0 && strstr(buffer_string(&pids), own_line);
 }
 
-typedef struct {
-    const Hierarchy *hierarchy;
-    char *path;
-    int result;
-} SelfSearch;
-
-static bool look_for_self(void *data, FoundCgroup cgroup) {
-    SelfSearch *search = data;
-    if (search->result < 0 && holds_self(search->hierarchy, cgroup.path))
-        search->result = path_format(search->path, "%s", cgroup.path);
-    return search->result < 0;
-}
-
 int membership_locate_self(const Hierarchy *hierarchy, char path[PATH_MAX]) {
-    SelfSearch search = {hierarchy, path, -ENOENT};
-    if (look_for_self(&search, (FoundCgroup){.path = "/"}))
-        TRY(cgroup_walk(hierarchy, "/", (CgroupWalk){look_for_self, NULL, &search}));
-    return search.result;
+    CLEANUP(arena_free) Arena arena = {0};
+    FoundCgroups queue = {0};
+    ARENA_APPEND(&arena, queue, (FoundCgroup){.path = "/"});
+    for (size_t i = 0; i < queue.count; i++) {
+        if (holds_self(hierarchy, queue.items[i].path))
+            return path_format(path, "%s", queue.items[i].path);
+        int result = cgroup_list(&arena, hierarchy, queue.items[i].path, &queue);
+        if (result < 0 && result != -EACCES)
+            return result;
+    }
+    return arena.failed ? -ENOMEM : -ENOENT;
 }
 
 // Removes as many levels from the path's end as `levels` has.

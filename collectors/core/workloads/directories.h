@@ -22,15 +22,11 @@ bool cgroup_is_in_reach(const Hierarchy *hierarchy, const char *path);
 // A descriptor for the cgroup; -ESTALE if it is gone, or another one has taken its path.
 int cgroup_open_directory(const Hierarchy *hierarchy, FoundCgroup cgroup);
 
-typedef struct {
-    bool (*visit)(void *data, FoundCgroup cgroup);   // returns whether to look inside
-    void (*on_closed)(void *data, const char *path); // may be NULL
-    void *data;
-} CgroupWalk;
+typedef VECTOR(FoundCgroup) FoundCgroups;
 
-// Visits what lies below `path`, parents first. A directory that we may not list, or that has just
-// been removed, fails nothing.
-int cgroup_walk(const Hierarchy *hierarchy, const char *path, CgroupWalk walk);
+// Appends the cgroups right below `parent`, so a walk is a loop over a list that grows. One that
+// has just been removed has none. -EACCES if we may not list it.
+int cgroup_list(Arena *arena, const Hierarchy *hierarchy, const char *parent, FoundCgroups *found);
 
 // A task's cgroup as /proc has it: from the root of our cgroup namespace, which in a container is
 // not the root of the hierarchy that we see. Pid 0 is this process.

@@ -200,22 +200,32 @@ static Cgroup *take_present(CgroupIndex *index, FoundCgroup found) {
     return is_wanted(index, found) ? create(index, found, CGROUP_PRESENT) : NULL;
 }
 
-static void note_closed(void *data, const char *path) {
-    CgroupIndex *index = data;
+static void note_closed(CgroupIndex *index, const char *path) {
     Cgroup *cgroup = at_path(index, path);
     if (cgroup && cgroup->state != CGROUP_CLOSED && judge(index, cgroup->found).may_hold_selected)
         set_state(index, cgroup, CGROUP_CLOSED);
 }
 
-static bool visit(void *data, FoundCgroup found) {
-    CgroupIndex *index = data;
+// Returns whether to look inside.
+static bool visit(CgroupIndex *index, FoundCgroup found) {
     Cgroup *cgroup = take_present(index, found);
     return cgroup && (look_into(index, cgroup) || index->holds_all);
 }
 
+static int list_children(CgroupIndex *index, const char *path, Arena *arena, FoundCgroups *queue) {
+    int result = cgroup_list(arena, &index->tree->hierarchy, path, queue);
+    if (result == -EACCES)
+        note_closed(index, path);
+    return result == -EACCES ? 0 : result;
+}
+
 static int walk_below(CgroupIndex *index, const char *path) {
-    int result = cgroup_walk(&index->tree->hierarchy, path,
-                             (CgroupWalk){.visit = visit, .on_closed = note_closed, .data = index});
+    CLEANUP(arena_free) Arena arena = {0};
+    FoundCgroups queue = {0};
+    int result = list_children(index, path, &arena, &queue);
+    for (size_t i = 0; result == 0 && i < queue.count; i++)
+        if (visit(index, queue.items[i]))
+            result = list_children(index, queue.items[i].path, &arena, &queue);
     index->needs_walk |= result < 0;
     index->walk_error = result ?: index->walk_error;
     return result;
