@@ -30,6 +30,12 @@
     for (__auto_type item = (vector).items;                                                        \
          item && (size_t)(item - (vector).items) < (vector).count; item++)
 
+// For a TAILQ whose entries are called `link`. The body may move or free `item`, since `next` is
+// taken before it runs.
+#define FOR_EACH_SAFELY(item, next, list)                                                          \
+    for (__typeof__(TAILQ_FIRST(list)) item = TAILQ_FIRST(list), next;                             \
+         item && (next = TAILQ_NEXT(item, link), true); item = next)
+
 static inline void close_fd(int *fd) {
     if (*fd >= 0)
         close(*fd);

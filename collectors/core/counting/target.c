@@ -78,10 +78,8 @@ static void close_group(OpenGroups *groups, PmuOwner *pmu, OpenGroup *group) {
 }
 
 void groups_close(OpenGroups *groups, PmuOwner *pmu) {
-    for (OpenGroup *group = TAILQ_FIRST(groups), *next; group; group = next) {
-        next = TAILQ_NEXT(group, link);
+    FOR_EACH_SAFELY (group, next, groups)
         close_group(groups, pmu, group);
-    }
 }
 
 static const char *event_group_of(const Counters *counters, const CounterGroup *plan) {
@@ -169,15 +167,12 @@ static void end_group(Target *target, OpenGroup *group) {
 }
 
 void target_close_groups(Target *target) {
-    for (OpenGroup *group = TAILQ_FIRST(&target->groups), *next; group; group = next) {
-        next = TAILQ_NEXT(group, link);
+    FOR_EACH_SAFELY (group, next, &target->groups)
         end_group(target, group);
-    }
 }
 
 void target_take_over(Target *target, Target *old) {
-    for (OpenGroup *group = TAILQ_FIRST(&old->groups), *next; group; group = next) {
-        next = TAILQ_NEXT(group, link);
+    FOR_EACH_SAFELY (group, next, &old->groups) {
         if (!group->plan->successor || group->plan->snapshots) {
             end_group(old, group);
             continue;
@@ -196,8 +191,7 @@ size_t target_prune(Target *target, const CpuSet *cpus) {
     FOR_EACH_CPU (cpu, &watch->online)
         if (cpuset_has(cpus, cpu))
             descriptors += counters_on_cpu(target->counters, target->kind, cpu);
-    for (OpenGroup *group = TAILQ_FIRST(&target->groups), *next; group; group = next) {
-        next = TAILQ_NEXT(group, link);
+    FOR_EACH_SAFELY (group, next, &target->groups) {
         int cpu = group->place.cpu;
         if (group->generation != watch->slots[cpu].generation || !cpuset_has(cpus, cpu) ||
             !counter_group_covers(group->plan, cpu))

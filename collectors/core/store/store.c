@@ -309,8 +309,7 @@ void store_expire(Store *store, uint64_t linger_ns) {
     const size_t limits[] = {MAX(MAX_HIDDEN, HIDDEN_PER_SHOWN * store->most_shown), MAX_HIDDEN};
     uint64_t now_ns = monotonic_ns();
     for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
-        for (Series *series = TAILQ_FIRST(&store->hidden[i]), *next; series; series = next) {
-            next = TAILQ_NEXT(series, link);
+        FOR_EACH_SAFELY (series, next, &store->hidden[i]) {
             if (store->hidden_counts[i] <= limits[i] && now_ns - series->hidden_ns < linger_ns &&
                 !is_empty(series))
                 break;

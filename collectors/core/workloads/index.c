@@ -13,11 +13,6 @@
 // Watches come out of a quota that others share, so the wait for containers takes only so many.
 enum { MAX_UNSELECTED = 1 << 18, MAX_WATCHES_FOR_CONTAINERS = 1024 };
 
-// The body may move or free `cgroup`, since `next` is taken before it runs.
-#define FOR_EACH_CGROUP(cgroup, next, index, state)                                                \
-    for (Cgroup *cgroup = TAILQ_FIRST(&(index)->lists[state]), *(next);                            \
-         cgroup && ((next) = TAILQ_NEXT(cgroup, link), true); cgroup = (next))
-
 static Cgroup *at_path(const CgroupIndex *index, const char *path) {
     return table_get(&index->by_path, path, strlen(path));
 }
@@ -263,7 +258,7 @@ static void walk_all(CgroupIndex *index) {
     FoundCgroup root = {.path = "/", .id = index->tree->hierarchy.root_id};
     if (visit(index, root) && walk_below(index, "/") < 0)
         return;
-    FOR_EACH_CGROUP (cgroup, next, index, CGROUP_PRESENT)
+    FOR_EACH_SAFELY (cgroup, next, &index->lists[CGROUP_PRESENT])
         if (cgroup->seen_ns < start_ns && !cgroup->found.via)
             set_state(index, cgroup, CGROUP_ANNOUNCED);
 }
@@ -309,7 +304,7 @@ static void check_first(CgroupIndex *index, CgroupState state) {
 }
 
 static void retry_closed(CgroupIndex *index) {
-    FOR_EACH_CGROUP (cgroup, next, index, CGROUP_CLOSED) {
+    FOR_EACH_SAFELY (cgroup, next, &index->lists[CGROUP_CLOSED]) {
         // Through ".", since a directory that can be listed may still not be searched.
         if (file_try("%s%s/.", index->tree->hierarchy.root, cgroup->path) == -EACCES)
             continue;
@@ -338,7 +333,7 @@ static void judge_root(CgroupIndex *index) {
 // Comes right after the events have been taken, since some may name these.
 static void forget_removed(CgroupIndex *index) {
     uint64_t now_ns = monotonic_ns();
-    FOR_EACH_CGROUP (cgroup, next, index, CGROUP_REMOVED) {
+    FOR_EACH_SAFELY (cgroup, next, &index->lists[CGROUP_REMOVED]) {
         if (index->holds_all && now_ns - cgroup->seen_ns < GRACE_NS)
             return;
         forget(index, cgroup);
@@ -402,7 +397,7 @@ void index_take_pod(CgroupIndex *index, const PodScan *scan) {
     uint64_t start_ns = monotonic_ns();
     FOR_EACH (found, scan->cgroups)
         take_present(index, *found);
-    FOR_EACH_CGROUP (cgroup, next, index, CGROUP_PRESENT)
+    FOR_EACH_SAFELY (cgroup, next, &index->lists[CGROUP_PRESENT])
         if (cgroup->found.via && cgroup->seen_ns < start_ns)
             retire(index, cgroup);
 }
@@ -427,7 +422,7 @@ void index_select(CgroupIndex *index, const WorkloadConfig *config, bool holds_a
     while (!TAILQ_EMPTY(&index->lists[CGROUP_CLOSED]))
         set_state(index, TAILQ_FIRST(&index->lists[CGROUP_CLOSED]), CGROUP_PRESENT);
     for (CgroupState state = CGROUP_PRESENT; state <= CGROUP_ANNOUNCED; state++) {
-        FOR_EACH_CGROUP (cgroup, next, index, state) {
+        FOR_EACH_SAFELY (cgroup, next, &index->lists[state]) {
             if (!needs_watch(index, cgroup->found) &&
                 !judge(index, cgroup->found).may_hold_containers)
                 unwatch(index, cgroup);
@@ -448,7 +443,7 @@ void index_init(CgroupIndex *index) {
 
 void index_free(CgroupIndex *index) {
     for (CgroupState state = 0; state < CGROUP_STATES; state++)
-        FOR_EACH_CGROUP (cgroup, next, index, state)
+        FOR_EACH_SAFELY (cgroup, next, &index->lists[state])
             forget(index, cgroup);
     table_free(&index->by_id);
     table_free(&index->by_path);

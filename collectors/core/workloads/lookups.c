@@ -1,7 +1,6 @@
 #include "collectors/core/workloads/lookups.h"
 
 #include "base/clock.h"
-#include "base/dict.h"
 #include "base/log.h"
 
 #define RETRY_NS NS_PER_SECOND
@@ -32,19 +31,6 @@ typedef struct {
     int result;
 } PodJob;
 
-struct Lookups {
-    const CgroupTree *tree;
-    Loop *loop;
-    LookupListener listener;
-    Watch timer;
-    Dict wanted; // by path
-    Dict late;   // likewise, for cgroups that are served without their whole name
-    uint64_t late_due_ns;
-    Chore names;
-    Chore pod;
-    PodScan last_scan; // only the runs of `pod` use it
-};
-
 static void come_back_in(Lookups *lookups, uint64_t delay_ns) {
     lookups->timer.due_ns = MIN(lookups->timer.due_ns ?: UINT64_MAX, monotonic_ns() + delay_ns);
 }
@@ -64,7 +50,7 @@ void lookups_unwant_name(Lookups *lookups, const char *path) {
         unwant(lookups, wanted);
 }
 
-static int want(Lookups *lookups, FoundCgroup cgroup, bool is_late) {
+int lookups_want_name(Lookups *lookups, FoundCgroup cgroup, bool is_late) {
     if (find_wanted(lookups, cgroup.path))
         return 0;
     Wanted *wanted = dict_put(is_late ? &lookups->late : &lookups->wanted, cgroup.path,
@@ -76,14 +62,6 @@ static int want(Lookups *lookups, FoundCgroup cgroup, bool is_late) {
         (Wanted){.search = {.cgroup = cgroup, .is_late = is_late}, .since_ns = monotonic_ns()};
     come_back_in(lookups, is_late ? RETRY_NS : GATHER_NS);
     return 0;
-}
-
-int lookups_want_name(Lookups *lookups, FoundCgroup cgroup) {
-    return want(lookups, cgroup, false);
-}
-
-int lookups_want_late_name(Lookups *lookups, FoundCgroup cgroup) {
-    return want(lookups, cgroup, true);
 }
 
 static void search_names(Job *job) {
@@ -217,10 +195,7 @@ bool lookups_are_busy(const Lookups *lookups) {
     return job_is_awaited(lookups->names.job) || job_is_awaited(lookups->pod.job);
 }
 
-Lookups *lookups_open(const CgroupTree *tree, Loop *loop, LookupListener listener) {
-    Lookups *lookups = malloc(sizeof *lookups);
-    if (!lookups)
-        return NULL;
+void lookups_open(Lookups *lookups, const CgroupTree *tree, Loop *loop, LookupListener listener) {
     *lookups =
         (Lookups){.tree = tree,
                   .loop = loop,
@@ -228,7 +203,6 @@ Lookups *lookups_open(const CgroupTree *tree, Loop *loop, LookupListener listene
                   .timer = {.fd = -1, .fire = on_timer, .data = lookups},
                   .names = {.pause_factor = LATE_PAUSE_FACTOR, .max_pause_ns = MAX_LATE_PAUSE_NS}};
     loop_add(loop, &lookups->timer);
-    return lookups;
 }
 
 void lookups_close(Lookups *lookups) {
@@ -236,5 +210,4 @@ void lookups_close(Lookups *lookups) {
     dict_clear(&lookups->wanted);
     dict_clear(&lookups->late);
     arena_free(&lookups->last_scan.arena);
-    free(lookups);
 }

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "collectors/core/workloads/lookups.h"
 
 #define POLL_NS NS_PER_SECOND
 #define RENAME_WAIT_NS (120 * NS_PER_SECOND) // for a scrape, in case only profiles are fetched
@@ -39,7 +38,7 @@ static void destroy_if_unused(Subject *subject) {
         return;
     // The copy that lingers under a former name is not in the table.
     if (table_get(&workloads->by_path, workload->path, strlen(workload->path)) == workload) {
-        lookups_unwant_name(workloads->lookups, workload->path);
+        lookups_unwant_name(&workloads->lookups, workload->path);
         table_remove(&workloads->by_path, workload->path, strlen(workload->path));
     }
     TAILQ_REMOVE(&workloads->lists[WORKLOAD_HIDDEN], workload, link);
@@ -213,12 +212,9 @@ void workloads_take_late_names(Workloads *workloads) {
     if (!workloads->renames_due_ns)
         return;
     workloads->renames_due_ns = 0;
-    for (Workload *workload = first_in(workloads, WORKLOAD_LIVE), *next; workload;
-         workload = next) {
-        next = TAILQ_NEXT(workload, link);
+    FOR_EACH_SAFELY (workload, next, &workloads->lists[WORKLOAD_LIVE])
         if (workload->late_labels)
             take_late_name(workloads, workload);
-    }
 }
 
 // A part of the name that is known stays, even if its file is gone.
@@ -251,7 +247,7 @@ static void note_late_name(Workloads *workloads, Workload *workload, ContainerNa
 static void keep_asking(Workloads *workloads, const Workload *workload) {
     if (workload->lacks_name && workload->state != WORKLOAD_LINGERING &&
         workload->state != WORKLOAD_HIDDEN)
-        lookups_want_late_name(workloads->lookups, workload->cgroup->found);
+        lookups_want_name(&workloads->lookups, workload->cgroup->found, true);
 }
 
 static void on_name(void *data, const char *path, ContainerName name, bool is_final) {
@@ -267,7 +263,7 @@ static void on_name(void *data, const char *path, ContainerName name, bool is_fi
     }
     Labels *labels = naming_labels(&workloads->tree, path, name);
     if (!labels) {
-        lookups_want_name(workloads->lookups, (FoundCgroup){.path = path});
+        lookups_want_name(&workloads->lookups, (FoundCgroup){.path = path}, false);
         return;
     }
     set_labels(workload, labels);
@@ -286,7 +282,7 @@ static Workload *create(Workloads *workloads, FoundCgroup cgroup) {
     bool is_named_later = naming_needs_files(&workloads->tree, &identity);
     if (!is_named_later)
         workload->subject.labels = naming_labels(&workloads->tree, cgroup.path, (ContainerName){0});
-    if (is_named_later ? lookups_want_name(workloads->lookups, cgroup) < 0
+    if (is_named_later ? lookups_want_name(&workloads->lookups, cgroup, false) < 0
                        : !workload->subject.labels) {
         free(workload);
         return NULL;
@@ -326,7 +322,7 @@ static void on_selection(void *data, Cgroup *cgroup) {
     }
     bool lingers = cgroup->state == CGROUP_REMOVED && workload->state == WORKLOAD_LIVE;
     if (workload->subject.labels)
-        lookups_unwant_name(workloads->lookups, workload->path);
+        lookups_unwant_name(&workloads->lookups, workload->path);
     // It ends under the name that it was served by.
     workload->lacks_name |= workload->late_labels != NULL;
     labels_free(&workload->late_labels);
@@ -423,7 +419,7 @@ void workloads_update(Workloads *workloads, bool for_scrape) {
     report_limit(workloads, admit_waiting(workloads));
     report_problems(workloads);
     if (for_scrape)
-        lookups_hurry(workloads->lookups);
+        lookups_hurry(&workloads->lookups);
     if (index_needs_polling(index) || first_in(workloads, WORKLOAD_WAITING) ||
         workloads->renames_due_ns)
         due_ns = now_ns + POLL_NS;
@@ -456,7 +452,7 @@ void workloads_announce(Workloads *workloads, FoundCgroup cgroup) {
 }
 
 bool workloads_are_busy(const Workloads *workloads) {
-    return lookups_are_busy(workloads->lookups);
+    return lookups_are_busy(&workloads->lookups);
 }
 
 void workloads_distrust(Workloads *workloads) {
@@ -478,13 +474,9 @@ static void fit_into_limits(Workloads *workloads) {
 // Those that go make room for those that come.
 static void select_all_by_name(Workloads *workloads) {
     static const WorkloadState states[] = {WORKLOAD_LIVE, WORKLOAD_WAITING, WORKLOAD_LEFT_OUT};
-    for (size_t i = 0; i < ARRAY_SIZE(states); i++) {
-        for (Workload *workload = first_in(workloads, states[i]), *next; workload;
-             workload = next) {
-            next = TAILQ_NEXT(workload, link);
+    for (size_t i = 0; i < ARRAY_SIZE(states); i++)
+        FOR_EACH_SAFELY (workload, next, &workloads->lists[states[i]])
             select_by_name(workloads, workload);
-        }
-    }
 }
 
 void workloads_configure(Workloads *workloads, const WorkloadConfig *config) {
@@ -497,9 +489,7 @@ void workloads_configure(Workloads *workloads, const WorkloadConfig *config) {
         config = NULL;
     bool is_first = !workloads->index.config;
 
-    for (Workload *workload = first_in(workloads, WORKLOAD_LINGERING), *next; workload;
-         workload = next) {
-        next = TAILQ_NEXT(workload, link);
+    FOR_EACH_SAFELY (workload, next, &workloads->lists[WORKLOAD_LINGERING]) {
         bool is_beside_us = text_after(workload->path, "/../");
         if (!config || !(is_beside_us || judge(workloads, config, workload->path).selected) ||
             is_left_out(workloads, config, workload))
@@ -534,13 +524,8 @@ Workloads *workloads_open(const CgroupTree *tree, Loop *loop, Store *store, Limi
         .limits = limits,
         .version = 1,
         .watch = {.fd = -1, .fire = on_watch, .data = workloads}};
-    workloads->lookups =
-        lookups_open(&workloads->tree, loop,
-                     (LookupListener){.on_name = on_name, .on_pod = on_pod, .data = workloads});
-    if (!workloads->lookups) {
-        free(workloads);
-        return NULL;
-    }
+    lookups_open(&workloads->lookups, &workloads->tree, loop,
+                 (LookupListener){.on_name = on_name, .on_pod = on_pod, .data = workloads});
     index_init(&workloads->index);
     for (WorkloadState state = 0; state < WORKLOAD_STATES; state++)
         TAILQ_INIT(&workloads->lists[state]);
@@ -555,7 +540,7 @@ void workloads_close(Workloads *workloads) {
     workloads_configure(workloads, NULL);
     store_expire(workloads->store, 0);
     index_free(&workloads->index);
-    lookups_close(workloads->lookups);
+    lookups_close(&workloads->lookups);
     loop_remove(workloads->loop, &workloads->watch);
     table_free(&workloads->by_path);
     free(workloads);

@@ -8,9 +8,9 @@
 // lingers, and the workload itself starts again at 0.
 #pragma once
 
-#include "base/job.h"
 #include "collectors/core/store/limits.h"
 #include "collectors/core/workloads/index.h"
+#include "collectors/core/workloads/lookups.h"
 
 typedef enum {
     WORKLOAD_WAITING, // for room under max_cgroups and max_series
@@ -76,7 +76,7 @@ typedef struct Workloads {
     uint64_t version; // rises whenever a workload starts or stops being served
     uint64_t endings; // and this whenever one stops being live
     LimitKind reported_limit;
-    struct Lookups *lookups;
+    Lookups lookups;
     uint64_t renames_due_ns; // when late names stop waiting for a scrape; 0 if there are none
 
     Watch watch;
