@@ -6,15 +6,14 @@
 
 #include "collectors/linux/perf/syscall.h"
 
-// Does nothing if there is no room for it. A worker may call this.
+// Does nothing if it can't be opened.
 static void detach_events_add(DetachEvents *events, PmuOwner *pmu, pid_t pid) {
     static const PerfSpec dummy = {.attr = {.type = PERF_TYPE_SOFTWARE,
                                             .config = PERF_COUNT_SW_DUMMY,
                                             .exclude_kernel = 1,
                                             .exclude_hv = 1}};
     struct DetachEvent event = {.pid = pid};
-    if (events->count == MAX_DETACH_EVENTS ||
-        pmu_open_group(pmu, (GroupRequest){.count = 1, .specs = &dummy, .key = ""}, ONE_THREAD(pid),
+    if (pmu_open_group(pmu, (GroupRequest){.count = 1, .specs = &dummy, .key = ""}, ONE_THREAD(pid),
                        0, &event.perf) < 0)
         return;
     // Without a mapping, it would say from the start that it has hung up.
@@ -129,12 +128,6 @@ static bool has_lost_counters(const Opening *opening, ProcessScan *scan) {
     return false;
 }
 
-// The first are the oldest, as a rule, and so those that the others descend from.
-static void open_detach_events(Opening *opening, PmuOwner *pmu) {
-    for (size_t i = 0; i < opening->newly_counted.count && i < MAX_DETACH_EVENTS; i++)
-        detach_events_add(&opening->detach_events, pmu, opening->newly_counted.items[i].pid);
-}
-
 static int open_what_lacks(Opening *opening, ProcessScan *scan, const Counters *counters,
                            PmuOwner *pmu) {
     ProcessList matches = opening->matches;
@@ -163,6 +156,8 @@ void opening_run(Opening *opening, ProcessScan *scan, const Counters *counters, 
         groups_close(&opening->opened, pmu);
         opening->newly_counted = (ProcessList){0};
     }
-    open_detach_events(opening, pmu);
+    // The first are the oldest, as a rule, and so those that the others descend from.
+    for (size_t i = 0; i < MIN(opening->newly_counted.count, MAX_DETACH_EVENTS); i++)
+        detach_events_add(&opening->detach_events, pmu, opening->newly_counted.items[i].pid);
     opening->problem = result == 0 && opening->matches.count == 0 ? -ESRCH : result;
 }

@@ -111,12 +111,18 @@ int pmu_open_group(PmuOwner *owner, GroupRequest request, PerfTarget target, uin
 int pmu_open_sampler(PmuOwner *owner, const PerfSpec *spec, bool on_core_pmu, int cpu,
                      PerfGroup **group) {
     TRY(allocate(owner, 1, group));
-    int fd = perf_open_as_is(spec, WHOLE_CPU(cpu), -1);
+    PerfSpec taken = *spec;
+    int fd = perf_open_as_is(&taken, WHOLE_CPU(cpu), -1);
+    if (fd == -EINVAL && taken.attr.read_format & PERF_FORMAT_LOST) {
+        taken.attr.read_format &= ~(uint64_t)PERF_FORMAT_LOST;
+        fd = perf_open_as_is(&taken, WHOLE_CPU(cpu), -1);
+    }
     if (fd < 0) {
         pmu_close(owner, group);
         return fd;
     }
     (*group)->fds[0] = fd;
+    (*group)->counts_losses = taken.attr.read_format & PERF_FORMAT_LOST;
     if (on_core_pmu)
         note_on_core_pmu(owner, *group, TARGET_CPU);
     return 0;

@@ -30,10 +30,11 @@ typedef struct PerfGroup {
     LIST_ENTRY(PerfGroup) link; // among the rivals, if it is one
     size_t users;
     char *shared_as;
-    bool is_counted;  // in `core_groups`
-    bool is_rival;    // of cgroup events: it is on the core PMU, for a whole CPU
-    Reading times;    // as the owner last saw them
-    Reading last_run; // of a sampler: its times when it was last seen to have run
+    bool is_counted;    // in `core_groups`
+    bool is_rival;      // of cgroup events: it is on the core PMU, for a whole CPU
+    bool counts_losses; // a sampler that was opened with PERF_FORMAT_LOST
+    Reading times;      // as the owner last saw them
+    Reading last_run;   // of a sampler: its times when it was last seen to have run
     size_t count;
     int fds[];
 } PerfGroup;
@@ -61,7 +62,8 @@ void pmu_commit_plan(PmuOwner *owner, const PmuPlan *plan);
 int pmu_open_group(PmuOwner *owner, GroupRequest request, PerfTarget target, uint64_t generation,
                    PerfGroup **group);
 
-// Opens one sampling event on the CPU, just as the spec has it.
+// Opens one sampling event on the CPU, as the spec has it; before Linux 6.0, without
+// PERF_FORMAT_LOST.
 int pmu_open_sampler(PmuOwner *owner, const PerfSpec *spec, bool on_core_pmu, int cpu,
                      PerfGroup **group);
 

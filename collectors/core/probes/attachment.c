@@ -170,12 +170,7 @@ static int open_event(const Attachment *attachment, const ProbedFile *file, Open
     DescriptorPath path = descriptor_path(file->fd);
     PerfSpec spec = attachment_spec(attachment->spec, site->site);
     spec.attr.config1 = (uintptr_t)(file->fd < 0 ? attachment->point.name : path.text);
-    PerfGroup **opened = &site->events[cpu].opened;
-    int result = pmu_open_sampler(attachment->pmu, &spec, false, cpu, opened);
-    if (result != -EINVAL || !(spec.attr.read_format & PERF_FORMAT_LOST))
-        return result;
-    spec.attr.read_format &= ~(uint64_t)PERF_FORMAT_LOST; // it came with Linux 6.0
-    return pmu_open_sampler(attachment->pmu, &spec, false, cpu, opened);
+    return pmu_open_sampler(attachment->pmu, &spec, false, cpu, &site->events[cpu].opened);
 }
 
 static int open_missing(const Attachment *attachment, const ProbedFile *file, OpenSite *site) {

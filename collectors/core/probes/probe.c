@@ -330,8 +330,7 @@ bool probe_is_for(const Probe *probe, const ProbeRequest *request) {
     const Members *members = probe->target.members;
     return probe_point_equal(own->point, request->point) &&
            (!members || is_same_target(&members->target, request->target)) &&
-           perf_spec_equal(&own->spec, &request->spec) &&
-           memcmp(&own->cpus, &request->cpus, sizeof own->cpus) == 0;
+           perf_spec_equal(&own->spec, &request->spec) && cpuset_equal(&own->cpus, &request->cpus);
 }
 
 void probe_refresh(Probe *probe, Source *source, bool for_scrape) {
@@ -355,13 +354,10 @@ bool probe_is_busy(const Probe *probe) {
 
 EventState probe_state(const Probe *probe, const char **reason) {
     *reason = probe->reason.message;
-    if (probe->state != STATE_COUNTING)
+    if (probe->state != STATE_COUNTING || probe->ring_error == 0)
         return probe->state;
-    if (probe->ring_error < 0) {
-        *reason = "its samples can't be sent to a ring on every CPU; trying again";
-        return STATE_FAILED;
-    }
-    return STATE_COUNTING;
+    *reason = "its samples can't be sent to a ring on every CPU; trying again";
+    return STATE_FAILED;
 }
 
 void probe_count_losses(Probe *probe) {

@@ -230,13 +230,8 @@ static int open_event(const CpuRing *ring, Source *source, PerfSpec spec) {
     *event = (SourceEvent){.scale = 1};
     stream_complete_spec(&spec);
     spec.attr.read_format |= PERF_FORMAT_LOST;
-    int result = pmu_open_sampler(pmu, &spec, source->on_core_pmu, ring->cpu, &event->perf);
-    event->counts_losses = result != -EINVAL;
-    if (!event->counts_losses) {
-        spec.attr.read_format &= ~(uint64_t)PERF_FORMAT_LOST;
-        result = pmu_open_sampler(pmu, &spec, source->on_core_pmu, ring->cpu, &event->perf);
-    }
-    TRY(result);
+    TRY(pmu_open_sampler(pmu, &spec, source->on_core_pmu, ring->cpu, &event->perf));
+    event->counts_losses = event->perf->counts_losses;
     return start_event(ring, event);
 }
 

@@ -20,16 +20,6 @@ static void give_to_other(TopSeries *top, const TopRules *rules, Contender *cont
     contender->pending = 0;
 }
 
-static Contender *append(TopSeries *top) {
-    Contender *items =
-        reallocarray(top->contenders.items, top->contenders.count + 1, sizeof *items);
-    if (!items)
-        return NULL;
-    top->contenders.items = items;
-    items[top->contenders.count] = (Contender){0};
-    return &items[top->contenders.count++];
-}
-
 static Contender *find(const TopSeries *top, const char *value) {
     FOR_EACH (contender, top->contenders)
         if (text_equal(contender->value, value))
@@ -38,13 +28,13 @@ static Contender *find(const TopSeries *top, const char *value) {
 }
 
 static Contender *enter(TopSeries *top, const char *value) {
-    char *copy = strdup(value);
-    Contender *contender = copy ? append(top) : NULL;
-    if (contender)
-        contender->value = copy;
-    else
-        free(copy);
-    return contender;
+    Contender *items =
+        reallocarray(top->contenders.items, top->contenders.count + 1, sizeof *items);
+    if (!items)
+        return NULL;
+    top->contenders.items = items;
+    items[top->contenders.count] = (Contender){.value = strdup(value)};
+    return items[top->contenders.count].value ? &items[top->contenders.count++] : NULL;
 }
 
 typedef Label LabelRoom[2 + MAX_MORE_LABELS];

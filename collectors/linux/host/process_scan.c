@@ -12,7 +12,7 @@
 typedef struct Cmdline {
     pid_t pid;
     uint64_t hash;
-    int16_t *results; // for each target; NULL if it has no command line
+    int16_t *results; // of regex_match, for each target; NULL if it has no command line
 } Cmdline;
 
 static int compare_cmdlines(const void *a, const void *b) {
@@ -78,13 +78,6 @@ static int cmdlines_read(Cmdlines *cmdlines, const char *procfs, ProcessList all
     return result;
 }
 
-// For one of its targets and a process of the last reading, as regex_match() answers.
-static int cmdlines_match(const Cmdlines *cmdlines, const ProcessTarget *target,
-                          size_t process_index) {
-    const int16_t *results = cmdlines->seen.items[process_index].results;
-    return results ? results[target - cmdlines->targets.items] : 0;
-}
-
 void cmdlines_free(Cmdlines *cmdlines) {
     arena_free(&cmdlines->arena);
     *cmdlines = (Cmdlines){.targets = cmdlines->targets};
@@ -134,7 +127,8 @@ static ProcessList match_cmdlines(ProcessScan *scan, const ProcessTarget *target
     if (!cmdlines->is_fresh && scan->error == 0)
         scan->error = cmdlines_read(cmdlines, scan->procfs, all);
     for (size_t i = 0; scan->error == 0 && i < all.count; i++) {
-        int result = cmdlines_match(cmdlines, target, i);
+        const int16_t *results = cmdlines->seen.items[i].results;
+        int result = results ? results[target - cmdlines->targets.items] : 0;
         if (result < 0)
             scan->target_error = result;
         if (result > 0)

@@ -11,25 +11,21 @@ enum { FIELD_PARENT = 1, FIELD_FLAGS = 6, FIELD_THREADS = 17, FIELD_START = 19 }
 enum { PF_EXITING = 0x4, PF_FORKNOEXEC = 0x40 };
 enum { MAX_CMDLINE_BYTES = 6 << 20 }; // the most that execve() takes
 
-static int list_numbers(Arena *arena, const char *path, PidList *numbers) {
-    CLEANUP(close_dir) DIR *dir = opendir(path);
+int processes_list(Arena *arena, const char *procfs, PidList *pids) {
+    CLEANUP(close_dir) DIR *dir = opendir(procfs);
     if (!dir)
         return last_error();
     uint64_t number = 0;
     for (const struct dirent *entry; (entry = readdir(dir));)
         if (text_to_u64(entry->d_name, &number) == 0)
-            ARENA_APPEND(arena, *numbers, (pid_t)number);
+            ARENA_APPEND(arena, *pids, (pid_t)number);
     return arena->failed ? -ENOMEM : 0;
-}
-
-int processes_list(Arena *arena, const char *procfs, PidList *pids) {
-    return list_numbers(arena, procfs, pids);
 }
 
 int processes_list_threads(Arena *arena, const char *procfs, pid_t pid, PidList *tids) {
     char path[PATH_MAX];
     TRY(path_format(path, "%s/%d/task", procfs, pid));
-    return list_numbers(arena, path, tids);
+    return processes_list(arena, path, tids); // it is laid out like a procfs
 }
 
 int processes_describe(const char *procfs, pid_t pid, ProcessFacts *facts) {

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/netlink.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -76,12 +77,10 @@ int cpu_watch_open(CpuWatch *cpus, const HostPaths *paths, const CpuSet *exclude
     for (int cpu = 0; cpu < MAX_CPUS; cpu++)
         if (cpuset_has(&possible, cpu) || cpuset_has(&online, cpu))
             count = cpu + 1;
-    Arena *arena = &cpus->arena;
-    cpus->slots = arena_alloc(arena, (size_t)count * sizeof *cpus->slots);
-    for (int cpu = 0; cpus->slots && cpu < count; cpu++)
-        cpus->slots[cpu] = (CpuSlot){.sentinel_fd = -1};
-    if (!cpus->slots || arena->failed)
+    if (!(cpus->slots = calloc((size_t)count, sizeof *cpus->slots)))
         return FAIL_NO_MEMORY(error);
+    for (int cpu = 0; cpu < count; cpu++)
+        cpus->slots[cpu].sentinel_fd = -1;
     cpus->slot_count = count;
     update_slots(cpus, &online, false);
     return 0;
@@ -96,7 +95,7 @@ void cpu_watch_update(CpuWatch *cpus, bool thoroughly) {
 void cpu_watch_close(CpuWatch *cpus) {
     for (int cpu = 0; cpu < cpus->slot_count; cpu++)
         close_fd(&cpus->slots[cpu].sentinel_fd);
-    arena_free(&cpus->arena);
+    free(cpus->slots);
 }
 
 int uevents_open(void) {

@@ -4,7 +4,6 @@
 
 #include <stdbool.h>
 
-#include "base/arena.h"
 #include "base/cpuset.h"
 #include "base/error.h"
 #include "collectors/linux/host/paths.h"
@@ -19,7 +18,6 @@ typedef struct {
 } CpuSlot;
 
 typedef struct {
-    Arena arena;
     const HostPaths *paths;
     CpuSet host_online; // with the excluded ones
     CpuSet excluded;    // may be changed before cpu_watch_update

@@ -49,11 +49,6 @@ static uint64_t time_at(const Ring *ring, uint64_t position) {
     return *(const uint64_t *)(ring->data + ((position + offset) & mask));
 }
 
-// The time of the next record, of which there must be one; 0 if it has none.
-static uint64_t ring_next_time(const Ring *ring) {
-    return time_at(ring, ring_tail(ring));
-}
-
 int ring_drain(Ring *ring, uint64_t head, uint64_t until_ns, RecordHandler *handle, void *data) {
     uint64_t joined[(UINT16_MAX + 1) / sizeof(uint64_t)];
     uint64_t tail = ring->page->data_tail;
@@ -111,7 +106,7 @@ size_t merge_drain(Cursor *cursors, size_t count, RecordHandler *handle) {
         cursor.head = ring_head(cursor.ring);
         if (cursor.head == ring_tail(cursor.ring))
             continue;
-        cursor.next_ns = ring_next_time(cursor.ring);
+        cursor.next_ns = time_at(cursor.ring, ring_tail(cursor.ring));
         if (owes_records(&cursor))
             owing++;
         cursors[filled++] = cursor;
@@ -134,7 +129,7 @@ size_t merge_drain(Cursor *cursors, size_t count, RecordHandler *handle) {
         if (ring_tail(first->ring) == first->head)
             *first = cursors[--filled];
         else
-            first->next_ns = ring_next_time(first->ring);
+            first->next_ns = time_at(first->ring, ring_tail(first->ring));
         sift_down(cursors, filled, 0);
     }
     return broken;
