@@ -37,7 +37,6 @@ sources += files(
   'workloads/index.c',
   'workloads/lookups.c',
   'workloads/naming.c',
-  'workloads/selection.c',
   'workloads/workloads.c',
 )
 

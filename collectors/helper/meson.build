@@ -12,7 +12,6 @@ sources += files(
   'opener.c',
   'perf_map.c',
   'reader.c',
-  'sites.c',
   'symbols.c',
   'unwinder.c',
   'walk.c',

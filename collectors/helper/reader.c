@@ -1,10 +1,225 @@
 #include "collectors/helper/reader.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 
+#include "base/nearest.h"
 #include "base/passing.h"
+#include "base/text.h"
 #include "collectors/helper/address_spaces.h"
 #include "collectors/helper/budget.h"
+#include "collectors/helper/elf_file.h"
+
+typedef struct {
+    const SiteQuery *query;
+    Sites *sites;
+    Error *error;
+    ElfFile *file;
+    Nearest nearest;
+    uint64_t usdt_base; // the address of .stapsdt.base, or 0
+    bool is_go;
+    bool is_at_entry; // of the program
+} SiteSearch;
+
+#define UNFIT(search, ...) FAIL((search)->error, -EINVAL, __VA_ARGS__)
+
+static bool has_section(const SiteSearch *search, const char *name) {
+    GElf_Shdr header;
+    return elf_file_find(search->file, name, &header) != NULL;
+}
+
+// Where the file has the byte that is loaded at this address with this permission.
+static bool find_offset(const ElfFile *file, uint64_t address, unsigned permission,
+                        uint64_t *offset) {
+    GElf_Phdr segment;
+    for (int i = 0; i < file->header.e_phnum && gelf_getphdr(file->elf, i, &segment); i++) {
+        if (segment.p_type == PT_LOAD && segment.p_flags & permission &&
+            address >= segment.p_vaddr && address - segment.p_vaddr < segment.p_filesz) {
+            *offset = address - segment.p_vaddr + segment.p_offset;
+            return *offset < file->size;
+        }
+    }
+    return false;
+}
+
+// Takes the addresses that the file was linked for.
+static int add_site(SiteSearch *search, uint64_t code_address, uint64_t semaphore_address) {
+    const char *name = search->query->name;
+    Sites *sites = search->sites;
+    uint64_t offset = 0;
+    uint64_t semaphore = 0;
+    if (!find_offset(search->file, code_address, PF_X, &offset))
+        return UNFIT(search, "has no code for '%s'; name the program, not its debug file", name);
+    if (semaphore_address && (!find_offset(search->file, semaphore_address, PF_W, &semaphore) ||
+                              semaphore > UINT32_MAX || semaphore % sizeof(uint16_t) != 0))
+        return UNFIT(search,
+                     "keeps the semaphore of '%s' where the kernel can't raise it; build "
+                     "it with the semaphore in the section .probes",
+                     name);
+    for (size_t i = 0; i < sites->count; i++)
+        if (sites->items[i].offset == offset)
+            return 0;
+    if (sites->count == MAX_SITES)
+        return UNFIT(search, "has '%s' in more than %d places; probe something else", name,
+                     MAX_SITES);
+    sites->items[sites->count++] = (Site){.offset = offset, .semaphore = (uint32_t)semaphore};
+    search->is_at_entry |= code_address == search->file->header.e_entry;
+    return 0;
+}
+
+// The shortest symbol that holds the name is most likely its mangled or qualified form.
+static void offer_function(SiteSearch *search, const char *name) {
+    char *best = search->nearest.name;
+    size_t limit = best[0] ? strlen(best) : sizeof search->nearest.name;
+    size_t length = strnlen(name, limit);
+    if (length < limit && strstr(name, search->query->name))
+        memcpy(best, name, length + 1);
+}
+
+static int take_function(void *data, const GElf_Sym *symbol, const char *name) {
+    SiteSearch *search = data;
+    search->is_go |= text_equal(name, "runtime.morestack");
+    const char *version = text_after(name, search->query->name);
+    if (!version || (version[0] && version[0] != '@')) {
+        offer_function(search, name);
+        return 0;
+    }
+    if (GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC)
+        return UNFIT(search,
+                     "picks one of several functions for '%s' when a program starts (IFUNC), so "
+                     "no call would be seen; probe the one that it picks, or a caller",
+                     search->query->name);
+    return add_site(search, symbol->st_value, 0);
+}
+
+static int search_symbols(SiteSearch *search, const char *section_name) {
+    GElf_Shdr table;
+    CLEANUP(free_bytes) char *names = NULL;
+    if (!elf_file_find(search->file, section_name, &table))
+        return 0;
+    return elf_file_each_function(search->file, &table, &names, take_function, search);
+}
+
+// Three addresses, then the provider, the name and the arguments as strings.
+static int take_usdt_note(void *data, const char *note, size_t size) {
+    SiteSearch *search = data;
+    size_t width = search->file->is_64_bit ? sizeof(uint64_t) : sizeof(uint32_t);
+    if (size <= 3 * width || note[size - 1] != '\0')
+        return -EBADMSG;
+    const char *provider = note + 3 * width;
+    const char *name = provider + strlen(provider) + 1;
+    if (name == note + size)
+        return -EBADMSG;
+    char both[sizeof search->query->name + 1];
+    size_t length = (size_t)snprintf(both, sizeof both, "%s:%s", provider, name);
+    if (!text_equal(both, search->query->name)) {
+        if (length < sizeof search->nearest.name)
+            nearest_offer(&search->nearest, both);
+        return 0;
+    }
+    uint64_t code = 0;
+    uint64_t base = 0; // of .stapsdt.base when the note was written; a prelinker moves that section
+    uint64_t semaphore = 0;
+    memcpy(&code, note, width);
+    memcpy(&base, note + width, width);
+    memcpy(&semaphore, note + 2 * width, width);
+    uint64_t shift = base && search->usdt_base ? search->usdt_base - base : 0;
+    return add_site(search, code + shift, semaphore ? semaphore + shift : 0);
+}
+
+static int find_markers(SiteSearch *search) {
+    NoteKind usdt = {.owner = "stapsdt", .type = 3};
+    GElf_Shdr section;
+    if (elf_file_find(search->file, ".stapsdt.base", &section))
+        search->usdt_base = section.sh_addr;
+    if (elf_file_find(search->file, ".note.stapsdt", &section))
+        TRY(elf_file_each_note(search->file, section.sh_offset, section.sh_size, usdt,
+                               take_usdt_note, search));
+    if (search->sites->count > 0)
+        return 0;
+    return FAIL(search->error, -ENOENT, "has no USDT probe '%s'; 'readelf -n' lists those it has",
+                search->query->name);
+}
+
+// A return probe replaces the return address on the stack, and whoever looks there is misled.
+static int check_return(const SiteSearch *search) {
+    // These don't return just once to where they were called from.
+    static const char *const odd_ones[] = {"setjmp",     "sigsetjmp",   "vfork",
+                                           "getcontext", "swapcontext", NULL};
+    const char *name = search->query->name;
+    if (search->is_go)
+        return UNFIT(search, "is a Go program, which a return probe would kill when a stack grows; "
+                             "use uprobes alone");
+    if (search->is_at_entry || text_index(name + strspn(name, "_"), odd_ones) >= 0)
+        return UNFIT(search,
+                     "would crash from a return probe on '%s', which doesn't return as "
+                     "other functions do; use a uprobe",
+                     name);
+    if (has_section(search, ".gcc_except_table") && !search->query->is_unsafe)
+        return UNFIT(search,
+                     "handles exceptions (it has .gcc_except_table), and one that is thrown "
+                     "through a return probe aborts the program; if none ever passes through "
+                     "'%s', add 'unsafe: true' to the entry",
+                     name);
+    return 0;
+}
+
+static int find_functions(SiteSearch *search) {
+    search->is_go = has_section(search, ".note.go.buildid") ||
+                    has_section(search, ".go.buildinfo") || has_section(search, ".gopclntab");
+    TRY(search_symbols(search, ".dynsym"));
+    TRY(search_symbols(search, ".symtab"));
+    if (search->query->is_return && (search->sites->count > 0 || search->is_go))
+        TRY(check_return(search));
+    if (search->sites->count > 0)
+        return 0;
+    return FAIL(search->error, -ENOENT,
+                "has no function '%s'; 'readelf -Ws' lists those it has. If the function is "
+                "in a library, name that; if it is stripped or inlined, probe another",
+                search->query->name);
+}
+
+static int search_file(SiteSearch *search, int fd) {
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return -EBADMSG;
+    TRY(elf_file_open(search->file, fd, NULL, (uint64_t)status.st_size));
+    if (search->file->header.e_shnum == 0)
+        return UNFIT(search, "has no sections to find names in; use a build that is neither packed "
+                             "nor stripped of them");
+    if (!elf_nextscn(search->file->elf, NULL)) // they lie beyond its end
+        return -EBADMSG;
+    return search->query->is_usdt ? find_markers(search) : find_functions(search);
+}
+
+int sites_find(int fd, const SiteQuery *query, Sites *sites, Error *error) {
+    CLEANUP(elf_file_close) ElfFile file = {0};
+    SiteSearch search = {.query = query,
+                         .sites = sites,
+                         .error = error,
+                         .file = &file,
+                         .nearest.typed = query->name};
+    *sites = (Sites){0};
+    int result = search_file(&search, fd);
+    snprintf(sites->nearest, sizeof sites->nearest, "%s", search.nearest.name);
+    switch (result) {
+    case -ENOEXEC:
+        return UNFIT(&search, "is no ELF program or library; if it is a script, name the program "
+                              "that it runs");
+    case -ENOTSUP:
+        return UNFIT(&search, "is built for another kind of CPU; name the file that runs here");
+    case -EBADMSG:
+        return UNFIT(&search, "is damaged or cut short, or has more than 65,279 sections; install "
+                              "it again, or use another build");
+    case -ENOMEM:
+        return FAIL(error, result,
+                    "has more names or notes than fit in memory, or in %d MiB; strip those that "
+                    "aren't probed",
+                    MAX_SEARCH_MIB);
+    default:
+        return result;
+    }
+}
 
 // The device in `maps` is not always the one that stat gives. Going by the inode alone at worst
 // keeps a file probed for longer.

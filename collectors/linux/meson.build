@@ -9,7 +9,6 @@ sources += files(
   'events/names.c',
   'events/parse.c',
   'events/plan.c',
-  'events/pmu.c',
   'events/preset_table.c',
   'events/presets.c',
   'events/probe_point.c',

@@ -5,9 +5,9 @@
 
 #include "base/file.h"
 #include "collectors/core/registry.h"
+#include "collectors/core/workloads/cgroup_tree.h"
 #include "collectors/core/workloads/directories.h"
 #include "collectors/core/workloads/identity.h"
-#include "collectors/core/workloads/selection.h"
 #include "collectors/helper/budget.h"
 #include "collectors/helper/client.h"
 #include "collectors/linux/events/fields.h"

@@ -1,5 +1,5 @@
 // Which cgroups are measured.
-#include "collectors/core/workloads/selection.h"
+#include "collectors/core/workloads/cgroup_tree.h"
 #include "support/test.h"
 
 static Selection judge(const char *include, const char *path) {

@@ -11,7 +11,7 @@
 #include "collectors/core/counting/owner.h"
 #include "collectors/core/probes/locate.h"
 #include "collectors/core/store/status.h"
-#include "collectors/helper/sites.h"
+#include "collectors/helper/reader.h"
 
 // A site on one CPU.
 typedef struct {

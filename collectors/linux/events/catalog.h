@@ -1,11 +1,53 @@
-// Where this host's events come from: its CPU, its PMUs and its tracefs. Threads may resolve
-// names against one catalog at the same time, but not while its CPUs are reloaded.
+// Where this host's events come from: its CPU, its tracefs, and its PMUs as the kernel describes
+// them under /sys/bus/event_source/devices. Threads may resolve names against one catalog at the
+// same time, but not while its CPUs are reloaded.
 #pragma once
 
 #include <limits.h>
 
-#include "collectors/linux/events/pmu.h"
+#include "base/arena.h"
+#include "base/cpuset.h"
+#include "base/error.h"
+#include "base/file.h"
 #include "collectors/linux/host/cpu_model.h"
+#include "collectors/linux/host/paths.h"
+
+typedef enum {
+    PMU_OTHER,  // software, tracepoint, msr and the like
+    PMU_CORE,   // the CPU's own counters
+    PMU_UNCORE, // shared by a socket or a cache; counts on the CPUs of its mask only
+} PmuKind;
+
+// The names in one of a PMU's directories, read once.
+typedef struct {
+    NameList in_order;
+    NameList for_search; // sorted without regard to letter case
+} PmuNames;
+
+typedef struct {
+    const char *name;
+    const char *family; // the name without an instance's number: uncore_imc for uncore_imc_3
+    const char *stem;   // the same, but also for PMUs whose instances aren't summed
+    const char *directory;
+    uint32_t type;
+    PmuKind kind;
+    CpuSet cpus;
+    CpuSet package_cpus; // one of `cpus` for each die
+    const char *flaw;    // what is wrong with its files, or NULL
+    PmuNames events;
+    PmuNames formats;
+} Pmu;
+
+// By its name, that without an instance's number, or a glob; each also without the prefix uncore_.
+bool pmu_is_called(const Pmu *pmu, const char *name);
+
+// Without regard to letter case.
+void pmu_sort_names(NameList names);
+
+typedef void NameVisitor(const char *pmu, const char *name, void *data);
+
+// Finds a name in any letter case, and gives its own spelling; or NULL.
+const char *pmu_find_name(const PmuNames *names, const char *name);
 
 typedef struct {
     Arena arena;

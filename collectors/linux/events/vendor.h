@@ -1,7 +1,7 @@
 // The names in the CPU vendors' manuals, through libpfm4. Without that library there are none.
 #pragma once
 
-#include "collectors/linux/events/pmu.h"
+#include "collectors/linux/events/catalog.h"
 
 #define VENDOR_SOURCE "vendor (libpfm4)"
 
