@@ -147,6 +147,18 @@ TEST(json_tables_put_the_opcode_filter_where_the_kernel_has_it) {
     assert_encodes(with_tables(machine), "far.miss", " config1=0x4043300000000 ");
 }
 
+TEST(a_upi_flit_is_a_ninth_of_a_cache_line) {
+    scratch_file("tables/a.json", "[{\"EventName\": \"FAR.SENT\", \"Unit\": \"UPI LL\", "
+                                  "\"EventCode\": \"0x2\", \"ScaleUnit\": \"7.11E-06Bytes\"}]");
+    Machine machine = x86("GenuineIntel-6-55-4");
+    machine_set("uncore_upi_0/type", "33");
+    machine_set("uncore_upi_0/cpumask", "0");
+    machine_set("uncore_upi_0/format/event", "config:0-7");
+    machine_set("uncore_upi_0/format/umask", "config:8-15");
+    assert_encodes(machine, "upi_data_bandwidth_tx", " unit=bytes scale=7.111111111 ");
+    assert_encodes(with_tables(machine), "far.sent", " unit=bytes scale=7.111111111 ");
+}
+
 static void assert_tables_refused(const char *message) {
     const Process *process = run_on(with_tables(x86(FUTURE_CPU)), ARGS("once", "--duration=0"));
     assert_int_equal(process->status, 2);
@@ -209,5 +221,6 @@ int main(void) {
         CASE(a_weak_group_falls_apart_only_if_it_must), CASE(json_tables_serve_a_newer_cpu),
         CASE(json_tables_inherit_and_win_over_the_built_in_ones),
         CASE(json_tables_put_the_opcode_filter_where_the_kernel_has_it),
-        CASE(broken_and_huge_tables_are_named), CASE(a_reload_can_bring_the_first_name_of_libpfm4));
+        CASE(a_upi_flit_is_a_ninth_of_a_cache_line), CASE(broken_and_huge_tables_are_named),
+        CASE(a_reload_can_bring_the_first_name_of_libpfm4));
 }

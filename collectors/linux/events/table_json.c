@@ -147,6 +147,9 @@ static int add_event(JsonReader *reader, const JsonEvent *entry, Error *error) {
     add_terms(&reader->out, *entry);
     char *unit = NULL;
     double bytes = strtod(entry->texts[SCALE] ?: "", &unit);
+    // Nine UPI flits carry 64 bytes. perf has that as 7.11E-06Bytes, and so means megabytes.
+    if (text_equal(entry->texts[SCALE], "7.11e-06bytes"))
+        bytes = 64.0 / 9;
     if (text_equal(unit, "bytes") && bytes > 0 && bytes <= UINT32_MAX)
         buffer_printf(&reader->out, " %.10G", bytes);
     buffer_add_char(&reader->out, '\n');
