@@ -4,7 +4,6 @@
 #include <sys/epoll.h>
 
 #include "base/log.h"
-#include "base/text.h"
 #include "collectors/core/counting/interrupts.h"
 #include "collectors/core/counting/publish.h"
 #include "collectors/core/counting/refusal.h"

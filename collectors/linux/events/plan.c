@@ -1,7 +1,6 @@
 #include "collectors/linux/events/plan.h"
 
 #include "base/nearest.h"
-#include "base/text.h"
 #include "collectors/linux/events/names.h"
 #include "collectors/linux/events/parse.h"
 #include "collectors/linux/events/presets.h"
