@@ -10,6 +10,7 @@
 typedef struct {
     const char *glob;
     void (*serve)(Routes *routes, HttpRequest *request);
+    PageWriter *write_page; // in place of `serve`
     bool shows_stacks;
 } Route;
 
@@ -35,25 +36,12 @@ static int wanted_collectors(const App *app, const HttpRequest *request, Collect
 }
 
 static void serve_metrics(Routes *routes, HttpRequest *request) {
-    CollectorMask wanted = 0;
+    Scrape scrape = {.format = negotiate_format(request->accept)};
     Error error;
-    if (wanted_collectors(routes->app, request, &wanted, &error) < 0)
+    if (wanted_collectors(routes->app, request, &scrape.wanted, &error) < 0)
         http_answer(request, 400, error.message);
     else
-        scrapes_add(&routes->scrapes, request, wanted, negotiate_format(request->accept));
-}
-
-static bool is_where_stacks_are(const Routes *routes, const HttpRequest *request) {
-    return routes->pprof_socket < 0 || http_came_through(request, routes->pprof_socket);
-}
-
-static void serve_overview(Routes *routes, HttpRequest *request) {
-    scrapes_add_page(&routes->scrapes, request, overview_write, false);
-}
-
-static void serve_workload(Routes *routes, HttpRequest *request) {
-    scrapes_add_page(&routes->scrapes, request, workload_page_write,
-                     is_where_stacks_are(routes, request));
+        scrapes_add(&routes->scrapes, request, scrape);
 }
 
 static void serve_asset(UNUSED Routes *routes, HttpRequest *request) {
@@ -82,10 +70,6 @@ static void serve_profile(Routes *routes, HttpRequest *request) {
     profiles_add(&routes->profiles, request);
 }
 
-static void serve_flame_data(Routes *routes, HttpRequest *request) {
-    scrapes_add_page(&routes->scrapes, request, flame_data_write, true);
-}
-
 static void serve_targets(Routes *routes, HttpRequest *request) {
     profile_targets_serve(&routes->app->runner, request);
 }
@@ -105,30 +89,39 @@ void routes_handle(void *data, HttpRequest *request) {
     Routes *routes = data;
     const Route table[] = {
         {routes->app->options->telemetry_path, .serve = serve_metrics},
-        {"/", .serve = serve_overview},
-        {"/workload", .serve = serve_workload},
-        {"/workload/stacks", .serve = serve_flame_data, .shows_stacks = true},
+        {"/", .write_page = overview_write},
+        {"/workload", .write_page = workload_page_write},
+        {"/workload/stacks", .write_page = flame_data_write, .shows_stacks = true},
         {"/-/healthy", .serve = serve_healthy},
         {"/-/ready", .serve = serve_ready},
         {"/-/reload", .serve = serve_reload},
         {"/-/targets", .serve = serve_targets, .shows_stacks = true},
         {ASSETS_PATH "*", .serve = serve_asset},
         {PROFILES_PATH "*", .serve = serve_profile, .shows_stacks = true},
-        {"*", .serve = NULL},
+        {0},
     };
     const Route *route = table;
-    while (route->serve && fnmatch(route->glob, request->path, 0) != 0)
+    while (route->glob && fnmatch(route->glob, request->path, 0) != 0)
         route++;
-    if (!route->serve) {
+    if (!route->glob) {
         http_answer(request, 404, "not found; see /");
         return;
     }
     bool is_allowed = route->serve == serve_reload
                           ? check_method(request, "POST", "PUT", "POST, PUT")
                           : check_method(request, "GET", "HEAD", "GET, HEAD");
-    if (is_allowed && route->shows_stacks && !is_where_stacks_are(routes, request))
+    if (!is_allowed)
+        return;
+    bool may_see_stacks =
+        routes->pprof_socket < 0 || http_came_through(request, routes->pprof_socket);
+    if (route->shows_stacks && !may_see_stacks)
         profiles_refuse(request, 404, "stacks are served only on --web.pprof-address");
-    else if (is_allowed)
+    else if (route->write_page)
+        scrapes_add(&routes->scrapes, request,
+                    (Scrape){.wanted = ALL_COLLECTORS,
+                             .write_page = route->write_page,
+                             .may_see_stacks = may_see_stacks});
+    else
         route->serve(routes, request);
 }
 

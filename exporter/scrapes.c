@@ -10,15 +10,6 @@ enum { AT_ONCE = 1 };
 
 enum { PAGES_PER_READING = 3 };
 
-// The note of a waiting request.
-typedef struct {
-    CollectorMask wanted;
-    const Format *format; // or else it is for a page
-    PageWriter *write_page;
-    bool may_see_stacks;
-    uint64_t arrived_ns;
-} Scrape;
-
 static void render(App *app, const HttpRequest *request, HttpResponse *response) {
     const Scrape *scrape = request->note;
     if (scrape->format) {
@@ -145,20 +136,9 @@ void scrapes_open(Scrapes *scrapes, App *app) {
     loop_add(&app->loop, &scrapes->timeline_due);
 }
 
-static void add(Scrapes *scrapes, HttpRequest *request, Scrape scrape) {
+void scrapes_add(Scrapes *scrapes, HttpRequest *request, Scrape scrape) {
     scrape.arrived_ns = monotonic_ns();
     http_defer(request, &scrapes->waiting, &scrape, sizeof scrape);
     // Not from here: the server first takes in the other requests that have arrived.
     scrapes->start.due_ns = AT_ONCE;
-}
-
-void scrapes_add(Scrapes *scrapes, HttpRequest *request, CollectorMask wanted,
-                 const Format *format) {
-    add(scrapes, request, (Scrape){.wanted = wanted, .format = format});
-}
-
-void scrapes_add_page(Scrapes *scrapes, HttpRequest *request, PageWriter *write,
-                      bool may_see_stacks) {
-    add(scrapes, request,
-        (Scrape){.wanted = ALL_COLLECTORS, .write_page = write, .may_see_stacks = may_see_stacks});
 }

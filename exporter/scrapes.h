@@ -21,8 +21,14 @@ typedef struct {
 
 void scrapes_open(Scrapes *scrapes, App *app);
 
-// Both answer the request later. A page marks no series as delivered.
-void scrapes_add(Scrapes *scrapes, HttpRequest *request, CollectorMask wanted,
-                 const Format *format);
-void scrapes_add_page(Scrapes *scrapes, HttpRequest *request, PageWriter *write,
-                      bool may_see_stacks);
+// What a request asks for: metrics in a format, or else a page.
+typedef struct {
+    CollectorMask wanted;
+    const Format *format;
+    PageWriter *write_page; // a page marks no series as delivered
+    bool may_see_stacks;
+    uint64_t arrived_ns; // set by scrapes_add
+} Scrape;
+
+// Answers the request later.
+void scrapes_add(Scrapes *scrapes, HttpRequest *request, Scrape scrape);
