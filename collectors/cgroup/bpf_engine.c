@@ -9,6 +9,7 @@ typedef struct BpfEngine {
     BpfCounters *programs; // NULL until it starts, if it keeps the running ones
     const CounterGroup *groups[MAX_BPF_COUNTERS]; // in the order in which the programs have them
     size_t group_count;
+    uint64_t scheduler_id; // whose work the programs were offered, or 0
     Target cpus;           // holds the groups open, and has no totals
     uint64_t *generations; // of the CPUs, as the programs count on them
 } BpfEngine;
@@ -32,11 +33,11 @@ static void take_groups(BpfEngine *engine, Counters *counters) {
     }
 }
 
-static bool have_same_groups(const BpfEngine *a, const BpfEngine *b) {
+static bool have_same_programs(const BpfEngine *a, const BpfEngine *b) {
     for (size_t i = 0; i < a->group_count && i < b->group_count; i++)
         if (!text_equal(a->groups[i]->key, b->groups[i]->key))
             return false;
-    return a->group_count == b->group_count;
+    return a->group_count == b->group_count && a->scheduler_id == b->scheduler_id;
 }
 
 int bpf_engine_can_scale(Error *error) {
@@ -62,13 +63,15 @@ int bpf_engine_prepare(Instance *self, const Preparation *preparation, bool can_
         return FAIL(error, -ENOTSUP, "BPF can read none of the events; drop their modifier D");
 
     TRY(feed_prepare(&engine->feed, preparation, error));
+    const BpfScheduler *scheduler = preparation->switches->scheduler;
+    engine->scheduler_id = scheduler ? scheduler->id : 0;
     const BpfEngine *running = engine_of(preparation->old);
-    if (running && have_same_groups(engine, running)) {
+    if (running && have_same_programs(engine, running)) {
         free(engine->programs);
         engine->programs = NULL;
     } else {
         TRY(bpf_counters_load(engine->programs, engine->feed.set, (int)preparation->cpu_slots,
-                              can_scale, error));
+                              can_scale, scheduler, error));
     }
 
     if (!can_scale)
@@ -135,6 +138,7 @@ static void follow_cpus(Instance *self, const BpfCounters *replaced) {
 
 void bpf_engine_refresh(Instance *self, bool for_scrape) {
     follow_cpus(self, NULL);
+    bpf_counters_relieve_scheduler(engine_of(self)->programs);
     if (!for_scrape)
         feed_refresh(&engine_of(self)->feed);
 }
@@ -188,6 +192,7 @@ void bpf_engine_start(Instance *self, Instance *old, const FeedHandlers *handler
     BpfEngine *engine = engine_of(self);
     if (engine_of(old)) {
         take_over(self, old);
+        bpf_counters_relieve_scheduler(engine->programs);
         bpf_engine_close(old);
     } else {
         follow_cpus(self, NULL);

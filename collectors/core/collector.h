@@ -39,12 +39,18 @@ typedef struct {
     Workloads *workloads; // NULL until a collector uses them
 } Context;
 
+// So that one BPF program can serve two collectors at a switch. `prepare` fills it in.
+typedef struct {
+    const struct BpfScheduler *scheduler; // that will run, or NULL
+} SwitchPlan;
+
 // What `prepare` may know beyond its instance.
 typedef struct {
     CpuSet online;
     size_t cpu_slots;       // the highest possible CPU's number, plus one
     const CgroupTree *tree; // for a collector that uses workloads
     struct PmuPlan *pmu;
+    SwitchPlan *switches;
     const struct Instance *old; // NULL unless one runs; only what its `prepare` made may be read
 } Preparation;
 

@@ -2,15 +2,16 @@
 
 #include "collectors/core/probes/listed.h"
 
-// They are prepared in this order: what the cgroups take of the PMU decides what is left for the
-// CPUs. They start in reverse, so that the cgroups, which have no end, take their descriptors last.
+// They are prepared in this order: the cgroups' program takes on the scheduler's work, and what the
+// cgroups take of the PMU decides what is left for the CPUs. They start in reverse, so that the
+// cgroups, which have no end, take their descriptors after the others.
 #define COLLECTORS(X)                                                                              \
+    X(scheduler_collector)                                                                         \
     X(cgroup_collector)                                                                            \
     X(cpu_collector)                                                                               \
     X(uncore_collector)                                                                            \
     X(process_collector)                                                                           \
     X(sampler_collector)                                                                           \
-    X(scheduler_collector)                                                                         \
     X(profile_collector)
 
 #define DECLARATION(name) extern const Collector name;

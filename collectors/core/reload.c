@@ -24,6 +24,7 @@ typedef struct Transaction {
     const Instance *running[MAX_COLLECTORS];
     Preparation preparation;
     PmuPlan pmu;
+    SwitchPlan switches;
     CgroupTree tree; // if the workloads have yet to be opened
 } Transaction;
 
@@ -240,7 +241,8 @@ static int start_transaction(Reloader *reloader, Setup *setup, Occasion occasion
                       .preparation = {.online = counted,
                                       .cpu_slots = (size_t)context->cpus.slot_count,
                                       .tree = context->workloads ? &context->workloads->tree : NULL,
-                                      .pmu = &transaction->pmu},
+                                      .pmu = &transaction->pmu,
+                                      .switches = &transaction->switches},
                       .pmu = pmu_begin_plan(&runner->pmu)};
     if (occasion == AT_RELOAD) {
         transaction->job.deadline_ns = monotonic_ns() + RELOAD_DEADLINE_NS;

@@ -58,6 +58,7 @@ if has_bpf
   )
   programs = [
     'counters',
+    'counters_cast',
     'off_cpu',
     'scheduler',
     'times_trial',

@@ -29,7 +29,7 @@ static Capabilities scheduler_needs(UNUSED const Config *config, UNUSED const Ca
 #if HAVE_BPF
 typedef struct {
     WaitsPlan plan;
-    CgroupMap *map; // NULL until it starts, if it keeps the running one
+    BpfScheduler *programs; // NULL until it starts, if it keeps the running ones
     uint64_t cpus_version;
     int refusal;    // why the program isn't loaded, or 0
     int failure;    // why some cgroup isn't counted, or 0
@@ -75,21 +75,25 @@ static void on_vanish(void *data, Workload *workload) {
 static int load(SchedulerCollector *state, const Preparation *preparation, Error *error) {
     const SchedulerCollector *old = preparation->old ? preparation->old->state : NULL;
     TRY(feed_prepare(&state->plan.feed, preparation, error));
-    if (old && !old->refusal)
+    if (old && !old->refusal) {
+        preparation->switches->scheduler = old->programs;
         return 0;
-    state->map = calloc(1, sizeof *state->map);
-    if (!state->map)
+    }
+    if (!(state->programs = calloc(1, sizeof *state->programs)))
         return FAIL_NO_MEMORY(error);
-    return bpf_scheduler_load(state->map, state->plan.feed.set, preparation->cpu_slots,
-                              state->plan.cell_limits_ns, error);
+    memcpy(state->programs->cell_limits_ns, state->plan.cell_limits_ns,
+           sizeof state->plan.cell_limits_ns);
+    TRY(bpf_scheduler_load(state->programs, state->plan.feed.set, preparation->cpu_slots, error));
+    preparation->switches->scheduler = state->programs;
+    return 0;
 }
 
 static void unload(SchedulerCollector *state) {
     feed_stop(&state->plan.feed);
-    if (state->map)
-        cgroup_map_close(state->map);
-    free(state->map);
-    state->map = NULL;
+    if (state->programs)
+        bpf_scheduler_close(state->programs);
+    free(state->programs);
+    state->programs = NULL;
     feed_close(&state->plan.feed);
 }
 
@@ -117,8 +121,8 @@ static void follow_cpus(Instance *self) {
     state->cpus_error = 0;
     FOR_EACH_CPU (cpu, &self->context->cpus.host_online) {
         int result = cpuset_has(&self->context->cpus.excluded, cpu)
-                         ? cgroup_map_stop_cpu(state->map, cpu)
-                         : cgroup_map_start_cpu(state->map, cpu);
+                         ? cgroup_map_stop_cpu(&state->programs->map, cpu)
+                         : cgroup_map_start_cpu(&state->programs->map, cpu);
         if (result < 0 && result != -ENXIO) // the CPU has just gone offline
             state->cpus_error = result;
     }
@@ -128,17 +132,17 @@ static void scheduler_start(Instance *self, Instance *old) {
     SchedulerCollector *state = self->state;
     if (state->refusal)
         return;
-    if (!state->map) {
+    if (!state->programs) {
         SchedulerCollector *before = old->state;
         feed_stop(&before->plan.feed);
-        SWAP(state->map, before->map);
+        SWAP(state->programs, before->programs);
     }
-    waits_listen(self, state->map);
-    feed_start(&state->plan.feed, self, &waits_handlers, state->map);
+    waits_listen(self, &state->programs->map);
+    feed_start(&state->plan.feed, self, &waits_handlers, &state->programs->map);
     follow_cpus(self);
 
     const SchedulerSettings *settings = self->settings;
-    if (bpf_scheduler_count_blocked(state->map, settings->blocked) < 0)
+    if (bpf_scheduler_start(state->programs, settings->blocked) < 0)
         self->read_errors++;
 
     Workloads *workloads = self->context->workloads;
@@ -170,7 +174,7 @@ static void scheduler_refresh(Instance *self, bool for_scrape) {
     if (state->cpus_error || state->cpus_version != self->context->cpus.version)
         follow_cpus(self);
     self->context->limits.kinds[LIMIT_BPF_MAP].dropped +=
-        CGROUP_MAP_TAKE(state->map, untracked_tasks);
+        CGROUP_MAP_TAKE(&state->programs->map, untracked_tasks);
     if (!for_scrape)
         feed_refresh(&state->plan.feed);
     if (!state->failure)
@@ -183,8 +187,7 @@ static void scheduler_refresh(Instance *self, bool for_scrape) {
 static int scheduler_read(Instance *self) {
     SchedulerCollector *state = self->state;
     TRY(state->refusal);
-    const SchedulerSettings *settings = self->settings;
-    int result = settings->blocked ? bpf_scheduler_sweep(state->map) : 0;
+    int result = bpf_scheduler_plan_sweep(state->programs);
     result = feed_drain(&state->plan.feed) ?: result;
     FOR_EACH_WORKLOAD (workload, self->context->workloads) {
         CgroupRecord *record = record_of(self, workload);

@@ -174,24 +174,35 @@ static Culprit find_culprit(const Workload *victim, uint64_t holder, const Workl
     return (Culprit){.name = labels ? naming_short_name(labels, text) : NULL};
 }
 
+static void add_delay(const WaitsPlan *plan, Waits *waits, uint64_t holder_id, uint64_t ns) {
+    if (holder_id == HOLDER_SYSTEM) {
+        series_add(waits->series[DELAY_BY_SYSTEM], (double)ns, 1e9);
+        return;
+    }
+    const CgroupRecord *holder = feed_find(&plan->feed, holder_id);
+    CLEANUP(buffer_free) Buffer text = {0};
+    Culprit culprit =
+        find_culprit(waits->record.workload, holder_id, holder ? holder->workload : NULL, &text);
+    if (culprit.is_self)
+        series_add(waits->series[DELAY_BY_SELF], (double)ns, 1e9);
+    else
+        top_series_add(&waits->culprits, &plan->culprit_rules, culprit.name, (double)ns);
+}
+
 static void on_sum(void *data, const SumKey *key, uint64_t ns) {
     Instance *self = data;
     const WaitsPlan *plan = self->state;
     Waits *waits = feed_find(&plan->feed, key->cgroup_id);
     if (!waits)
         return;
-    if (key->is_blocked) {
+    if (key->kind == SUM_SLEEP)
         add_blocked(self, waits, key->detail, ns);
-        return;
-    }
-    const CgroupRecord *holder = feed_find(&plan->feed, key->detail);
-    CLEANUP(buffer_free) Buffer text = {0};
-    Culprit culprit =
-        find_culprit(waits->record.workload, key->detail, holder ? holder->workload : NULL, &text);
-    if (culprit.is_self)
-        series_add(waits->series[DELAY_BY_SELF], (double)ns, 1e9);
-    else
-        top_series_add(&waits->culprits, &plan->culprit_rules, culprit.name, (double)ns);
+    if (key->kind == SUM_THROTTLING)
+        series_add(waits->series[THROTTLED], (double)ns, 1e9);
+    if (key->kind == SUM_WAIT)
+        series_add(waits->series[WAITS], (double)ns, 1e9);
+    if (key->kind == SUM_WAIT || key->kind == SUM_CULPRIT)
+        add_delay(plan, waits, key->detail, ns);
 }
 
 void waits_listen(Instance *self, CgroupMap *map) {

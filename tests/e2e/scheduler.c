@@ -1,5 +1,6 @@
 // Run-queue waits and preemptions, against loads whose waits are known.
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 
 #include "support/judges.h"
@@ -80,6 +81,52 @@ TEST(one_alone_waits_as_long_as_schedstat_says) {
                         "counting");
 }
 
+static double schedstat_ran(const Process *work) {
+    return strtod(read_text(TEXT("/proc/%d/schedstat", work->pid)), NULL) / 1e9;
+}
+
+// Beside the hog, the victim gets a few milliseconds in some seconds.
+TEST(a_wait_counts_as_it_passes_and_only_once) {
+    cgroup_create("/hog");
+    cgroup_create("/victim");
+    Exporter *early = EXPORTER(.config = SCHEDULER_CONFIG);
+    Process *victim = work_start("/victim", online_cpus() - 1, ARGS("stop", "burn", "1000000"));
+    wait_until_stopped(victim);
+    double kernels = schedstat_waited(victim);
+    double ours = waited(scrape(early), "/victim");
+    REQUIRE(sched_setscheduler(victim->pid, SCHED_IDLE, &(struct sched_param){0}) == 0);
+    Process *hog = work_start("/hog", online_cpus() - 1, ARGS("burn", "1000000"));
+    WAIT_UNTIL(strstr(process_out(hog), "started"));
+    kill(victim->pid, SIGCONT);
+
+    Exporter *exporters[] = {early, EXPORTER(.config = SCHEDULER_CONFIG)};
+    const char *blame = "perf_cgroup_runqueue_delay_seconds_total{cgroup='/victim',culprit='/hog'}";
+    for (size_t i = 0; i < ARRAY_SIZE(exporters); i++) {
+        WAIT_UNTIL(metric(scrape(exporters[i]), "%s", blame) > 0);
+        uint64_t outer_ns = monotonic_ns();
+        double ran = schedstat_ran(victim);
+        const Exposition *before = scrape(exporters[i]);
+        uint64_t inner_ns = monotonic_ns();
+        double hogged = schedstat_ran(hog);
+        WAIT_UNTIL(schedstat_ran(hog) > hogged + 0.15);
+        hogged = schedstat_ran(hog) - hogged;
+        inner_ns = monotonic_ns() - inner_ns;
+        const Exposition *after = scrape(exporters[i]);
+        ran = schedstat_ran(victim) - ran;
+        outer_ns = monotonic_ns() - outer_ns;
+        // Either scrape may leave up to 10 ms for later.
+        assert_between(waited(after, "/victim") - waited(before, "/victim"),
+                       ns_to_seconds(inner_ns) - ran - 0.02, ns_to_seconds(outer_ns) + 0.01);
+        assert_between(metric(after, "%s", blame) - metric(before, "%s", blame), hogged - 0.03,
+                       ns_to_seconds(outer_ns) + 0.01);
+    }
+    process_stop(hog, SIGKILL);
+    REQUIRE(sched_setscheduler(victim->pid, SCHED_OTHER, &(struct sched_param){0}) == 0);
+    kill(victim->pid, SIGSTOP);
+    wait_until_stopped(victim);
+    assert_near(waited(scrape(early), "/victim") - ours, schedstat_waited(victim) - kernels, 5);
+}
+
 // To their parent, siblings are the same workload.
 TEST(rivals_within_a_cgroup_show_as_self) {
     cgroup_create("/threads");
@@ -114,12 +161,18 @@ TEST(waiting_under_a_quota_is_no_neighbours_fault) {
     cgroup_create("/a");
     const char *limited = give_quota("/a", 20);
     Exporter *exporter = EXPORTER(.config = SCHEDULER_CONFIG);
-    Usage usage = work_finish(work_urgently("/a", ARGS("join", limited, "burn", "400")));
-    double throttled = metric(scrape(exporter), "perf_cgroup_runqueue_throttled_seconds_total");
-    print_message("throttled %.4f s and waited %.4f s of %.4f\n", throttled,
-                  waited(exporter->last, "/a"), usage.wall_seconds);
-    assert_near(throttled, usage.wall_seconds - usage.cpu_seconds, 10);
-    assert_between(waited(exporter->last, "/a"), 0, 0.2 * usage.cpu_seconds);
+    Exporter *watching = EXPORTER(.config = SCHEDULER_CONFIG); // and so takes the waits in parts
+    Process *work = work_urgently("/a", ARGS("join", limited, "burn", "400"));
+    WAIT_UNTIL((scrape(watching), strstr(process_out(work), "used ")));
+    Usage usage = work_finish(work);
+    const Exposition *results[] = {scrape(exporter), scrape(watching)};
+    for (size_t i = 0; i < ARRAY_SIZE(results); i++) {
+        double throttled = metric(results[i], "perf_cgroup_runqueue_throttled_seconds_total");
+        print_message("throttled %.4f s and waited %.4f s of %.4f\n", throttled,
+                      waited(results[i], "/a"), usage.wall_seconds);
+        assert_near(throttled, usage.wall_seconds - usage.cpu_seconds, 10);
+        assert_between(waited(results[i], "/a"), 0, 0.2 * usage.cpu_seconds);
+    }
 }
 
 // The threads queue behind each other, and move between CPUs while they wait.
@@ -177,10 +230,16 @@ TEST(waits_count_from_the_first_instruction) {
     assert_between(waits(scrape(exporter), "/a"), 180, 300);
 }
 
+static size_t programs_at_a_switch(const Exporter *exporter) {
+    const char *script = TEXT("cat /proc/%d/fdinfo/* 2>/dev/null; true", exporter->process->pid);
+    return count_occurrences(process_output(ARGS("sh", "-c", script)), "tp_name:\tsched_switch\n");
+}
+
 // The judge is an exporter that is never reloaded.
 TEST(no_wait_is_missed_in_a_reload) {
     static const char *const configs[] = {
         "{events: [minor-faults], collectors: {scheduler: {enabled: true}}}",
+        "collectors: {scheduler: {enabled: true}, cgroup: {engine: events}}",
         "collectors: {scheduler: {enabled: true}, cgroup: {enabled: false, max_cgroups: 9000}}",
         "collectors: {scheduler: {enabled: true}, cgroup: {exclude: [/c1]}}"};
     cgroups_create("/c", 2);
@@ -191,11 +250,30 @@ TEST(no_wait_is_missed_in_a_reload) {
         double before = waits(scrape(exporter), "/c0");
         WAIT_UNTIL(waits(scrape(exporter), "/c0") > before + 10);
         assert_string_equal(reload(exporter, configs[i]).body, "reloaded\n");
+        assert_int_equal(programs_at_a_switch(exporter), 1);
     }
     kill(work->pid, SIGSTOP);
     WAIT_UNTIL(strstr(read_text(TEXT("/proc/%d/wchan", work->pid)), "signal"));
     double judged = waits(scrape(judge), "/c0");
     assert_exactly(waits(scrape(exporter), "/c0"), judged);
+}
+
+// Each of these reloads replaces the counters' program.
+TEST(no_count_is_missed_as_the_scheduler_comes_and_goes) {
+    cgroup_create("/a");
+    Exporter *judge = EXPORTER(.config = "");
+    Exporter *exporter = EXPORTER(.config = "", .flags = RELOADABLE);
+    Process *work = work_start("/a", 0, ARGS("sleeps", "1000000000", in_guest() ? "1000" : "20"));
+    const char *switches = "perf_cgroup_context_switches_total";
+    for (int i = 0; i < 3; i++) {
+        double before = metric(scrape(exporter), "%s", switches);
+        WAIT_UNTIL(metric(scrape(exporter), "%s", switches) > before + 10);
+        assert_string_equal(reload(exporter, i % 2 ? "" : SCHEDULER_CONFIG).body, "reloaded\n");
+        assert_int_equal(programs_at_a_switch(exporter), 1);
+    }
+    process_stop(work, SIGKILL);
+    double judged = metric(scrape(judge), "%s", switches);
+    assert_exactly(metric(scrape(exporter), "%s", switches), judged);
 }
 
 TEST(without_bpf_it_says_so_and_the_rest_goes_on) {
@@ -260,5 +338,7 @@ int main(void) {
                               CASE(totals_outlast_a_cgroup_and_go_on_when_it_returns),
                               CASE(waits_count_from_the_first_instruction),
                               CASE(no_wait_is_missed_in_a_reload),
+                              CASE(no_count_is_missed_as_the_scheduler_comes_and_goes),
+                              CASE(a_wait_counts_as_it_passes_and_only_once),
                               CASE(without_bpf_it_says_so_and_the_rest_goes_on));
 }

@@ -35,6 +35,8 @@ check_bpf() {
     TEST_FILTER='two_busy_*' run bpf e2e_scheduler
     TEST_FILTER='waiting_under_*' run bpf e2e_scheduler
     TEST_FILTER='a_quota_*' run bpf e2e_scheduler
+    TEST_FILTER='a_wait_counts_*' run bpf e2e_scheduler
+    TEST_FILTER='no_count_*' run bpf e2e_scheduler
     TEST_FILTER='known_*' run bpf e2e_blocked
     TEST_FILTER='*_hangs_*' run bpf e2e_blocked
     TEST_FILTER='two_neighbours_*' run bpf e2e_culprits

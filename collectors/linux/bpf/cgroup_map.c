@@ -19,11 +19,23 @@ static uint32_t capacity_for(const CgroupSet *set) {
     return MAX(MIN_ROWS, ROWS_PER_CPU * (uint32_t)set->online_cpus);
 }
 
+struct bpf_map *cgroup_map_part(const CgroupMap *map, const char *part) {
+    char name[32];
+    snprintf(name, sizeof name, "%s_%s", map->name, part);
+    return object_map(&map->object, name);
+}
+
+static int globals_fd(const CgroupMap *map) {
+    char name[32];
+    snprintf(name, sizeof name, ".data.%s", map->name);
+    return bpf_map__fd(object_map(&map->object, name));
+}
+
 static int configure(const CgroupMap *map, const ProgramSettings *settings) {
-    struct bpf_map *rows = object_map(&map->object, "rows");
+    struct bpf_map *rows = cgroup_map_part(map, "rows");
     TRY(bpf_map__set_value_size(rows, (uint32_t)map->row_size));
     TRY(cgroup_set_size_hash(map->set, rows, capacity_for(map->set)));
-    struct bpf_map *sums = object_map(&map->object, "sums");
+    struct bpf_map *sums = cgroup_map_part(map, "sums");
     if (sums)
         TRY(cgroup_set_size_hash(map->set, sums, SUMS_PER_ROW * capacity_for(map->set)));
     TRY(cgroup_set_share(map->set, &map->object));
@@ -31,15 +43,16 @@ static int configure(const CgroupMap *map, const ProgramSettings *settings) {
                                       sizeof *settings);
 }
 
-int cgroup_map_open(CgroupMap *map, CgroupSet *set, const unsigned char *object, size_t object_size,
+int cgroup_map_open(CgroupMap *map, CgroupSet *set, const char *name, BpfCode code,
                     ProgramSettings settings, Error *error) {
-    *map = (CgroupMap){.set = set, .epoch = 1, .row_size = settings.row_words * sizeof(uint64_t)};
+    *map = (CgroupMap){
+        .name = name, .set = set, .epoch = 1, .row_size = settings.row_words * sizeof(uint64_t)};
     map->batch_size = (uint32_t)MAX(BATCH_BYTES / map->row_size, MIN_BATCH);
     map->keys = calloc(map->batch_size, MAX(sizeof(RowKey), sizeof(SumKey)));
     map->rows = calloc(map->batch_size, map->row_size);
     if (!map->keys || !map->rows)
         return FAIL_NO_MEMORY(error);
-    TRY(object_open(&map->object, object, object_size, error));
+    TRY(object_open(&map->object, code.bytes, code.size, error));
     settings.root_id = set->root_id;
     settings.is_v1 = set->is_v1;
     int result = configure(map, &settings);
@@ -68,18 +81,18 @@ static int take_overflow(void *data, void *record, size_t size) {
 
 int cgroup_map_load(CgroupMap *map, Error *error) {
     TRY(object_load(&map->object, error));
-    const struct bpf_map *rows = object_map(&map->object, "rows");
-    void *globals = mmap(NULL, sizeof *map->globals, PROT_READ | PROT_WRITE, MAP_SHARED,
-                         bpf_map__fd(object_map(&map->object, ".bss")), 0);
+    const struct bpf_map *rows = cgroup_map_part(map, "rows");
+    void *globals =
+        mmap(NULL, sizeof *map->globals, PROT_READ | PROT_WRITE, MAP_SHARED, globals_fd(map), 0);
     if (globals == MAP_FAILED)
         return object_explain(last_error(), error);
     map->globals = globals;
     map->globals->crowded_at = bpf_map__max_entries(rows) - bpf_map__max_entries(rows) / 4;
     map->rows_fd = bpf_map__fd(rows);
-    const struct bpf_map *sums = object_map(&map->object, "sums");
+    const struct bpf_map *sums = cgroup_map_part(map, "sums");
     map->sums_fd = sums ? bpf_map__fd(sums) : -1;
     map->catch_up_fd = object_program(&map->object, "catch_up");
-    map->wake_fd = bpf_map__fd(object_map(&map->object, "overflow"));
+    map->wake_fd = bpf_map__fd(cgroup_map_part(map, "overflow"));
     map->overflow = ring_buffer__new(map->wake_fd, take_overflow, map, NULL);
     return map->overflow ? 0 : object_explain(last_error(), error);
 }
@@ -159,6 +172,8 @@ static int take_entries(CgroupMap *map, int fd) {
 int cgroup_map_drain(CgroupMap *map) {
     map->epoch = map->epoch == UINT32_MAX ? 1 : map->epoch + 1;
     int result = catch_up(map);
+    int swept = result == 0 && map->sweep ? map->sweep(map) : 0;
+    map->sweep = NULL;
     cgroup_set_listen(map->set);
     ring_buffer__consume(map->overflow);
     if (result == 0)
@@ -166,7 +181,7 @@ int cgroup_map_drain(CgroupMap *map) {
     if (result == 0 && map->sums_fd >= 0)
         result = take_entries(map, map->sums_fd);
     map->globals->wants_drain = false;
-    return result;
+    return result ?: swept;
 }
 
 bool cgroup_map_serve(CgroupMap *map) {

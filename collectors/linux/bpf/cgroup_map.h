@@ -12,15 +12,22 @@
 // The cgroup's birth has been announced before. It may have left the set since.
 typedef void RowListener(void *data, uint64_t cgroup_id, int cpu, const void *row);
 
-// For an object that also has the map `sums`, whose entries are drained like the rows.
+// For an object that also has the map NAME_sums, whose entries are drained like the rows.
 typedef void SumListener(void *data, const SumKey *key, uint64_t ns);
 
 typedef struct {
+    const unsigned char *bytes;
+    size_t size;
+} BpfCode;
+
+typedef struct CgroupMap {
     RowListener *on_row;
     SumListener *on_sum;
     void *data;
-    int wake_fd; // readable when cgroup_map_serve has something to do
+    int (*sweep)(struct CgroupMap *map); // for the next drain alone, once the CPUs have caught up
+    int wake_fd;                         // readable when cgroup_map_serve has something to do
 
+    const char *name; // that its maps begin with in the object
     CgroupSet *set;
     BpfObject object;
     volatile ProgramGlobals *globals;
@@ -39,10 +46,13 @@ typedef struct {
 // Opening and loading may run on any thread, and disturb no other map of the set. Between them the
 // object's own maps can be sized. The programs add nothing until they are given CPUs. Call
 // cgroup_map_close either way; the map must stay where it is.
-int cgroup_map_open(CgroupMap *map, CgroupSet *set, const unsigned char *object, size_t object_size,
+int cgroup_map_open(CgroupMap *map, CgroupSet *set, const char *name, BpfCode code,
                     ProgramSettings settings, Error *error);
 int cgroup_map_load(CgroupMap *map, Error *error);
 void cgroup_map_close(CgroupMap *map);
+
+// The object's map NAME_PART, or NULL.
+struct bpf_map *cgroup_map_part(const CgroupMap *map, const char *part);
 
 // Only the CPUs that are counted are ever interrupted. -ENXIO for one that is offline.
 int cgroup_map_start_cpu(CgroupMap *map, int cpu);

@@ -152,8 +152,8 @@ __noinline int find_root_level(__u64 parent_address) {
 }
 
 // A new cgroup joins the set before it can hold a task. The exporter keeps or removes it.
-SEC("tp_btf/cgroup_mkdir")
-int BPF_PROG(on_mkdir, const struct cgroup *cgroup, const char *path) {
+static __always_inline int take_in(const struct cgroup *cgroup, const char *path,
+                                   ProgramGlobals *globals) {
     Announcement *draft = on_this_cpu(&drafts);
     __u64 id = cgroup->kn->id;
     if (!draft || !is_our_hierarchy(cgroup) || cgroup->level >= MAX_CGROUP_LEVELS ||
@@ -168,11 +168,11 @@ int BPF_PROG(on_mkdir, const struct cgroup *cgroup, const char *path) {
     draft->root_level = (__u64)root_level;
 
     if (bpf_map_update_elem(&cgroups, &id, &(CgroupEntry){0}, BPF_NOEXIST)) {
-        INCREMENT(globals.dropped);
+        INCREMENT(globals->dropped);
     } else if (bpf_ringbuf_output(&announcements, draft,
                                   __builtin_offsetof(Announcement, path) + length, 0)) {
         bpf_map_delete_elem(&cgroups, &id);
-        INCREMENT(globals.dropped);
+        INCREMENT(globals->dropped);
     }
     return 0;
 }

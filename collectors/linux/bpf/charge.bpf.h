@@ -11,6 +11,9 @@
 #include "collectors/linux/bpf/cgroup_map.bpf.h"
 #include "collectors/linux/bpf/cgroup_set.bpf.h"
 
+DECLARE_ROW_MAPS(wait);
+#define WAIT_ROWS ROW_MAPS(wait)
+
 // The holders of a CPU.
 
 enum {
@@ -25,8 +28,10 @@ typedef struct {
 typedef struct {
     bool is_counted; // unless the CPU is left out
     __u64 current;
-    __u64 since_ns;    // the current one's time since then is not in `held` yet
-    __u64 switched_ns; // the last reported switch, also between tasks of one holder
+    __u64 since_ns;        // the current one's time since then is not in `held` yet
+    __u64 switched_ns;     // the last reported switch, also between tasks of one holder
+    __u64 last_switch;     // see is_new_switch
+    __u64 clock_offset_ns; // of its run queue's clock from ours
     __u64 ids[HOLDERS];
     HeldTimes held;
     __u64 left_ns[HOLDERS];
@@ -47,10 +52,10 @@ struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __type(key, __u32);
     __type(value, Holders);
-} holders SEC(".maps");
+} wait_holders SEC(".maps");
 
 static __always_inline Holders *holders_of(__u32 cpu) {
-    return bpf_map_lookup_elem(&holders, &cpu);
+    return bpf_map_lookup_elem(&wait_holders, &cpu);
 }
 
 static __always_inline __u32 ticks_between(__u64 from_ns, __u64 to_ns) {
@@ -131,31 +136,38 @@ typedef struct {
     Lineage loser; // of the CPU, at a switch
 } WaitCharge;
 
-PER_CPU(WaitCharge, charges);
+// A sweep can be interrupted by the other programs, so it has a charge of its own.
+PER_CPU(WaitCharge, wait_charges);
+PER_CPU(WaitCharge, wait_swept);
+
+static __always_inline WaitCharge *charge_in_hand(bool is_swept) {
+    return is_swept ? on_this_cpu(&wait_swept) : on_this_cpu(&wait_charges);
+}
 
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __type(key, SumKey);
     __type(value, __u64);
-} sums SEC(".maps");
+} wait_sums SEC(".maps");
 
 // All CPUs share these sums.
 static __always_inline void add_to_sum(SumKey key, __u64 ns) {
-    __u64 *sum = bpf_map_lookup_elem(&sums, &key);
-    long error = sum ? -ERROR_EXISTS : bpf_map_update_elem(&sums, &key, &ns, BPF_NOEXIST);
+    __u64 *sum = bpf_map_lookup_elem(&wait_sums, &key);
+    long error = sum ? -ERROR_EXISTS : bpf_map_update_elem(&wait_sums, &key, &ns, BPF_NOEXIST);
     if (!sum && error == -ERROR_EXISTS)
-        sum = bpf_map_lookup_elem(&sums, &key);
+        sum = bpf_map_lookup_elem(&wait_sums, &key);
     if (sum)
         (void)__atomic_fetch_add(sum, ns, __ATOMIC_RELAXED);
     else if (error == 0)
-        note_new_entry();
-    else if (bpf_ringbuf_output(&overflow, &(KeyedSum){.key = key, .ns = ns}, sizeof(KeyedSum), 0))
-        INCREMENT(globals.dropped);
+        note_new_entry(WAIT_ROWS);
+    else if (bpf_ringbuf_output(&wait_overflow, &(KeyedSum){.key = key, .ns = ns}, sizeof(KeyedSum),
+                                0))
+        INCREMENT(wait_globals.dropped);
 }
 
 // Returns the number of shares. Their parts are in ticks.
-__noinline int find_shares(__u32 cpu_number, __u64 since_ns, __u64 now_ns) {
-    WaitCharge *charge = on_this_cpu(&charges);
+__noinline int find_shares(bool is_swept, __u32 cpu_number, __u64 since_ns, __u64 now_ns) {
+    WaitCharge *charge = charge_in_hand(is_swept);
     const Holders *cpu = holders_of(cpu_number);
     if (!charge || !cpu)
         return 0;
@@ -175,8 +187,8 @@ __noinline int find_shares(__u32 cpu_number, __u64 since_ns, __u64 now_ns) {
 // Turns the ticks into parts of the wait. They also cover the time under a quota, which is no wait,
 // and in which only others can have held the CPU. So the task's own cgroup keeps all its time, and
 // the others share the rest. The first share gets what rounding leaves.
-__noinline int scale_shares(void) {
-    WaitCharge *charge = on_this_cpu(&charges);
+__noinline int scale_shares(bool is_swept) {
+    WaitCharge *charge = charge_in_hand(is_swept);
     if (!charge)
         return 0;
     WaitShares *shares = &charge->shares;
@@ -203,9 +215,31 @@ __noinline int scale_shares(void) {
     return 0;
 }
 
+// Shares out the charge's wait, which has lasted since the CPU's times were `noted`.
+static __always_inline void share_out(WaitCharge *charge, bool is_swept, __u32 cpu_number,
+                                      const HeldTimes *noted, __u64 since_ns, __u64 now_ns) {
+    const Holders *cpu = holders_of(cpu_number);
+    charge->shares.count = 0;
+    if (!charge->waited_ns)
+        return;
+    // Most waits see no change of holder.
+    if (cpu && cpu->since_ns > since_ns) {
+        charge->noted = *noted;
+        if (find_shares(is_swept, cpu_number, since_ns, now_ns) > 0)
+            scale_shares(is_swept);
+    }
+    if (charge->shares.count == 0)
+        add_share(&charge->shares, cpu ? cpu->ids[cpu->current % HOLDERS] : HOLDER_UNKNOWN,
+                  charge->waited_ns);
+}
+
+__noinline int store_wait_row(void) {
+    return store_fresh_row(WAIT_ROWS, sizeof(SchedulerRow) / sizeof(__u64));
+}
+
 __noinline int charge_cgroup(__u64 cgroup_id) {
-    const WaitCharge *charge = on_this_cpu(&charges);
-    RowWriter *writer = row_writer();
+    const WaitCharge *charge = on_this_cpu(&wait_charges);
+    RowWriter *writer = row_writer(WAIT_ROWS);
     if (!charge || !writer)
         return 0;
     __u64 for_self_ns = 0;
@@ -222,7 +256,7 @@ __noinline int charge_cgroup(__u64 cgroup_id) {
                                 .epoch = writer->fresh.key.epoch},
                        charge->shares.parts[i]);
     }
-    SchedulerRow *row = row_open(writer, cgroup_id);
+    SchedulerRow *row = row_open(WAIT_ROWS, writer, cgroup_id);
     row->waited_ns += charge->waited_ns;
     row->waited_for_self_ns += for_self_ns;
     row->waited_for_system_ns += for_system_ns;
@@ -233,12 +267,13 @@ __noinline int charge_cgroup(__u64 cgroup_id) {
         row->waits[cell]++;
     if (reason < BLOCKED_REASONS)
         row->blocked_ns[reason] += charge->slept_ns;
-    row_close(writer);
+    if (writer->is_fresh)
+        store_wait_row();
     return 0;
 }
 
 __noinline int charge_payers(__u64 whole_wait_ns, bool has_ended) {
-    WaitCharge *charge = on_this_cpu(&charges);
+    WaitCharge *charge = on_this_cpu(&wait_charges);
     if (!charge)
         return 0;
     __u32 cell = 0;
@@ -261,17 +296,18 @@ static __always_inline bool share_level(const WaitCharge *both, __u32 level) {
 }
 
 __noinline int add_preemption(__u64 cgroup_id, __u64 kind) {
-    RowWriter *writer = row_writer();
+    RowWriter *writer = row_writer(WAIT_ROWS);
     if (!writer || kind > CAUSED_BY_IT)
         return 0;
-    SchedulerRow *row = row_open(writer, cgroup_id);
+    SchedulerRow *row = row_open(WAIT_ROWS, writer, cgroup_id);
     row->preemptions[kind]++;
-    row_close(writer);
+    if (writer->is_fresh)
+        store_wait_row();
     return 0;
 }
 
 __noinline int charge_loser(bool by_system) {
-    const WaitCharge *both = on_this_cpu(&charges);
+    const WaitCharge *both = on_this_cpu(&wait_charges);
     for (__u32 level = 0; both && level < MAX_CGROUP_LEVELS && level < both->loser.count; level++) {
         __u64 id = both->loser.ids[level];
         if (id && by_system)
@@ -283,7 +319,7 @@ __noinline int charge_loser(bool by_system) {
 }
 
 __noinline int blame_winner(void) {
-    const WaitCharge *both = on_this_cpu(&charges);
+    const WaitCharge *both = on_this_cpu(&wait_charges);
     for (__u32 level = 0; both && level < MAX_CGROUP_LEVELS && level < both->payer.count; level++)
         if (both->payer.ids[level] && !share_level(both, level))
             add_preemption(both->payer.ids[level], CAUSED_BY_IT);

@@ -3,8 +3,10 @@
 //
 // During a reload two generations of these programs are attached. They share each CPU's state, and
 // only the one that the state names acts on it, so every count is charged by exactly one of them.
-#include "collectors/linux/bpf/cgroup_map.bpf.h"
-#include "collectors/linux/bpf/cgroup_set.bpf.h"
+#include "collectors/linux/bpf/waits.bpf.h"
+
+DECLARE_ROW_MAPS(counter);
+#define COUNTER_ROWS ROW_MAPS(counter)
 
 enum { ERROR_NO_ENTRY = 2 };
 #define UNKNOWN (~0ULL)
@@ -37,16 +39,16 @@ static __always_inline void advance(CounterState *state, __u64 word, __u64 now) 
 // A counter is missing on the CPUs that its PMU doesn't cover.
 static __always_inline __u64 note_failure(long error) {
     if (error != -ERROR_NO_ENTRY)
-        INCREMENT(globals.read_errors);
+        INCREMENT(counter_globals.read_errors);
     return UNKNOWN;
 }
 
-// For a plain counter the helper would fetch the same word, at twice the cost.
+// For a plain counter the helper would fetch the same word, at several times the cost.
 static __always_inline __u64 read_count(__u32 key) {
     const __u64 *address = bpf_map_lookup_elem(&count_addresses, &key);
-    long count = 0;
-    if (!address || !*address || bpf_probe_read_kernel(&count, sizeof count, (void *)*address))
-        count = (long)bpf_perf_event_read(&counters, key);
+    if (address && *address)
+        return kernel_word_at((const void *)*address);
+    long count = (long)bpf_perf_event_read(&counters, key);
     return count < 0 ? note_failure(count) : (__u64)count;
 }
 
@@ -65,31 +67,35 @@ __noinline int read_count_and_times(__u64 key, __u64 word) {
     return 0;
 }
 
-__noinline int charge(__u64 cgroup_id) {
+__noinline int store_counter_row(void) {
+    return store_fresh_row(COUNTER_ROWS, settings.row_words);
+}
+
+__noinline int charge_deltas(__u64 cgroup_id) {
     const CounterState *state = on_this_cpu(&counter_states);
-    RowWriter *writer = row_writer();
+    RowWriter *writer = row_writer(COUNTER_ROWS);
     if (!state || !writer)
         return 0;
-    __u64 *row = row_open(writer, cgroup_id);
+    __u64 *row = row_open(COUNTER_ROWS, writer, cgroup_id);
     for (__u32 word = 0; word < MAX_ROW_WORDS && word < settings.row_words; word++)
         row[word] += state->deltas[word];
-    row_close(writer);
+    if (writer->is_fresh)
+        store_counter_row();
     return 0;
 }
 
 static __always_inline void charge_holder(const CounterState *state) {
     for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < state->holder.count; level++)
         if (state->holder.ids[level])
-            charge(state->holder.ids[level]);
+            charge_deltas(state->holder.ids[level]);
 }
 
 // Reads the counters, and charges their growth to the holder.
-__noinline int settle(void) {
+__noinline int settle(__u64 now_ns) {
     CounterState *state = on_this_cpu(&counter_states);
     if (!state)
         return 0;
-    if (settings.time_word == 0)
-        advance(state, 0, bpf_ktime_get_ns());
+    advance(state, 0, now_ns);
     __u64 first_key = bpf_get_smp_processor_id() * settings.counter_count;
     __u64 word = 1;
     for (__u32 i = 0; i < MAX_BPF_COUNTERS && i < settings.counter_count; i++) {
@@ -97,7 +103,8 @@ __noinline int settle(void) {
             read_count_and_times(first_key + i, word);
             word += 3;
         } else {
-            advance(state, word, read_count((__u32)(first_key + i)));
+            bool is_clock = settings.clock_counters >> i & 1;
+            advance(state, word, is_clock ? now_ns : read_count((__u32)(first_key + i)));
             word += 1;
         }
     }
@@ -132,12 +139,14 @@ static __always_inline CounterState *own_state(void) {
 //
 // A switch within a cgroup needs no reading, except in the root. That is where the tasks run whose
 // leaving goes unreported, and correct_holder gives away all that has not been read by then.
-static __always_inline void hand_over(CounterState *state, TaskInCgroup to) {
+//
+// `now_ns` is 0 if the caller hasn't read the clock.
+static __always_inline void hand_over(CounterState *state, TaskInCgroup to, __u64 now_ns) {
     state->holder_pid = to.pid;
     bool is_in_root = state->holder.count == 1;
     if (to.cgroup_id == state->holder.leaf && !is_in_root)
         return;
-    settle();
+    settle(now_ns ?: bpf_ktime_get_ns());
     lineage_follow(&state->holder, to);
 }
 
@@ -149,15 +158,37 @@ static __always_inline void correct_holder(CounterState *state, TaskInCgroup her
     lineage_follow(&state->holder, here);
 }
 
+static __always_inline void count_switch(TaskInCgroup from, TaskInCgroup to, __u64 now_ns) {
+    CounterState *state = own_state();
+    if (!state)
+        return;
+    correct_holder(state, from);
+    hand_over(state, to, now_ns);
+}
+
 SEC("tp_btf/sched_switch")
 int BPF_PROG(on_switch, bool preempt, const struct task_struct *prev,
              const struct task_struct *next) {
-    CounterState *state = own_state();
-    if (!state)
-        return 0;
-    correct_holder(state, task_from(prev));
-    hand_over(state, task_from(next));
+    count_switch(task_from(prev), task_from(next), 0);
     return 0;
+}
+
+// In place of on_switch, with the scheduler collector's maps. Merely entering a second program
+// would cost about as much as all that either of them does.
+SEC("tp_btf/sched_switch")
+int BPF_PROG(on_switch_for_both, bool preempt, const struct task_struct *prev,
+             const struct task_struct *next) {
+    __u64 now_ns = bpf_ktime_get_ns();
+    TaskInCgroup from = task_from(prev);
+    TaskInCgroup to = task_from(next);
+    count_switch(from, to, now_ns);
+    follow_switch(prev, from, next, to, preempt, now_ns);
+    return 0;
+}
+
+SEC("tp_btf/cgroup_mkdir")
+int BPF_PROG(on_mkdir, const struct cgroup *cgroup, const char *path) {
+    return take_in(cgroup, path, &counter_globals);
 }
 
 // Moving a task makes no switch. No program can reach another CPU, so there the exporter helps.
@@ -178,12 +209,12 @@ int BPF_PROG(on_move, const struct cgroup *cgroup, const char *path,
         // What is unread by now must not go to a cgroup that the task has only just entered.
         if (!moved_itself)
             correct_holder(state, mover);
-        hand_over(state, mover);
+        hand_over(state, mover, 0);
     }
     barrier();
     state->generation -= MOVING;
     if (!moved_itself || task->signal->nr_threads > 1)
-        ask_exporter(&globals.wants_catch_up);
+        ask_exporter(COUNTER_ROWS, &counter_globals.wants_catch_up);
     return 0;
 }
 
@@ -192,7 +223,7 @@ static __always_inline void settle_running_task(CounterState *state) {
     correct_holder(state, task);
     forget_lineages();
     state->holder.leaf = 0; // which no cgroup has
-    hand_over(state, task);
+    hand_over(state, task, 0);
 }
 
 // The exporter runs this on each CPU, since a task may never leave it. Takes the next epoch.
@@ -206,7 +237,7 @@ int BPF_PROG(catch_up, __u64 epoch) {
         if (epoch == 0)
             state->generation = 0;
     }
-    enter_epoch(epoch);
+    enter_epoch(COUNTER_ROWS, epoch);
     return 0;
 }
 
@@ -214,7 +245,7 @@ __noinline int inherit_baseline(__u64 word, bool is_heir) {
     CounterState *state = on_this_cpu(&counter_states);
     if (!state || word >= MAX_ROW_WORDS)
         return 0;
-    __u64 from = globals.inherited_words[word];
+    __u64 from = counter_globals.inherited_words[word];
     state->last[word] = is_heir && from < MAX_ROW_WORDS ? state->deltas[from] : UNKNOWN;
     return 0;
 }
@@ -255,7 +286,7 @@ int BPF_PROG(take_over, __u64 epoch, __u64 replaced_generation) {
         if (settings.plain_counters >> i & 1)
             find_count(bpf_get_smp_processor_id() * settings.counter_count + i);
     state->generation = settings.generation;
-    enter_epoch(epoch);
+    enter_epoch(COUNTER_ROWS, epoch);
     settle_running_task(state);
     return 0;
 }

@@ -5,10 +5,15 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "collectors/linux/perf/syscall.h"
 
 static const unsigned char program[] = {
 #include "counters.bpf.inc"
+};
+
+static const unsigned char program_with_cast[] = {
+#include "counters_cast.bpf.inc"
 };
 
 static const unsigned char times_trial[] = {
@@ -47,15 +52,15 @@ bool bpf_counters_add_group(BpfCounters *counters, const PerfSpec *specs, size_t
     BpfGroup *group = &counters->groups[counters->group_count++];
     *group = (BpfGroup){.size = size,
                         .can_multiplex = can_multiplex,
-                        .clock_member = -1,
                         .switch_member = -1,
                         .first_counter = counters->counter_count};
     for (size_t i = 0; i < size; i++) {
         const struct perf_event_attr *attr = &specs[i].attr;
         if (is_plain(attr))
             counters->plain_counters |= UINT64_C(1) << (group->first_counter + i);
-        if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_CPU_CLOCK)
-            group->clock_member = (int)i;
+        if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_CPU_CLOCK &&
+            !can_multiplex)
+            counters->clock_counters |= UINT64_C(1) << (group->first_counter + i);
         if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES &&
             !attr->exclude_kernel)
             group->switch_member = (int)i;
@@ -74,8 +79,8 @@ static void take_row(void *data, uint64_t cgroup_id, int cpu, const void *row) {
     const uint64_t *words = row;
     for (size_t i = 0; i < counters->group_count; i++) {
         const BpfGroup *group = &counters->groups[i];
-        uint64_t enabled_ns = words[group->is_timed ? group->first_word + 1 : counters->time_word];
-        uint64_t running_ns = words[group->is_timed ? group->first_word + 2 : counters->time_word];
+        uint64_t enabled_ns = words[group->is_timed ? group->first_word + 1 : 0];
+        uint64_t running_ns = words[group->is_timed ? group->first_word + 2 : 0];
         Reading deltas[GROUP_MAX_EVENTS];
         for (size_t member = 0; member < group->size; member++)
             deltas[member] = (Reading){.count = words[word_of(group, member)],
@@ -91,6 +96,7 @@ static ProgramSettings lay_out_row(BpfCounters *counters, bool can_scale) {
     ProgramSettings settings = {.row_words = 1,
                                 .generation = ++generations,
                                 .plain_counters = counters->plain_counters,
+                                .clock_counters = counters->clock_counters,
                                 .counter_count = counters->counter_count};
     for (size_t i = 0; i < counters->group_count; i++) {
         BpfGroup *group = &counters->groups[i];
@@ -99,8 +105,6 @@ static ProgramSettings lay_out_row(BpfCounters *counters, bool can_scale) {
         settings.row_words = (uint32_t)word_of(group, group->size);
         if (group->is_timed)
             settings.timed_counters |= UINT64_C(1) << group->first_counter;
-        if (group->clock_member >= 0 && !group->can_multiplex)
-            settings.time_word = counters->time_word = word_of(group, (size_t)group->clock_member);
         if (group->switch_member >= 0 && !group->can_multiplex) {
             settings.switch_word = word_of(group, (size_t)group->switch_member);
             settings.switch_counter = group->first_counter + (size_t)group->switch_member;
@@ -109,25 +113,55 @@ static ProgramSettings lay_out_row(BpfCounters *counters, bool can_scale) {
     return settings;
 }
 
+static int try_loading(BpfCounters *counters, CgroupSet *set, BpfCode code,
+                       ProgramSettings settings, const BpfScheduler *scheduler, Error *error) {
+    CgroupMap *map = &counters->map;
+    cgroup_map_close(map);
+    counters->scheduler_id = scheduler ? scheduler->id : 0;
+    if (scheduler)
+        bpf_scheduler_configure(scheduler, &settings);
+    TRY(cgroup_map_open(map, set, "counter", code, settings, error));
+    map->on_row = take_row;
+    map->data = counters;
+    uint32_t keys = (uint32_t)((size_t)counters->cpu_count * counters->counter_count);
+    bpf_map__set_max_entries(object_map(&map->object, "counters"), keys);
+    bpf_map__set_max_entries(object_map(&map->object, "count_addresses"), keys);
+    object_leave_out(&map->object, scheduler ? "on_switch" : "on_switch_for_both");
+    int result = bpf_scheduler_share(scheduler, &map->object);
+    return result < 0 ? object_explain(result, error) : cgroup_map_load(map, error);
+}
+
 int bpf_counters_load(BpfCounters *counters, CgroupSet *set, int cpu_count, bool can_scale,
-                      Error *error) {
+                      const BpfScheduler *scheduler, Error *error) {
     counters->events = calloc((size_t)cpu_count, sizeof(BpfEvent *));
     if (!counters->events)
         return FAIL_NO_MEMORY(error);
     counters->cpu_count = cpu_count;
     ProgramSettings settings = lay_out_row(counters, can_scale);
     counters->generation = settings.generation;
-    CgroupMap *map = &counters->map;
-    TRY(cgroup_map_open(map, set, program, sizeof program, settings, error));
-    map->on_row = take_row;
-    map->data = counters;
-    uint32_t keys = (uint32_t)((size_t)cpu_count * counters->counter_count);
-    bpf_map__set_max_entries(object_map(&map->object, "counters"), keys);
-    bpf_map__set_max_entries(object_map(&map->object, "count_addresses"), keys);
-    return cgroup_map_load(map, error);
+
+    // The cheapest that this kernel takes.
+    BpfCode with_cast = {.bytes = program_with_cast, .size = sizeof program_with_cast};
+    BpfCode plain = {.bytes = program, .size = sizeof program};
+    int result = try_loading(counters, set, with_cast, settings, scheduler, error);
+    if (result == 0 || result == -ENOMEM || result == -EMFILE)
+        return result;
+    log_debug("BPF reads counts through a helper: %s", error->message);
+    result = try_loading(counters, set, plain, settings, scheduler, error);
+    if (result == 0 || result == -ENOMEM || result == -EMFILE || !scheduler)
+        return result;
+    log_debug("the scheduler collector keeps a program of its own: %s", error->message);
+    return try_loading(counters, set, plain, settings, NULL, error);
+}
+
+void bpf_counters_relieve_scheduler(BpfCounters *counters) {
+    if (!counters->is_relieving)
+        counters->is_relieving = bpf_scheduler_relieve(counters->scheduler_id);
 }
 
 void bpf_counters_close(BpfCounters *counters) {
+    if (counters->is_relieving)
+        bpf_scheduler_end_relief(counters->scheduler_id);
     cgroup_map_close(&counters->map);
     for (int cpu = 0; cpu < counters->cpu_count; cpu++)
         free(counters->events[cpu]);
@@ -214,7 +248,7 @@ static const BpfGroup *find_group(const BpfCounters *counters, int cpu, uint64_t
 
 static void plan_inheritance(const BpfCounters *counters, int cpu, const BpfCounters *replaced) {
     volatile __u8 *inherited = counters->map.globals->inherited_words;
-    inherited[0] = replaced->time_word == 0 ? 0 : NO_WORD;
+    inherited[0] = 0;
     for (size_t i = 0; i < counters->group_count; i++) {
         const BpfGroup *group = &counters->groups[i];
         const BpfGroup *earlier =

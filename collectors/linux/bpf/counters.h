@@ -2,7 +2,7 @@
 // the caller's. When one BpfCounters replaces another, the events that both read miss nothing.
 #pragma once
 
-#include "collectors/linux/bpf/cgroup_map.h"
+#include "collectors/linux/bpf/scheduler.h"
 #include "collectors/linux/perf/group.h"
 
 typedef struct {
@@ -12,8 +12,7 @@ typedef struct {
     // its times. Its deltas are then too low, by an amount that nothing tells.
     bool is_unscalable;
 
-    int clock_member;  // which of them is cpu-clock, or -1
-    int switch_member; // and which counts context switches
+    int switch_member; // which of them counts context switches, or -1
     size_t first_counter;
     size_t first_word;
     bool is_timed;
@@ -33,7 +32,9 @@ typedef struct {
     CgroupMap map;
     size_t counter_count;
     uint64_t plain_counters;
-    size_t time_word;
+    uint64_t clock_counters;
+    uint64_t scheduler_id; // whose work it does at a switch, or 0
+    bool is_relieving;     // and has said so
     uint64_t generation;
     int cpu_count;
     struct BpfEvent **events; // by CPU, then by counter; NULL for a CPU that isn't counted
@@ -46,10 +47,14 @@ int bpf_counters_can_scale(Error *error);
 bool bpf_counters_add_group(BpfCounters *counters, const PerfSpec *specs, size_t size,
                             bool can_multiplex);
 
-// On any thread. `cpu_count` is one more than the highest CPU. Call bpf_counters_close either way.
+// On any thread. `cpu_count` is one more than the highest CPU. If it can, it also does the
+// work of `scheduler`, which may be NULL. Call bpf_counters_close either way.
 int bpf_counters_load(BpfCounters *counters, CgroupSet *set, int cpu_count, bool can_scale,
-                      Error *error);
+                      const BpfScheduler *scheduler, Error *error);
 void bpf_counters_close(BpfCounters *counters);
+
+// On the loop, and as often as it likes: lets a scheduler that runs detach its own program.
+void bpf_counters_relieve_scheduler(BpfCounters *counters);
 
 // Counts on a CPU with these descriptors: one for each member of each group, or -1 for a group that
 // the CPU lacks. They must stay open until the CPU is stopped or started anew. `replaced` may be

@@ -127,6 +127,9 @@ struct task_struct {
     unsigned int __state; // NOLINT(bugprone-reserved-identifier,cert-dcl*): the kernel's name
     unsigned int flags;
     int prio;
+    int on_cpu;
+    unsigned long nvcsw;
+    unsigned long nivcsw;
     struct sched_entity se;
     struct sched_ext_entity scx;
     int pid;
@@ -155,6 +158,10 @@ struct bpf_array {
     void *ptrs[1];
 };
 
+struct timespec64 {
+    __s64 tv_sec;
+};
+
 struct bpf_iter__task {
     void *meta;
     struct task_struct *task;
@@ -168,11 +175,28 @@ static __always_inline __u32 state_of(const struct task_struct *task) {
     return (__u32)((const struct task_struct___old *)task)->state;
 }
 
+#ifdef HAS_CAST
+// Since Linux 6.2. It only tells the verifier a type, so that the word takes one load and no call.
+extern void *bpf_rdonly_cast(void *address, __u32 type) __ksym;
+
+static __always_inline __u64 kernel_word_at(const void *address) {
+    const struct timespec64 *any_that_begins_with_a_word =
+        bpf_rdonly_cast((void *)address, (__u32)bpf_core_type_id_kernel(struct timespec64));
+    return (__u64)any_that_begins_with_a_word->tv_sec;
+}
+#else
+// 0 if nothing is mapped there.
+static __always_inline __u64 kernel_word_at(const void *address) {
+    __u64 word = 0;
+    bpf_probe_read_kernel(&word, sizeof word, address);
+    return word;
+}
+#endif
+
 // Only programs that say this may read kernel memory.
 char program_license[] SEC("license") = "GPL";
 
 const volatile ProgramSettings settings;
-ProgramGlobals globals;
 
 // Relaxed and without a result, it is the one atomic instruction that Linux 5.10 has.
 #define INCREMENT(variable) ((void)__atomic_fetch_add(&(variable), 1, __ATOMIC_RELAXED))

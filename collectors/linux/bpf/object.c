@@ -101,7 +101,7 @@ static int attach_programs(BpfObject *object) {
     struct bpf_program *program = NULL;
     bpf_object__for_each_program (program, object->libbpf) {
         if (bpf_program__expected_attach_type(program) != BPF_TRACE_RAW_TP ||
-            !bpf_program__autoload(program))
+            !bpf_program__autoload(program) || !bpf_program__autoattach(program))
             continue;
         struct bpf_link *link = bpf_program__attach(program);
         if (!link)
@@ -129,6 +129,11 @@ void object_close(BpfObject *object) {
 
 struct bpf_map *object_map(const BpfObject *object, const char *name) {
     return bpf_object__find_map_by_name(object->libbpf, name);
+}
+
+void object_leave_out(const BpfObject *object, const char *program_name) {
+    bpf_program__set_autoload(bpf_object__find_program_by_name(object->libbpf, program_name),
+                              false);
 }
 
 int object_program(const BpfObject *object, const char *name) {

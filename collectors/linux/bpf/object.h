@@ -28,6 +28,7 @@ void object_close(BpfObject *object);
 
 // The names must exist.
 struct bpf_map *object_map(const BpfObject *object, const char *name);
+void object_leave_out(const BpfObject *object, const char *program_name); // before loading
 int object_program(const BpfObject *object, const char *name);
 
 // Runs an unattached program on that CPU, and waits for it. -ENXIO if the CPU is offline, and

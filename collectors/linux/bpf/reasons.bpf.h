@@ -55,12 +55,12 @@ static __always_inline bool makes_native_calls(const struct task_struct *task) {
 
 static __always_inline __u32 reason_of_file(const struct task_struct *task, __u32 fd) {
     const struct fdtable *table = task->files->fdt;
-    struct file *const *files = NULL;
-    const struct file *file = NULL;
-    if (fd >= table->max_fds || bpf_core_read(&files, sizeof(void *), &table->fd) ||
-        bpf_probe_read_kernel(&file, sizeof(void *), files + fd))
+    if (fd >= table->max_fds)
         return BLOCKED_OTHER;
-    __u32 type = BPF_CORE_READ(file, f_inode, i_mode) & FILE_TYPE;
+    struct file *const *files = (struct file *const *)kernel_word_at(&table->fd);
+    const struct file *file = (const struct file *)kernel_word_at(files + fd);
+    const struct inode *inode = (const struct inode *)kernel_word_at(&file->f_inode);
+    __u32 type = kernel_word_at(&inode->i_mode) & FILE_TYPE;
     if (type == FILE_IS_SOCKET)
         return BLOCKED_NETWORK;
     return type == FILE_IS_PIPE ? BLOCKED_PIPE : BLOCKED_OTHER;
@@ -108,36 +108,62 @@ static __always_inline bool obeys_quotas(const struct task_struct *task) {
     return !(bpf_core_field_exists(task->scx) && task->scx.flags & SCX_TASK_QUEUED);
 }
 
+// A sweep knows a task only by its address, and so has to read through a helper.
+#define FIELD_OF(pointer, field, by_address)                                                       \
+    ((by_address) ? BPF_CORE_READ(pointer, field) : (pointer)->field)
+
 // NULL on a kernel without quotas.
-static __always_inline const struct cfs_rq *queue_of(const struct task_struct *task) {
-    return bpf_core_field_exists(struct cfs_rq, throttle_count) ? task->se.cfs_rq : NULL;
+static __always_inline const struct cfs_rq *queue_of(const struct task_struct *task,
+                                                     bool by_address) {
+    if (!bpf_core_field_exists(struct cfs_rq, throttle_count))
+        return NULL;
+    return FIELD_OF(task, se.cfs_rq, by_address);
 }
+
+static __always_inline __u64 queue_clock_ns(const struct task_struct *task) {
+    const struct cfs_rq *queue = queue_of(task, false);
+    return queue ? queue->rq->clock : 0;
+}
+
+typedef struct {
+    __u64 clock_ns;      // runs only while the queue is throttled
+    __u64 since_last_ns; // since it was last throttled; 0 if it never was
+} Throttling;
 
 // Before Linux 6.5 throttling is timed by the clock of load tracking, which runs slow on a busy CPU
 // below its top frequency, and before 5.19 by the tasks' clock. Whichever it is, it is read here.
-static __always_inline __u64 last_throttled_at_ns(const struct cfs_rq *queue) {
-    if (bpf_core_field_exists(queue->throttled_clock_pelt))
-        return queue->throttled_clock_pelt;
-    return ((const struct cfs_rq___old *)queue)->throttled_clock_task;
+//
+// Only a sweep has to give `rq_now_ns`, since in the scheduler the run queue's clock is up to date.
+static __always_inline Throttling throttling_at(const struct task_struct *task, bool by_address,
+                                                __u64 rq_now_ns) {
+    const struct cfs_rq *queue = queue_of(task, by_address);
+    const struct cfs_rq___old *old = (const struct cfs_rq___old *)queue;
+    if (!queue)
+        return (Throttling){0};
+    bool has_pelt = bpf_core_field_exists(queue->throttled_clock_pelt);
+    __u64 last_ns = has_pelt ? FIELD_OF(queue, throttled_clock_pelt, by_address)
+                             : FIELD_OF(old, throttled_clock_task, by_address);
+    bool is_throttled = FIELD_OF(queue, throttle_count, by_address);
+
+    const struct rq *rq = FIELD_OF(queue, rq, by_address);
+    __u64 clock_ns = FIELD_OF(rq, clock, by_address);
+    __u64 lag_ns = rq_now_ns > clock_ns ? rq_now_ns - clock_ns : 0;
+    __u64 now_ns =
+        has_pelt ? FIELD_OF(rq, clock_pelt, by_address) - FIELD_OF(rq, lost_idle_time, by_address)
+                 : FIELD_OF(rq, clock_task, by_address);
+    Throttling throttling = {.since_last_ns = last_ns ? now_ns + lag_ns - last_ns : 0};
+    if (bpf_core_field_exists(queue->throttled_clock_self)) {
+        __u64 since_ns = FIELD_OF(queue, throttled_clock_self, by_address);
+        throttling.clock_ns = FIELD_OF(queue, throttled_clock_self_time, by_address) +
+                              (since_ns ? clock_ns + lag_ns - since_ns : 0);
+    } else {
+        throttling.clock_ns = has_pelt ? FIELD_OF(queue, throttled_clock_pelt_time, by_address)
+                                       : FIELD_OF(old, throttled_clock_task_time, by_address);
+        throttling.clock_ns += is_throttled ? throttling.since_last_ns : 0;
+    }
+    return throttling;
 }
 
-static __always_inline __u64 since_last_throttling_ns(const struct cfs_rq *queue) {
-    if (bpf_core_field_exists(queue->throttled_clock_pelt))
-        return queue->rq->clock_pelt - queue->rq->lost_idle_time - last_throttled_at_ns(queue);
-    return queue->rq->clock_task - last_throttled_at_ns(queue);
-}
-
-static __always_inline __u64 finished_throttlings_ns(const struct cfs_rq *queue) {
-    if (bpf_core_field_exists(queue->throttled_clock_pelt))
-        return queue->throttled_clock_pelt_time;
-    return ((const struct cfs_rq___old *)queue)->throttled_clock_task_time;
-}
-
-// Runs only while the queue is throttled.
-static __always_inline __u64 throttled_clock_ns(const struct cfs_rq *queue) {
-    if (!bpf_core_field_exists(queue->throttled_clock_self))
-        return finished_throttlings_ns(queue) +
-               (queue->throttle_count ? since_last_throttling_ns(queue) : 0);
-    __u64 since_ns = queue->throttled_clock_self;
-    return queue->throttled_clock_self_time + (since_ns ? queue->rq->clock - since_ns : 0);
+static __always_inline Throttling throttling_of(const struct task_struct *task) {
+    return throttling_at(task, false, 0);
 }

@@ -28,8 +28,8 @@ typedef struct {
     __u64 generation;     // tells this copy of the programs from the one that it replaces
     __u64 timed_counters; // a bit for each counter that is read with its times
     __u64 plain_counters; // and for each whose count is just a word in the kernel's memory
+    __u64 clock_counters; // and for each cpu-clock that needn't be read, as it counts all the time
     __u64 counter_count;
-    __u64 time_word;      // 0, or where a counter has the time on the CPU anyway
     __u64 switch_word;    // 0, or where a counter has the context switches
     __u64 switch_counter; // and which counter that is
     // scheduler.bpf.c
@@ -128,11 +128,19 @@ typedef enum {
 #define HOLDER_SYSTEM 0ULL
 #define HOLDER_UNKNOWN (~0ULL)
 
+typedef enum {
+    SUM_CULPRIT, // a part of some row's `waited_ns`
+    // The rest come from sweeps, and are in no row.
+    SUM_WAIT,
+    SUM_THROTTLING,
+    SUM_SLEEP,
+} SumKind;
+
 // The key of a single sum of nanoseconds, for what is too sparse to have a place in the rows.
 typedef struct {
     __u64 cgroup_id;
     __u64 detail; // the holder that it waited for, or the reason why it is blocked
-    __u32 is_blocked;
+    __u32 kind;
     __u32 epoch;
 } SumKey;
 
