@@ -18,6 +18,7 @@ sources = files(
   'sampler/running.c',
   'sampler/sampler.c',
   'sampler/series.c',
+  'sampler/sleepers.c',
   'scheduler/collector.c',
   'uncore.c',
 )

@@ -168,6 +168,7 @@ static uint64_t advance(ProfileRequest *request, const Runner *runner) {
     if (!request->is_flushed) {
         workloads_update(context->workloads, true);
         records_drain(context->records);
+        stacks_hurry_batches(context->stacks);
         request->ticket = stacks_flush(context->stacks);
         request->is_flushed = true;
     }

@@ -1,5 +1,7 @@
 #include "collectors/core/stacks.h"
 
+#include <sys/eventfd.h>
+
 // The kernel sets aside a whole stack_size for each sample, so the least holds just a few.
 enum { MIN_RING_BYTES = 256 << 10, MAX_RING_BYTES = 16 << 20 };
 
@@ -49,6 +51,33 @@ void stacks_keep(const Stacks *stacks, const SampleFacts *facts, const Unwound *
         stacks->observer.keep(stacks->observer.data, facts, stack);
 }
 
+void stacks_open_span(const Stacks *stacks, StackSpan *span, const SampleFacts *facts,
+                      const Unwound *stack) {
+    if (stacks->observer.open_span)
+        stacks->observer.open_span(stacks->observer.data, span, facts, stack);
+}
+
+void stacks_close_span(const Stacks *stacks, StackSpan *span) {
+    if (span->stack)
+        stacks->observer.close_span(stacks->observer.data, span);
+}
+
+void stacks_start_batch(Stacks *stacks, StackBatch *batch) {
+    batch->is_under_way = true;
+    LIST_INSERT_HEAD(&stacks->batches, batch, link);
+}
+
+void stacks_finish_batch(Stacks *stacks, StackBatch *batch) {
+    if (!batch->is_under_way)
+        return;
+    LIST_REMOVE(batch, link);
+    if (batch->is_awaited) {
+        eventfd_read(batch->hurry_fd, &(eventfd_t){0});
+        stacks->batch_ticket = unwinding_flush(&stacks->unwinding);
+    }
+    batch->is_under_way = batch->is_awaited = false;
+}
+
 uint64_t stacks_flush(Stacks *stacks) {
     if (!stacks->observer.keep)
         return 0;
@@ -56,7 +85,20 @@ uint64_t stacks_flush(Stacks *stacks) {
     return unwinding_flush(&stacks->unwinding);
 }
 
+void stacks_hurry_batches(Stacks *stacks) {
+    StackBatch *batch = NULL;
+    LIST_FOREACH (batch, &stacks->batches, link) {
+        batch->is_awaited = true;
+        eventfd_write(batch->hurry_fd, 1);
+    }
+}
+
 bool stacks_have_served(const Stacks *stacks, uint64_t ticket) {
+    const StackBatch *batch = NULL;
+    LIST_FOREACH (batch, &stacks->batches, link)
+        if (batch->is_awaited)
+            return false;
+    ticket = MAX(ticket, stacks->batch_ticket);
     return !stacks->observer.keep ||
            (stacks_are_ready(stacks) && unwinding_has_served(&stacks->unwinding, ticket));
 }

@@ -5,11 +5,12 @@
 #include "collectors/core/records/records.h"
 #include "collectors/core/unwinding.h"
 
-// How max_memory is shared out. The rest is for off-CPU time's table of sleepers.
+// How max_memory is shared out. The rest is for the threads that off-cpu follows.
 #define UNWINDER_SHARE(memory) ((memory) / 2)
 #define HISTORY_SHARE(memory) ((memory) / 16 * 3)
 #define QUEUE_SHARE(memory) ((memory) / 8)
 #define RINGS_SHARE(memory) ((memory) / 8)
+#define MAX_SLEEPERS(memory) ((memory) / 2048)
 
 #define TRUNCATED_NAME "[truncated]"
 
@@ -25,6 +26,7 @@ typedef struct ProfileInfo {
     const char *unit;
     uint64_t period;
     uint64_t since_ns; // on the kernel's clock
+    uint64_t warm_ns;  // before this, a thread that slept all the time may have no sample
 } ProfileInfo;
 
 typedef struct {
@@ -34,10 +36,35 @@ typedef struct {
     uint32_t pid;
     char comm[COMM_SIZE];
     const Workload *workload; // or NULL
+    const char *reason;       // for which a thread sleeps, or NULL; a static text
 } SampleFacts;
+
+// A stack in which a thread stays. However long that lasts, it is kept as one sample.
+typedef struct StackSpan {
+    // For whoever follows the thread to set, also before it is open. Until `sweeps` rises, it
+    // weighs nothing.
+    uint64_t weight_ns;
+    uint64_t until_ns;
+    uint64_t sweeps;
+
+    // The observer's.
+    const void *stack; // NULL unless it is open
+    const void *owner;
+    LIST_ENTRY(StackSpan) link;
+} StackSpan;
+
+// Samples that a worker gathers, for which a request may have to wait.
+typedef struct StackBatch {
+    int hurry_fd; // an eventfd, on which it is told to come at once
+    bool is_under_way;
+    bool is_awaited;
+    LIST_ENTRY(StackBatch) link;
+} StackBatch;
 
 typedef struct {
     void (*keep)(void *data, const SampleFacts *facts, const Unwound *stack);
+    void (*open_span)(void *data, StackSpan *span, const SampleFacts *facts, const Unwound *stack);
+    void (*close_span)(void *data, StackSpan *span); // it closes the rest itself when it stops
     void *data;
 } StackObserver;
 
@@ -47,6 +74,8 @@ typedef struct Stacks {
     StackObserver observer;             // all zeros while it is stopped
     Unwinding unwinding;
     Source *mappings;
+    LIST_HEAD(, StackBatch) batches; // that are under way
+    uint64_t batch_ticket;           // for the samples of those that were awaited
 } Stacks;
 
 void stacks_open(Stacks *stacks, Context *context);
@@ -64,6 +93,19 @@ static inline bool stacks_are_ready(const Stacks *stacks) {
 // The answer may come at once. Whoever takes it passes it on with stacks_keep.
 void stacks_unwind(Stacks *stacks, const RawSample *sample, SampleMessage head, Awaited *awaited);
 void stacks_keep(const Stacks *stacks, const SampleFacts *facts, const Unwound *stack);
+
+// The span must stay at its address until it is closed. Closing also takes one that isn't open.
+void stacks_open_span(const Stacks *stacks, StackSpan *span, const SampleFacts *facts,
+                      const Unwound *stack);
+void stacks_close_span(const Stacks *stacks, StackSpan *span);
+
+// A batch is finished once its samples are with stacks_unwind, or aren't worth waiting for. That
+// also takes one that isn't under way.
+void stacks_start_batch(Stacks *stacks, StackBatch *batch);
+void stacks_finish_batch(Stacks *stacks, StackBatch *batch);
+
+// Has stacks_have_served wait for the batches that are under way.
+void stacks_hurry_batches(Stacks *stacks);
 
 // After a drain. Returns a ticket for stacks_have_served.
 uint64_t stacks_flush(Stacks *stacks);

@@ -55,12 +55,14 @@ if has_bpf
     'bpf/object.c',
     'bpf/off_cpu.c',
     'bpf/scheduler.c',
+    'bpf/sweep.c',
   )
   programs = [
     'counters',
     'counters_cast',
     'off_cpu',
     'scheduler',
+    'sweep',
     'times_trial',
   ]
   foreach name : programs

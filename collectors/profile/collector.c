@@ -106,6 +106,15 @@ static void keep(void *profiler, const SampleFacts *facts, const Unwound *stack)
     history_add_sample(&((Profiler *)profiler)->history, facts, stack);
 }
 
+static void open_span(void *profiler, StackSpan *span, const SampleFacts *facts,
+                      const Unwound *stack) {
+    history_open_span(&((Profiler *)profiler)->history, span, facts, stack);
+}
+
+static void close_span(void *profiler, StackSpan *span) {
+    history_close_span(&((Profiler *)profiler)->history, span);
+}
+
 static void profile_refresh(Instance *self, UNUSED bool for_scrape) {
     Profiler *profiler = ((ProfileCollector *)self->state)->profiler;
     uint64_t now_ns = kernel_monotonic_ns();
@@ -144,7 +153,10 @@ static void profile_start(Instance *self, Instance *old) {
     profiler->stacks = self->context->stacks;
     profiler->retention_ns = config->stacks.retention_ns;
     profiler->history.max_bytes = HISTORY_SHARE(config->stacks.max_memory);
-    stacks_start(profiler->stacks, config, (StackObserver){.keep = keep, .data = profiler});
+    stacks_start(
+        profiler->stacks, config,
+        (StackObserver){
+            .keep = keep, .open_span = open_span, .close_span = close_span, .data = profiler});
     profile_read(self);
 }
 

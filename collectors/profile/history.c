@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
     uint64_t profile_id;
+    const char *reason;
     uint32_t pid;
     char comm[COMM_SIZE];
     char texts[]; // the workload's path, then each label's name and value, then an empty name
@@ -25,6 +26,7 @@ typedef struct {
     const KeptOwner *owner;
     uint64_t time_ns;
     uint64_t weight;
+    uint64_t sweeps; // if not 0, it is a span: its weight is the time up to `time_ns`
 } KeptSample;
 
 typedef struct SampleChunk {
@@ -107,7 +109,7 @@ static void add_with_nul(Buffer *out, const char *text) {
 }
 
 static const KeptOwner *intern_owner(StackHistory *history, const SampleFacts *facts) {
-    KeptOwner head = {.profile_id = facts->profile_id, .pid = facts->pid};
+    KeptOwner head = {.profile_id = facts->profile_id, .reason = facts->reason, .pid = facts->pid};
     memcpy(head.comm, facts->comm, sizeof head.comm);
     CLEANUP(buffer_free) Buffer owner = {0};
     buffer_add(&owner, &head, offsetof(KeptOwner, texts));
@@ -147,11 +149,7 @@ static KeptSample *append(StackHistory *history) {
     return &chunk->samples[chunk->end++];
 }
 
-void history_add_sample(StackHistory *history, const SampleFacts *facts, const Unwound *unwound) {
-    KeptSample sample = {.stack = intern_stack(history, unwound),
-                         .owner = intern_owner(history, facts),
-                         .time_ns = facts->time_ns,
-                         .weight = facts->weight};
+static void keep(StackHistory *history, KeptSample sample) {
     KeptSample *place = sample.stack && sample.owner ? append(history) : NULL;
     if (place) {
         *place = sample;
@@ -160,6 +158,44 @@ void history_add_sample(StackHistory *history, const SampleFacts *facts, const U
         history->whole_since_ns = MAX(history->whole_since_ns, sample.time_ns + 1);
     }
     history_drop_before(history, 0);
+}
+
+void history_add_sample(StackHistory *history, const SampleFacts *facts, const Unwound *unwound) {
+    keep(history, (KeptSample){.stack = intern_stack(history, unwound),
+                               .owner = intern_owner(history, facts),
+                               .time_ns = facts->time_ns,
+                               .weight = facts->weight});
+}
+
+static KeptSample sample_of(const StackSpan *span) {
+    return (KeptSample){.stack = span->stack,
+                        .owner = span->owner,
+                        .time_ns = span->until_ns,
+                        .weight = span->weight_ns,
+                        .sweeps = span->sweeps};
+}
+
+void history_open_span(StackHistory *history, StackSpan *span, const SampleFacts *facts,
+                       const Unwound *unwound) {
+    KeptSample sample = {.stack = intern_stack(history, unwound),
+                         .owner = intern_owner(history, facts)};
+    if (!sample.stack || !sample.owner) {
+        release_sample(history, &sample);
+        return;
+    }
+    span->stack = sample.stack;
+    span->owner = sample.owner;
+    LIST_INSERT_HEAD(&history->spans, span, link);
+}
+
+void history_close_span(StackHistory *history, StackSpan *span) {
+    KeptSample sample = sample_of(span);
+    LIST_REMOVE(span, link);
+    *span = (StackSpan){0};
+    if (sample.sweeps > 0)
+        keep(history, sample);
+    else
+        release_sample(history, &sample);
 }
 
 void history_drop_before(StackHistory *history, uint64_t time_ns) {
@@ -177,6 +213,8 @@ void history_open(StackHistory *history) {
 }
 
 void history_close(StackHistory *history) {
+    while (!LIST_EMPTY(&history->spans))
+        history_close_span(history, LIST_FIRST(&history->spans));
     history_drop_before(history, UINT64_MAX);
     table_free(&history->frames);
     table_free(&history->stacks);
@@ -229,34 +267,53 @@ static const SampleOwner *owner_of(RowSearch *search, const KeptSample *sample) 
         return owner;
     if (!(owner = arena_alloc(search->arena, sizeof *owner)))
         return NULL;
-    *owner =
-        (SampleOwner){.pid = sample->owner->pid, .comm = sample->owner->comm, .is_wanted = true};
+    *owner = (SampleOwner){.kept = sample->owner,
+                           .pid = sample->owner->pid,
+                           .comm = sample->owner->comm,
+                           .reason = sample->owner->reason,
+                           .is_wanted = true};
     add_labels(search->arena, sample->owner, search->query->workloads, owner);
     FOR_EACH (filter, search->query->filters)
         owner->is_wanted &= passes(owner, filter);
-    return table_put(&search->owners, &sample->owner, sizeof(KeptOwner *), owner) < 0 ? NULL
-                                                                                      : owner;
+    return table_put(&search->owners, &owner->kept, sizeof(KeptOwner *), owner) < 0 ? NULL : owner;
 }
 
-static int add_to_rows(RowSearch *search, const KeptSample *sample, StackRows *rows) {
+// The count and the weight that it has in the window; the count is 0 if it lies outside.
+static StackRow part_within(const KeptSample *sample, bool goes_on, const StackQuery *query) {
+    if (sample->sweeps == 0) {
+        bool is_within = sample->time_ns >= query->from_ns && sample->time_ns < query->until_ns;
+        return (StackRow){.count = is_within, .weight = sample->weight};
+    }
+    uint64_t from_ns = MAX(sample->time_ns - sample->weight, query->from_ns);
+    uint64_t until_ns = goes_on ? query->until_ns : MIN(sample->time_ns, query->until_ns);
+    if (from_ns >= until_ns)
+        return (StackRow){0};
+    double share = (double)(until_ns - from_ns) / (double)sample->weight;
+    return (StackRow){.count = MAX((uint64_t)(share * (double)sample->sweeps), 1),
+                      .weight = until_ns - from_ns};
+}
+
+static int add_to_rows(RowSearch *search, const KeptSample *sample, bool goes_on, StackRows *rows) {
     const StackQuery *query = search->query;
-    if (sample->time_ns < query->from_ns || sample->time_ns >= query->until_ns ||
-        sample->owner->profile_id != query->profile_id)
+    StackRow part = part_within(sample, goes_on, query);
+    if (part.count == 0 || sample->owner->profile_id != query->profile_id)
         return 0;
     const SampleOwner *owner = owner_of(search, sample);
     if (!owner || !owner->is_wanted)
         return owner ? 0 : -ENOMEM;
-    size_t key_size = offsetof(KeptSample, time_ns);
-    StackRow *row = table_get(&search->rows, sample, key_size);
+    part.stack = sample->stack;
+    part.owner = owner;
+    size_t key_size = offsetof(StackRow, count);
+    StackRow *row = table_get(&search->rows, &part, key_size);
     if (!row) {
         if (!(row = arena_alloc(search->arena, sizeof *row)))
             return -ENOMEM;
         *row = (StackRow){.stack = sample->stack, .owner = owner};
-        TRY(table_put(&search->rows, sample, key_size, row));
+        TRY(table_put(&search->rows, row, key_size, row));
         ARENA_APPEND(search->arena, *rows, row);
     }
-    row->count++;
-    row->weight += sample->weight;
+    row->count += part.count;
+    row->weight += part.weight;
     return 0;
 }
 
@@ -267,7 +324,13 @@ int history_select(const StackHistory *history, const StackQuery *query, Arena *
     const SampleChunk *chunk = NULL;
     TAILQ_FOREACH (chunk, &history->chunks, link)
         for (size_t i = chunk->first; i < chunk->end && result == 0; i++)
-            result = add_to_rows(&search, &chunk->samples[i], rows);
+            result = add_to_rows(&search, &chunk->samples[i], false, rows);
+    const StackSpan *span = NULL;
+    LIST_FOREACH (span, &history->spans, link) {
+        KeptSample sample = sample_of(span);
+        if (span->sweeps > 0 && result == 0)
+            result = add_to_rows(&search, &sample, true, rows);
+    }
     table_free(&search.owners);
     table_free(&search.rows);
     return arena->failed ? -ENOMEM : result;

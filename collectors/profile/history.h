@@ -11,6 +11,7 @@ typedef struct {
 
 typedef struct {
     TAILQ_HEAD(SampleChunks, SampleChunk) chunks;
+    LIST_HEAD(, StackSpan) spans; // that are open
     Table frames;
     Table stacks;
     Table owners;
@@ -23,6 +24,12 @@ void history_open(StackHistory *history);
 void history_close(StackHistory *history);
 
 void history_add_sample(StackHistory *history, const SampleFacts *facts, const Unwound *unwound);
+
+// An open span counts up to the end of any window. When memory runs out, it stays closed.
+void history_open_span(StackHistory *history, StackSpan *span, const SampleFacts *facts,
+                       const Unwound *unwound);
+void history_close_span(StackHistory *history, StackSpan *span);
+
 void history_drop_before(StackHistory *history, uint64_t time_ns);
 
 typedef struct {
@@ -45,7 +52,9 @@ typedef struct SampleOwner {
     VECTOR(Label) labels; // of the workload
     uint32_t pid;
     const char *comm;
+    const char *reason; // for which it slept, or NULL
     bool is_wanted;
+    const void *kept; // its place in the history
 } SampleOwner;
 
 typedef VECTOR(StackRow *) StackRows;

@@ -106,11 +106,13 @@ bool attribute_charge(const SampleOrigin *origin, const Sampler *sampler, const 
 // function have to wait for its stack.
 static void observe(const SampleOrigin *origin, const Charge *charge, Workload *owner,
                     SamplerSeries *set, SampleKey *key, const Observation *observation) {
-    if (origin->profile) {
+    if (origin->profile && origin->sleep && origin->sleep->is_repeat) {
+        profile_repeat(origin->profile, origin->sleep, owner, key, observation);
+    } else if (origin->profile) {
         SampleFacts facts = {.weight = observation->amount, .pid = charge->pid, .workload = owner};
         memcpy(facts.comm, charge->comm, COMM_SIZE);
         profile_add(origin->profile, origin->sample, &facts, key,
-                    !charge->in_interrupt && charge->tid == origin->sample->tid);
+                    !charge->in_interrupt && charge->tid == origin->sample->tid, origin->sleep);
     }
     if (!set->sampler->by_function)
         series_observe(set, key, owner, observation);

@@ -18,6 +18,7 @@ typedef struct {
     double scale;
     Profile *profile; // NULL without stacks
     const RawSample *sample;
+    LastingSleep *sleep; // or NULL
 } SampleOrigin;
 
 typedef struct {

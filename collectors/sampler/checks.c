@@ -75,12 +75,38 @@ static const char *find_obstacle(const Running *running, const Preparation *prep
     return NULL;
 }
 
+// Where no sweep can be had, it returns 0 with a remedy. A sweep sees only our own pid namespace.
+static int try_sweeps(Running *running, const Preparation *preparation, const char **remedy,
+                      Error *reason) {
+    const Sampler *sampler = running->sampler;
+    if (!self_in_host_namespace("pid")) {
+        *remedy = "run in the host's pid namespace (hostPID, --pid=host)";
+        return 0;
+    }
+    SweepSettings settings = {.frequency = sampler->off_cpu_rate,
+                              .stack_size = sampler->stack_size,
+                              .is_v1 = preparation->tree && preparation->tree->hierarchy.is_v1};
+    int result = sleepers_open(&running->sleepers, settings, reason);
+    if (result == 0 || refusal_is_transient(result))
+        return result;
+    log_debug("no sweeps for the sampler %s: %s", sampler->config->name.text, reason->message);
+    *remedy =
+        "use Linux 5.18 or later; on such a kernel, --log.level=debug says why it refuses sweeps";
+    return 0;
+}
+
 static int open_off_cpu(Running *running, const Preparation *preparation, Error *reason) {
-    enum { MEMORY_PER_SLEEPER = 2048 }; // each takes under a sixteenth of this
     uint64_t memory = config_of(running->owner)->stacks.max_memory;
-    int result =
-        off_cpu_open(&running->off_cpu, running->sampler->off_cpu_rate,
-                     (uint32_t)(memory / MEMORY_PER_SLEEPER), preparation->cpu_slots, reason);
+    const char *remedy = NULL;
+    int result = try_sweeps(running, preparation, &remedy, reason);
+    if (remedy)
+        result = off_cpu_open(&running->off_cpu, running->sampler->off_cpu_rate,
+                              (uint32_t)MAX_SLEEPERS(memory), preparation->cpu_slots, reason);
+    if (result == 0 && running->off_cpu)
+        error_format(&running->owner->fallback,
+                     "off-cpu counts each sleep when it ends, so hangs go unseen, and it costs at "
+                     "every context switch; %s",
+                     remedy);
     if (result < 0)
         checks_refuse(running, status_of_bpf_error(result), reason->message);
     return result;
@@ -187,6 +213,16 @@ static EventState judge(Running *running, uint64_t now_ns, Error *reason) {
     int problem = sampler->request_device.kind ? requests_error(running->requests) : 0;
     if (problem < 0) {
         error_format(reason, "can't follow block requests: %s; trying again", strerror(-problem));
+        return STATE_FAILED;
+    }
+    problem = running->sleepers ? sleepers_problem(running->sleepers) : 0;
+    if (problem == -ETIMEDOUT) {
+        error_format(reason, "a sweep over the threads has taken more than 2 s; see whether the "
+                             "host swaps, or the exporter gets no CPU");
+        return STATE_FAILED;
+    }
+    if (problem < 0) {
+        error_format(reason, "can't sweep over the threads: %s; trying again", strerror(-problem));
         return STATE_FAILED;
     }
     const Members *members = running->target.members;

@@ -265,8 +265,10 @@ static void sampler_refresh(Instance *self, bool for_scrape) {
     open_missing(self);
     records_refresh(self->context->records);
     uint64_t ticket = stacks_flush(self->context->stacks);
-    if (for_scrape)
+    if (for_scrape) {
         state->stacks_ticket = ticket;
+        stacks_hurry_batches(self->context->stacks);
+    }
     FOR_EACH (running, state->running) {
         if (for_scrape && running->target.members)
             process_targets_search(self->context->targets);

@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "collectors/helper/frame.h"
+#include "collectors/linux/bpf/off_cpu.h"
+#include "collectors/linux/bpf/reasons.h"
 #include "collectors/linux/events/probe_point.h"
 
 struct Profile {
@@ -13,9 +15,14 @@ struct Profile {
     uint64_t stacks[2];     // truncated and complete, that have yet to go to the store
 };
 
-typedef struct {
+typedef struct PendingSample {
     Awaited awaited;
     Profile *profile;
+    LastingSleep *sleep; // or NULL
+    StackSpan last_span; // of a sleep that has ended meanwhile
+    bool is_by_function;
+    uint64_t
+        later_ns; // that the sleep has lasted meanwhile, if the series have to wait for its stack
     SampleFacts facts;
     size_t key_size;
     char bytes[]; // the start of a SampleKey, then the workload's path
@@ -69,7 +76,7 @@ static void add_to_series(Profile *profile, const PendingSample *pending, Worklo
                           const Unwound *stack) {
     SampleKey key;
     memcpy(&key, pending->bytes, pending->key_size);
-    Observation observation = {.amount = pending->facts.weight,
+    Observation observation = {.amount = pending->facts.weight + pending->later_ns,
                                .function = function_of(profile->sampler, stack),
                                .now_ns = monotonic_ns()};
     series_observe(profile->series, &key, workload, &observation);
@@ -79,9 +86,21 @@ static double pprof_units_per_count(const Sampler *sampler) {
     return (text_equal(sampler->family.unit, "seconds") ? 1e9 : 1) / sampler->counts_per_unit;
 }
 
+static void keep_for_repeats(const Profile *profile, LastingSleep *sleep, const SampleFacts *facts,
+                             const Unwound *stack) {
+    stacks_open_span(stacks_of(profile), &sleep->span, facts, stack);
+    if (profile->sampler->max_functions > 0)
+        sleep->function = strdup(function_of(profile->sampler, stack));
+    sleep->is_truncated = !stack->is_complete || !sleep->span.stack;
+    sleep->profile_id = profile->info.id;
+    sleep->workload = facts->workload;
+}
+
 static void take_stack(Awaited *awaited, const Unwound *stack) {
     PendingSample *pending = (PendingSample *)awaited;
     Profile *profile = pending->profile;
+    if (pending->sleep)
+        pending->sleep->pending = NULL;
     if (profile->sampler) {
         const char *path = pending->bytes + pending->key_size;
         Workload *workload =
@@ -93,30 +112,84 @@ static void take_stack(Awaited *awaited, const Unwound *stack) {
         facts.workload = workload;
         facts.weight = (uint64_t)((double)facts.weight * pprof_units_per_count(profile->sampler));
         stacks_keep(stacks_of(profile), &facts, stack);
+        if (pending->sleep)
+            keep_for_repeats(profile, pending->sleep, &facts, stack);
+        if (pending->last_span.sweeps > 0) {
+            stacks_open_span(stacks_of(profile), &pending->last_span, &facts, stack);
+            stacks_close_span(stacks_of(profile), &pending->last_span);
+        }
         profile->stacks[stack->is_complete]++;
     }
     release(profile);
     free(pending);
 }
 
+static const char *reason_in(const RawSample *sample) {
+    OffCpuSample raw = {0};
+    memcpy(&raw, sample->raw, MIN(sample->raw_size, sizeof raw));
+    return reason_names[raw.reason < BLOCKED_REASONS ? raw.reason : BLOCKED_OTHER];
+}
+
 void profile_add(Profile *profile, const RawSample *sample, const SampleFacts *facts,
-                 const SampleKey *key, bool is_of_task) {
+                 const SampleKey *key, bool is_of_task, LastingSleep *sleep) {
     const Workload *workload = facts->workload;
     const char *path = workload ? workload->path : "";
     size_t key_size = sample_key_size(key);
     PendingSample *pending = malloc(sizeof *pending + key_size + strlen(path) + 1);
     if (!pending)
         return;
-    *pending = (PendingSample){
-        .awaited.take = take_stack, .profile = profile, .facts = *facts, .key_size = key_size};
+    *pending = (PendingSample){.awaited.take = take_stack,
+                               .profile = profile,
+                               .sleep = sleep,
+                               .is_by_function = profile->sampler->by_function,
+                               .facts = *facts,
+                               .key_size = key_size};
     pending->facts.profile_id = profile->info.id;
     pending->facts.time_ns = sample->time_ns;
+    if (profile->info.is_off_cpu)
+        pending->facts.reason = reason_in(sample);
+    if (sleep)
+        sleep->pending = pending;
     memcpy(pending->bytes, key, key_size);
     memcpy(pending->bytes + key_size, path, strlen(path) + 1);
     profile->users++;
-    SampleMessage head = {.is_kernel_only = !is_of_task,
-                          .is_from_bpf = profile->sampler->off_cpu_rate > 0};
+    SampleMessage head = {.is_kernel_only = !is_of_task, .is_from_bpf = profile->info.is_off_cpu};
     stacks_unwind(stacks_of(profile), sample, head, &pending->awaited);
+}
+
+uint64_t lasting_sleep_extend(LastingSleep *sleep, uint64_t from_ns, uint64_t until_ns) {
+    uint64_t weight_ns = until_ns - from_ns;
+    sleep->span.weight_ns += weight_ns;
+    sleep->span.until_ns = until_ns;
+    sleep->span.sweeps++;
+    if (!sleep->pending || !sleep->pending->is_by_function)
+        return weight_ns;
+    sleep->pending->later_ns += weight_ns;
+    return 0;
+}
+
+void lasting_sleep_end(LastingSleep *sleep, const Stacks *stacks) {
+    if (sleep->pending) {
+        sleep->pending->last_span = sleep->span;
+        sleep->pending->sleep = NULL;
+    }
+    stacks_close_span(stacks, &sleep->span);
+    free(sleep->function);
+}
+
+void profile_repeat(Profile *profile, LastingSleep *sleep, Workload *workload, SampleKey *key,
+                    const Observation *observation) {
+    sleep->is_misplaced =
+        !sleep->pending && (sleep->profile_id != profile->info.id || sleep->workload != workload);
+    if (profile->sampler->max_functions == 0)
+        return;
+    Observation named = *observation;
+    named.function = sleep->function ?: TRUNCATED_NAME;
+    series_observe(profile->series, key, workload, &named);
+}
+
+void profile_set_warm(Profile *profile, uint64_t warm_ns) {
+    profile->info.warm_ns = warm_ns;
 }
 
 static void describe(ProfileInfo *info, const Sampler *sampler) {

@@ -97,32 +97,50 @@ static SampleFate take_sample(const RunningEvent *event, const SampleOrigin *ori
     return attribute_add(origin, &charge, &key, &observation, &running->series);
 }
 
+static SampleOrigin origin_of(const Running *running, const RawSample *sample, int cpu,
+                              double scale) {
+    Records *records = records_of(running);
+    return (SampleOrigin){.stream = &records->stream,
+                          .tasks = &records->tasks,
+                          .requests = running->requests,
+                          .members = running->target.members,
+                          .cpu = cpu,
+                          .scale = scale,
+                          .profile = running->profile,
+                          .sample = sample};
+}
+
+static void count_sample(Running *running, SampleFate fate) {
+    if (fate == SAMPLE_MALFORMED)
+        records_of(running)->stream.malformed++;
+    else
+        running->stats[STAT_SAMPLES]++;
+    if (fate == SAMPLE_UNRESOLVED)
+        running->stats[STAT_UNRESOLVED]++;
+}
+
 static void take_record(void *data, const struct perf_event_header *record, int cpu, double scale) {
     const RunningEvent *event = data;
     Running *running = event->running;
-    Records *records = records_of(running);
     if (record->type == PERF_RECORD_THROTTLE)
         running->recent_throttles++;
     if (record->type != PERF_RECORD_SAMPLE)
         return;
     RawSample sample;
-    SampleOrigin origin = {.stream = &records->stream,
-                           .tasks = &records->tasks,
-                           .requests = running->requests,
-                           .members = running->target.members,
-                           .cpu = cpu,
-                           .scale = scale,
-                           .profile = running->profile,
-                           .sample = &sample};
+    SampleOrigin origin = origin_of(running, &sample, cpu, scale);
     SampleFate fate = SAMPLE_MALFORMED;
     if (record_decode_sample(record, event->sampled->sample_type, &sample))
         fate = take_sample(event, &origin, &sample);
-    if (fate == SAMPLE_MALFORMED)
-        records->stream.malformed++;
-    else
-        running->stats[STAT_SAMPLES]++;
-    if (fate == SAMPLE_UNRESOLVED)
-        running->stats[STAT_UNRESOLVED]++;
+    count_sample(running, fate);
+}
+
+static void take_sleep(void *data, const RawSample *sample, int cpu, LastingSleep *sleep) {
+    Running *running = data;
+    SampleOrigin origin = origin_of(running, sample, cpu, 1);
+    origin.sleep = sleep;
+    SampleFate fate = take_sample(&running->events.items[0], &origin, sample);
+    if (!sleep || !sleep->is_repeat)
+        count_sample(running, fate);
 }
 
 void running_follow_task(Running *running, TaskRecord record) {
@@ -174,8 +192,13 @@ void running_take_over(Running *running, Running *earlier) {
             event->source->data = event;
     }
     running->unreliable_until_ns = earlier->unreliable_until_ns;
-    if (earlier->off_cpu) // it knows of the sleeps that are going on
+    // These know of the sleeps that are going on.
+    if (earlier->off_cpu && running->off_cpu)
         SWAP(running->off_cpu, earlier->off_cpu);
+    if (earlier->sleepers && running->sleepers) {
+        SWAP(running->sleepers, earlier->sleepers);
+        sleepers_follow(running->sleepers, running->owner, take_sleep, running);
+    }
     // A start holds the values of its labels, unless it was left out.
     if (dimensions_equal(sampler->dimensions, earlier->sampler->dimensions) &&
         !sampler->process == !earlier->sampler->process)
@@ -196,6 +219,10 @@ void running_add_sources(Running *running) {
         (sampler->stack_size &&
          !(running->profile && stacks_are_ready(running->owner->context->stacks))))
         return;
+    if (running->sleepers) {
+        sleepers_follow(running->sleepers, running->owner, take_sleep, running);
+        return;
+    }
     RingKind ring = sampler->period || sampler->frequency > 1000 ? RING_LARGE : RING_SMALL;
     if (sampler->stack_size && !sampler->since) // pairs watch the large rings for gaps
         ring = RING_STACKS;
@@ -251,8 +278,10 @@ void running_refresh(Running *running) {
     if (running_is_refused(running))
         return;
     series_expire(&running->series);
-    if (running->events.items[0].source)
+    if (running->events.items[0].source || running->sleepers)
         series_add_zeros(&running->series);
+    if (running->sleepers && running->profile)
+        profile_set_warm(running->profile, sleepers_warm_ns(running->sleepers));
 }
 
 // A sampler that is missing on some CPU would give a wrong number.
@@ -260,6 +289,10 @@ void running_publish(Running *running, const Declared *const *stats) {
     FOR_EACH (event, running->events)
         if (event->probe)
             probe_count_losses(event->probe);
+    if (running->sleepers) {
+        sleepers_settle(running->sleepers);
+        running->stats[STAT_LOST] += sleepers_take_lost(running->sleepers);
+    }
     series_settle(&running->series);
     EventState state = running->status->state;
     running->declared->family->is_withheld = state != STATE_COUNTING;
@@ -284,6 +317,7 @@ void running_publish(Running *running, const Declared *const *stats) {
 
 void running_close(Running *running) {
     running_remove_sources(running);
+    sleepers_close(&running->sleepers);
     off_cpu_close(&running->off_cpu);
     profile_close(&running->profile);
     series_free(&running->series);

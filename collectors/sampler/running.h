@@ -4,6 +4,7 @@
 #include "collectors/core/probes/probe.h"
 #include "collectors/linux/bpf/off_cpu.h"
 #include "collectors/sampler/pairs.h"
+#include "collectors/sampler/sleepers.h"
 
 typedef enum {
     STAT_SAMPLES,
@@ -34,7 +35,8 @@ typedef struct Running {
     Pairs pairs;
     TargetObserver target; // observes if it has one
     Profile *profile;      // from running_open_profile on, if it has stacks
-    OffCpu *off_cpu;       // if that is its event
+    Sleepers *sleepers;    // if its event is off-cpu; or else, where no sweep can be had,
+    OffCpu *off_cpu;
 
     uint64_t stats[STAT_KINDS]; // that have yet to go to the store
     uint64_t hits;              // of the first event

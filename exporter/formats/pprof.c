@@ -146,6 +146,8 @@ static void add_sample(Writer *writer, const StackRow *row) {
     snprintf(pid, sizeof pid, "%u", row->owner->pid);
     add_pair(writer, out, SAMPLE_LABEL, "pid", pid, true);
     add_pair(writer, out, SAMPLE_LABEL, "comm", row->owner->comm, false);
+    if (row->owner->reason)
+        add_pair(writer, out, SAMPLE_LABEL, "reason", row->owner->reason, true);
     wire_end(out, start);
 }
 

@@ -260,31 +260,6 @@ TEST(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_fa
     WAIT_UNTIL(unwinder_bytes(exporter) < MAX(peak - (4 << 20), at_start + (6 << 20)));
 }
 
-#if HAVE_BPF
-TEST(off_cpu_samples_are_capped_and_their_weights_make_up_for_it) {
-    enum { THREADS = 2000, SECONDS = 5, RATE = 200 };
-    Exporter *exporter =
-        PROFILING(TEXT("{name: off, event: off-cpu, frequency: %d, by: [cgroup, function]}", RATE));
-    run_profiled("/a", profiled(), ARGS(TEXT("sleepers=%d", THREADS)));
-    const char *waited = "perf_sampled_off_seconds_total{cgroup='/a',function='profiled_sleeper'}";
-    // The first sleeps are shorter.
-    WAIT_UNTIL(metric(scrape(exporter), "%s", waited) > THREADS);
-    const Exposition *before = exporter->last;
-    uint64_t start_ns = monotonic_ns();
-    sleep(SECONDS);
-    const Exposition *after = scrape(exporter);
-    double seconds = ns_to_seconds(monotonic_ns() - start_ns);
-    double samples =
-        metric(after, "perf_sampler_samples_total") - metric(before, "perf_sampler_samples_total");
-    assert_between(samples / seconds, RATE * 0.8, RATE * 1.1);
-    // The period varies, which about doubles the variance.
-    double ours =
-        metric(after, "perf_sampler_stacks_total") - metric(before, "perf_sampler_stacks_total");
-    assert_near(metric(after, "%s", waited) - metric(before, "%s", waited), THREADS * seconds,
-                400 * sqrt(2 / ours));
-}
-#endif
-
 #define OFF_CPU "{name: off_cpu, event: off-cpu, frequency: 999, stacks: true}"
 
 // It does `first` at once, and `then` after SIGUSR1.
@@ -342,8 +317,5 @@ int main(void) {
         CASE(go_tool_pprof_fetches_profiles_and_agrees_with_the_series),
         CASE(the_verdict_names_what_grew_and_not_what_is_largest),
         CASE(series_stay_bounded_and_follow_the_hot_function),
-#if HAVE_BPF
-        CASE(off_cpu_samples_are_capped_and_their_weights_make_up_for_it),
-#endif
         CASE(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_falls));
 }

@@ -1,16 +1,9 @@
 // Stacks of known work, and the series by function. All of it also runs on arm64, in the guest.
+#include <sys/utsname.h>
+
 #include "support/profiling.h"
 
 static const char *const three[] = {"profiled_first", "profiled_second", "profiled_third"};
-
-static void read_measured(Process *process, double seconds[3]) {
-    probed_finish(process);
-    char *next = strstr(process_out(process), "measured ");
-    REQUIRE(next);
-    next += strlen("measured ");
-    for (int i = 0; i < 3; i++)
-        seconds[i] = strtod(next, &next);
-}
 
 // Samples come as if at random, so their number deviates by its square root.
 static void assert_within_4_deviations(double value, double low, double high, double period) {
@@ -71,9 +64,39 @@ TEST(page_faults_split_three_to_one_and_sum_to_the_counter) {
 }
 
 #if HAVE_BPF
+#define HUNG "[!\\[]*;profiled_hang;*futex_wait*"
+
+static bool has_hung(const Exporter *exporter, const char *cgroup, const char *glob, int threads) {
+    return fabs(threads_asleep(exporter, cgroup, glob, 200) - threads) < 1e-6;
+}
+
+static double hung_seconds(Exporter *exporter) {
+    return metric(scrape(exporter),
+                  "perf_sampled_off_seconds_total{cgroup='/early',function='profiled_hang'}");
+}
+
+TEST(threads_that_hang_have_their_stack_and_their_weight_in_every_window) {
+    const char *config = profile_config(
+        "{name: off, event: off-cpu, frequency: 999, by: [cgroup, function]}", ROOMY);
+    run_profiled("/early", profiled(), ARGS("hang=4"));
+    uint64_t started_ns = monotonic_ns();
+    Exporter *exporter = EXPORTER(.config = config, .flags = RELOADABLE);
+    run_profiled("/late", built_file("tests/profiled_with_frame_pointers"), ARGS("deep_hang=3"));
+    WAIT_UNTIL(has_hung(exporter, "/early", HUNG, 4));
+    WAIT_UNTIL(has_hung(exporter, "/late", "*start_thread;profiled_deep_hang;profiled_hang;*", 3));
+    assert_near(threads_asleep(exporter, "/early", "*", 200), 5, 1e-3); // with its main thread
+
+    // A reload loses none of them.
+    double before = hung_seconds(exporter);
+    assert_between(before, 0.01, 4 * ns_to_seconds(monotonic_ns() - started_ns));
+    assert_int_equal(reload(exporter, TEXT("%s # again", config)).status, 200);
+    assert_near(threads_asleep(exporter, "/early", HUNG, 200), 4, 1e-3);
+    WAIT_UNTIL(hung_seconds(exporter) > before);
+}
+
 // The sleeps are longer than the period, so each is taken. One lasts at least as long as was asked
 // for, and at most as long as was measured, which includes the wait for a CPU.
-TEST(blocked_time_goes_to_the_function_that_waited) {
+TEST(without_sweeps_blocked_time_goes_to_the_function_that_waited) {
     // The machine's other sleeps are taken too, and must not overflow the rings.
     Exporter *exporter =
         EXPORTER(.config = profile_config(
@@ -92,6 +115,12 @@ TEST(blocked_time_goes_to_the_function_that_waited) {
                  "*;profiled_all;*", 0.98);
     assert_lacks(text, "bpf_");
     assert_exactly(weight_of(text, ANY_TRUNCATED), 0);
+}
+
+static bool kernel_can_sweep(void) {
+    struct utsname system = {0};
+    uname(&system);
+    return strverscmp(system.release, "5.18") >= 0;
 }
 #endif
 
@@ -185,14 +214,18 @@ TEST(the_functions_of_a_removed_cgroup_make_room_for_those_of_a_live_one) {
 
 int main(void) {
     require_root();
-    return RUN_CASES(CASE(a_target_outside_the_selected_cgroups_has_its_functions_too),
-                     CASE(the_functions_of_a_removed_cgroup_make_room_for_those_of_a_live_one),
-                     CASE(cpu_time_goes_to_the_function_that_spent_it),
-                     CASE(page_faults_split_three_to_one_and_sum_to_the_counter),
+    return RUN_CASES(
+        CASE(a_target_outside_the_selected_cgroups_has_its_functions_too),
+        CASE(the_functions_of_a_removed_cgroup_make_room_for_those_of_a_live_one),
+        CASE(cpu_time_goes_to_the_function_that_spent_it),
+        CASE(page_faults_split_three_to_one_and_sum_to_the_counter),
 #if HAVE_BPF
-                     CASE(blocked_time_goes_to_the_function_that_waited),
+        kernel_can_sweep()
+            ? (struct CMUnitTest)CASE(
+                  threads_that_hang_have_their_stack_and_their_weight_in_every_window)
+            : (struct CMUnitTest)CASE(without_sweeps_blocked_time_goes_to_the_function_that_waited),
 #endif
-                     CASE(stacks_pass_through_the_vdso_signals_vfork_and_the_loader),
-                     CASE(a_frame_beyond_the_copy_is_truncated_and_counted),
-                     CASE(a_perf_map_names_compiled_code_also_when_memory_is_used_again));
+        CASE(stacks_pass_through_the_vdso_signals_vfork_and_the_loader),
+        CASE(a_frame_beyond_the_copy_is_truncated_and_counted),
+        CASE(a_perf_map_names_compiled_code_also_when_memory_is_used_again));
 }

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
@@ -196,13 +197,95 @@ static APART void *profiled_sleeper(void *first_ms) {
     return NULL;
 }
 
-static void start_sleepers(long count) {
+static APART void *profiled_idler(UNUSED void *data) {
+    for (;;)
+        pause();
+    return NULL;
+}
+
+static pthread_mutex_t never_released = PTHREAD_MUTEX_INITIALIZER;
+
+static APART void *profiled_hang(UNUSED void *data) {
+    pthread_mutex_lock(&never_released);
+    NO_TAIL_CALL();
+    return NULL;
+}
+
+// Its frame is larger than a sample's copy of the stack.
+static APART void *profiled_deep_hang(void *data) {
+    char frame[80 << 10];
+    __asm__ volatile("" : : "r"(frame) : "memory");
+    profiled_hang(data);
+    NO_TAIL_CALL();
+    return NULL;
+}
+
+// The time so far in which this thread has neither run nor waited for a CPU, from some origin.
+static uint64_t blocked_clock_ns(void) {
+    char text[128] = "";
+    FILE *file = fopen("/proc/thread-self/schedstat", "r");
+    if (!file || !fgets(text, sizeof text, file))
+        exit(1);
+    fclose(file);
+    uint64_t waited_ns = strtoull(strchr(text, ' '), NULL, 10);
+    return monotonic_ns() - clock_ns(CLOCK_THREAD_CPUTIME_ID) - waited_ns;
+}
+
+static uint64_t naps_ns;
+static uint64_t work_between_naps_ns;
+
+static inline __attribute__((always_inline)) uint64_t take_naps(uint64_t nap_ns, uint64_t total_ns,
+                                                                uint64_t work_ns) {
+    prctl(PR_SET_TIMERSLACK, 1);
+    struct timespec nap = ns_to_timespec(nap_ns);
+    uint64_t before_ns = blocked_clock_ns();
+    for (uint64_t end_ns = monotonic_ns() + total_ns; monotonic_ns() < end_ns;) {
+        nanosleep(&nap, NULL);
+        for (uint64_t until_ns = monotonic_ns() + work_ns; monotonic_ns() < until_ns;)
+            continue;
+    }
+    return blocked_clock_ns() - before_ns;
+}
+
+static APART void *profiled_naps_50us(UNUSED void *data) {
+    measured_ns[0] = take_naps(50000, naps_ns, work_between_naps_ns);
+    return NULL;
+}
+
+static APART void *profiled_naps_5ms(UNUSED void *data) {
+    measured_ns[1] = take_naps(5 * NS_PER_MS, naps_ns / 2, 0);
+    return NULL;
+}
+
+static APART void *profiled_naps_5s(UNUSED void *data) {
+    measured_ns[2] = take_naps(5 * NS_PER_SECOND, naps_ns * 3 / 4, 0);
+    return NULL;
+}
+
+// In three threads at once.
+static void nap_for(long seconds) {
+    void *(*const functions[])(void *) = {profiled_naps_50us, profiled_naps_5ms, profiled_naps_5s};
+    pthread_t threads[ARRAY_SIZE(functions)];
+    naps_ns = (uint64_t)seconds * NS_PER_SECOND;
+    for (size_t i = 0; i < ARRAY_SIZE(functions); i++)
+        if (pthread_create(&threads[i], NULL, functions[i], NULL))
+            exit(1);
+    for (size_t i = 0; i < ARRAY_SIZE(functions); i++)
+        pthread_join(threads[i], NULL);
+}
+
+static void start_threads(long count, void *(*function)(void *)) {
     pthread_attr_t small;
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, 128 << 10);
     for (long i = 0; i < count; i++) // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        if (pthread_create(&(pthread_t){0}, &small, profiled_sleeper, (void *)(i * 1000 / count)))
+        if (pthread_create(&(pthread_t){0}, &small, function, (void *)(i * 1000 / count)))
             exit(1);
+}
+
+static void start_hanging(long count, void *(*function)(void *)) {
+    pthread_mutex_lock(&never_released);
+    start_threads(count, function);
 }
 
 static void wait_for_signal(const sigset_t *signals) {
@@ -234,7 +317,15 @@ static APART void profiled_act(const char *action) {
     else if (IS("vfork"))
         profiled_vfork(number);
     else if (IS("sleepers"))
-        start_sleepers(number);
+        start_threads(number, profiled_sleeper);
+    else if (IS("idlers"))
+        start_threads(number, profiled_idler);
+    else if (IS("hang") || IS("deep_hang"))
+        start_hanging(number, IS("hang") ? profiled_hang : profiled_deep_hang);
+    else if (IS("work_us")) // between the shortest naps
+        work_between_naps_ns = (uint64_t)number * 1000;
+    else if (IS("naps"))
+        nap_for(number);
     else if (IS("ms")) // for those below
         callback_ms = number;
     else if (IS("signal"))

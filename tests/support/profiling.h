@@ -70,6 +70,26 @@ static inline Process *run_profiled(const char *cgroup, const char *program, Arg
     return process;
 }
 
+// Lets it end, and takes the times that it has measured.
+static inline void read_measured(Process *process, double seconds[3]) {
+    probed_finish(process);
+    char *next = strstr(process_out(process), "measured ");
+    REQUIRE(next);
+    next += strlen("measured ");
+    for (int i = 0; i < 3; i++)
+        seconds[i] = strtod(next, &next);
+}
+
+// What the sampler `off` has for these stacks of the cgroup, in seconds a second of the last
+// window.
+static inline double threads_asleep(const Exporter *exporter, const char *cgroup, const char *glob,
+                                    int window_ms) {
+    Reply reply =
+        ask_for(exporter, TEXT("off?last=%dms&format=folded&cgroup=%s", window_ms, cgroup));
+    REQUIRE(reply.status == 200);
+    return weight_of(reply.body, glob) / 1e6 / window_ms;
+}
+
 // "opener" or "unwinder"; 0 if it doesn't run.
 static inline pid_t helper_of(const Exporter *exporter, const char *name) {
     pid_t keeper = keeper_of(exporter);

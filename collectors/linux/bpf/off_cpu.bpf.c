@@ -1,16 +1,20 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Times each sleep, and has the kernel sample the stack of a few as their threads run again.
+// This costs at every switch, and misses a sleep that never ends, so it is only for the hosts where
+// sweep.bpf.c can't serve.
 //
 // With a period T, a sleep of length d is sampled with the probability min(1, d/T), and weighs
 // max(d, T). So its expected weight is d, whatever T is, and T can follow the load: it doubles with
 // every few samples that are ahead of the allowed rate.
-#include "collectors/linux/bpf/kernel.bpf.h"
+#include "collectors/linux/bpf/reasons.bpf.h"
+#include "collectors/linux/bpf/sweep_shared.h"
 
 enum { SAMPLES_PER_DOUBLING = 3, MAX_DOUBLINGS = 24 };
 
 typedef struct {
     __u64 start_ns;
     __u64 end_ns; // 0 until it is woken
+    __u64 reason;
 } Sleep;
 
 struct {
@@ -40,7 +44,8 @@ int BPF_PROG(on_switch, bool preempt, const struct task_struct *prev) {
     if (preempt || state == TASK_RUNNING || state & TASK_DEAD || prev->flags & PF_KTHREAD)
         return 0;
     __u32 tid = (__u32)prev->pid;
-    if (bpf_map_update_elem(&sleeps, &tid, &(Sleep){.start_ns = bpf_ktime_get_ns()}, BPF_ANY) == 0)
+    Sleep sleep = {.start_ns = bpf_ktime_get_ns(), .reason = reason_of(prev, false)};
+    if (bpf_map_update_elem(&sleeps, &tid, &sleep, BPF_ANY) == 0)
         return 0;
     OffCpuPace *limit = bpf_map_lookup_elem(&pace, &(__u32){0});
     if (limit)
@@ -66,6 +71,8 @@ static __always_inline int resume(void *ctx) {
         return 0;
     __u64 now_ns = sleep->end_ns ?: bpf_ktime_get_ns();
     __u64 slept_ns = now_ns > sleep->start_ns ? now_ns - sleep->start_ns : 0;
+    OffCpuSample sample = {.reason =
+                               sleep->reason < BLOCKED_REASONS ? sleep->reason : BLOCKED_OTHER};
     bpf_map_delete_elem(&sleeps, &tid);
     if (!limit->interval_ns)
         return 0;
@@ -77,8 +84,8 @@ static __always_inline int resume(void *ctx) {
     if (chance % period_ns >= slept_ns)
         return 0;
     limit->paid_until_ns = paid_until_ns + limit->interval_ns;
-    __u64 weight_ns = slept_ns > period_ns ? slept_ns : period_ns;
-    bpf_perf_event_output(ctx, &outputs, BPF_F_CURRENT_CPU, &weight_ns, sizeof weight_ns);
+    sample.weight_ns = slept_ns > period_ns ? slept_ns : period_ns;
+    bpf_perf_event_output(ctx, &outputs, BPF_F_CURRENT_CPU, &sample, sizeof sample);
     return 0;
 }
 

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/job.h"
 #include "collectors/linux/bpf/object.h"
-#include "collectors/linux/bpf/shared.h"
+#include "collectors/linux/bpf/reasons.h"
 
 static const unsigned char program[] = {
 #include "off_cpu.bpf.inc"
@@ -53,11 +53,17 @@ static int start(OffCpu *self, uint64_t rate, uint32_t max_sleepers, size_t cpu_
     bpf_program__set_autoload(program_named(self, "on_resume_probed"), !has_tracepoint);
     bpf_map__set_max_entries(object_map(&self->object, "sleeps"), max_sleepers);
     bpf_map__set_max_entries(object_map(&self->object, "outputs"), (uint32_t)cpu_slots);
+    ProgramSettings settings = {0};
+    reasons_configure(&settings);
+    int result = bpf_map__set_initial_value(object_map(&self->object, ".rodata"), &settings,
+                                            sizeof settings);
+    if (result < 0)
+        return object_explain(result, error);
     TRY(object_load(&self->object, error));
     if (!has_tracepoint)
         TRY(attach_kprobe(self, error));
     OffCpuPace pace = {.interval_ns = NS_PER_SECOND / rate};
-    int result = bpf_map_update_elem(map_fd(self, "pace"), &(uint32_t){0}, &pace, BPF_ANY);
+    result = bpf_map_update_elem(map_fd(self, "pace"), &(uint32_t){0}, &pace, BPF_ANY);
     return result < 0 ? object_explain(result, error) : 0;
 }
 

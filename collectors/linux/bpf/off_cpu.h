@@ -1,10 +1,11 @@
-// Loads off_cpu.bpf.c, which writes each of its samples to the CPU's bpf-output event. The raw part
-// of such a sample is its weight, in nanoseconds.
+// Loads off_cpu.bpf.c, which serves the event off-cpu where sweep.h can't. It writes each of its
+// samples to the CPU's bpf-output event, with an OffCpuSample as the raw part.
 #pragma once
 
 #include <stdint.h>
 
 #include "base/error.h"
+#include "collectors/linux/bpf/sweep_shared.h"
 
 typedef struct OffCpu OffCpu;
 

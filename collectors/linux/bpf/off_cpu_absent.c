@@ -1,5 +1,6 @@
 // Stands in for off-CPU sampling in a build without BPF.
 #include "collectors/linux/bpf/off_cpu.h"
+#include "collectors/linux/bpf/sweep.h"
 
 int off_cpu_open(UNUSED OffCpu **off_cpu, UNUSED uint64_t rate, UNUSED uint32_t max_sleepers,
                  UNUSED size_t cpu_slots, Error *error) {
@@ -17,4 +18,26 @@ int off_cpu_route(UNUSED OffCpu *off_cpu, UNUSED int cpu, UNUSED int event_fd,
 
 uint64_t off_cpu_take_lost(UNUSED OffCpu *off_cpu) {
     return 0;
+}
+
+int sweeper_open(UNUSED Sweeper **sweeper, UNUSED SweepSettings settings, Error *error) {
+    return off_cpu_open(NULL, 0, 0, 0, error);
+}
+
+void sweeper_close(UNUSED Sweeper *sweeper) {
+}
+
+int sweeper_run(UNUSED Sweeper *sweeper, UNUSED int hurry_fd) {
+    return -ENOTSUP;
+}
+
+SweepProgress sweeper_deliver(UNUSED Sweeper *sweeper, UNUSED SweepObserver observer) {
+    return (SweepProgress){0};
+}
+
+void sweeper_set_limits(UNUSED Sweeper *sweeper, UNUSED const CpuSet *excluded,
+                        UNUSED bool may_remember_more) {
+}
+
+void sweeper_copy_again(UNUSED Sweeper *sweeper, UNUSED uint32_t tid) {
 }

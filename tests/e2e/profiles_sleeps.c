@@ -1,0 +1,178 @@
+// ./dev test profiles: known sleeps in the off-CPU profile, at its default frequency.
+#include <sched.h>
+
+#include "support/building.h"
+
+#define OFF "{name: off, event: off-cpu, by: [cgroup, function]}"
+
+enum { IDLERS = 5000 };
+
+static Exporter *with_scheduler(Arguments wrapper) {
+    return EXPORTER(.wrapper = wrapper, .config = "{presets: [], samplers: [" OFF
+                                                  "], collectors: {cgroup: {include: "
+                                                  "['/**']}, scheduler: {enabled: true}}}");
+}
+
+static void start_idlers(void) {
+    run_profiled("/idle", profiled(), ARGS(TEXT("idlers=%d", IDLERS)));
+}
+
+// The profile's share of each function is within 5 points of what the workload has measured, and
+// its sum is within 5% of the scheduler collector's.
+static void assert_naps(Exporter *exporter, const char *program, Arguments actions) {
+    static const char *const names[] = {"50us", "5ms", "5s"};
+    Process *work = run_profiled("/a", program, actions);
+    double measured[3];
+    read_measured(work, measured);
+    const char *text = folded(exporter, "off", "/a");
+    double sum = measured[0] + measured[1] + measured[2];
+    double sampled_sum = weight_of(text, "*;profiled_naps_*") / 1e9;
+    for (int i = 0; i < 3; i++) {
+        double sampled = weight_of(text, TEXT("*;profiled_naps_%s;*", names[i])) / 1e9;
+        print_message("%s: %.2f s for %.2f s\n", names[i], sampled, measured[i]);
+        assert_between(sampled / sampled_sum - measured[i] / sum, -0.05, 0.05);
+    }
+    double blocked = metric(exporter->last, "perf_cgroup_blocked_seconds_total{cgroup='/a'}");
+    print_message("in all: %.2f s for %.2f s\n", weight_of(text, "*") / 1e9, blocked);
+    assert_near(weight_of(text, "*") / 1e9, blocked, 5);
+    assert_near(metric(exporter->last, "perf_sampled_off_seconds_total{cgroup='/a'}"), blocked, 5);
+    assert_between(weight_of(text, ANY_TRUNCATED) / weight_of(text, "*"), 0, 0.02);
+}
+
+TEST(sleeps_of_50_us_5_ms_and_5_s_have_their_shares) {
+    assert_naps(with_scheduler(NULL), profiled(), ARGS("naps=20"));
+}
+
+TEST(also_beside_5000_idle_threads) {
+    start_idlers();
+    assert_naps(with_scheduler(NULL), profiled(), ARGS("naps=40"));
+}
+
+// The sweep comes to the thread long after it has taken the CPU, and the thread is often running
+// when the sweep is due.
+TEST(also_on_the_cpu_of_the_sweeps) {
+    cpu_set_t before;
+    cpu_set_t one = {0};
+    CPU_SET(0, &one);
+    run_profiled("/idle", profiled(), ARGS("idlers=500"));
+    Exporter *exporter = with_scheduler(ARGS("taskset", "-c", "0"));
+    REQUIRE(sched_getaffinity(0, sizeof before, &before) == 0);
+    REQUIRE(sched_setaffinity(0, sizeof one, &one) == 0); // for the workload to inherit
+    assert_naps(exporter, profiled(), ARGS("work_us=50", "naps=20"));
+    REQUIRE(sched_setaffinity(0, sizeof before, &before) == 0);
+}
+
+TEST(a_hang_shows_within_10_s_beside_5000_idle_threads) {
+    start_idlers();
+    run_profiled("/early", profiled(), ARGS("hang=4"));
+    Exporter *exporter = EXPORTER(.config = profile_config(OFF, ""));
+    run_profiled("/late", profiled(), ARGS("hang=4"));
+    sleep(10);
+    assert_near(threads_asleep(exporter, "/early", "*;profiled_hang;*", 5000), 4, 10);
+    assert_near(threads_asleep(exporter, "/late", "*;profiled_hang;*", 5000), 4, 10);
+    // Most of these have yet to be copied. The window's edges may each cut off a sweep.
+    assert_near(threads_asleep(exporter, "/idle", "*;profiled_idler;*", 8000), IDLERS, 20);
+
+    const char *tags = shell(TEXT("HOME=$PWD no_proxy=127.0.0.1 go tool pprof -tags "
+                                  "-focus=profiled_hang '%s/debug/pprof/off?last=5s' 2>&1",
+                                  exporter->url));
+    REQUIRE(fnmatch("*reason: Total*( 100%): futex*", tags, 0) == 0 ||
+            fnmatch("*reason: Total*(  100%): futex*", tags, 0) == 0);
+}
+
+static double history_bytes(Exporter *exporter) {
+    return metric(scrape(exporter), "perf_profile_memory_bytes{part='history'}");
+}
+
+TEST(idle_threads_take_no_more_of_the_history_as_time_passes) {
+    start_idlers();
+    Exporter *exporter =
+        PROFILING("{name: off, event: off-cpu, frequency: 2000, by: [cgroup, function]}");
+    WAIT_UNTIL(fabs(threads_asleep(exporter, "/idle", "*", 1000) - (IDLERS + 1)) < 1e-3);
+    double before = history_bytes(exporter);
+    sleep(3);
+    assert_exactly(history_bytes(exporter), before);
+    assert_near(threads_asleep(exporter, "/idle", "*", 3000), IDLERS + 1, 1e-3);
+}
+
+// Returns the samples a second.
+static double assert_weights_make_up_for_the_cap(Arguments wrapper, int frequency) {
+    enum { THREADS = 2000, SECONDS = 10 };
+    Exporter *exporter =
+        EXPORTER(.wrapper = wrapper,
+                 .config = profile_config(
+                     TEXT("{name: off, event: off-cpu, frequency: %d}", frequency), ""));
+    run_profiled("/a", profiled(), ARGS(TEXT("sleepers=%d", THREADS)));
+    const char *slept = "perf_sampled_off_seconds_total{cgroup='/a'}";
+    WAIT_UNTIL(metric(scrape(exporter), "%s", slept) > 2 * THREADS); // the first sleeps are shorter
+    const Exposition *before = exporter->last;
+    uint64_t start_ns = monotonic_ns();
+    sleep(SECONDS);
+    const Exposition *after = scrape(exporter);
+    double seconds = ns_to_seconds(monotonic_ns() - start_ns);
+    assert_near(metric(after, "%s", slept) - metric(before, "%s", slept), THREADS * seconds, 13);
+    const char *samples = "perf_sampler_samples_total";
+    return (metric(after, "%s", samples) - metric(before, "%s", samples)) / seconds;
+}
+
+TEST(copies_are_capped_and_their_weights_make_up_for_it) {
+    assert_near(assert_weights_make_up_for_the_cap(NULL, 200), 200, 20);
+}
+
+#define IN_PID_NAMESPACE ARGS("unshare", "--pid", "--fork", "--kill-child=TERM", "--mount-proc")
+
+static const char *doctor_says(Arguments wrapper) {
+    return process_out(process_run(exporter_command(
+        (Launch){.wrapper = wrapper, .config = profile_config(OFF, ""), .flags = ARGS("doctor")})));
+}
+
+TEST(doctor_says_where_hangs_go_unseen) {
+    assert_lacks(doctor_says(NULL), "hangs go unseen");
+    const char *text = doctor_says(IN_PID_NAMESPACE);
+    assert_contains(text, "hangs go unseen");
+    assert_contains(text, "counting: off_cpu_seconds");
+}
+
+TEST(threads_that_last_ran_on_an_excluded_cpu_are_left_out) {
+    for (int cpu = 0; cpu < 2; cpu++) {
+        cgroup_create(TEXT("/%d", cpu));
+        probed_start(TEXT("/%d", cpu),
+                     ARGS("taskset", "-c", TEXT("%d", cpu), profiled(), "hang=4", "wait"));
+    }
+    Exporter *exporter =
+        EXPORTER(.config = TEXT("{exclude_cpus: '1', %s", profile_config(OFF, "") + 1));
+    WAIT_UNTIL(threads_asleep(exporter, "/0", "*", 1000) > 4.9);
+    assert_exactly(threads_asleep(exporter, "/1", "*", 1000), 0);
+}
+
+TEST(a_process_target_has_only_its_own_threads_also_if_they_slept_before_it_matched) {
+    Process *target = run_profiled("/a", profiled(), ARGS("hang=4"));
+    run_profiled("/a", profiled(), ARGS("hang=9"));
+    const char *pid_file = scratch_file("pid", "");
+    Exporter *exporter =
+        EXPORTER(.config = TEXT(
+                     "{samplers: [{name: off, event: off-cpu, process: p, by: [comm, function]}], "
+                     "collectors: {cgroup: {include: [/a]}, process: {targets: [{name: p, "
+                     "pidfile: %s}]}}}",
+                     pid_file));
+    WAIT_UNTIL(metric(scrape(exporter), "perf_sampler_samples_total") > 50);
+    sleep(2);
+    scratch_file("pid", TEXT("%d\n", target->pid));
+    WAIT_UNTIL(metric(scrape(exporter),
+                      "perf_sampled_off_seconds_total{comm='profiled',function='profiled_hang'}") >
+               8);
+    WAIT_UNTIL(fabs(threads_asleep(exporter, "/a", "*;profiled_hang;*", 1000) - 4) < 1e-3);
+}
+
+int main(void) {
+    require_root();
+    return RUN_CASES(
+        CASE(sleeps_of_50_us_5_ms_and_5_s_have_their_shares), CASE(also_beside_5000_idle_threads),
+        CASE(also_on_the_cpu_of_the_sweeps),
+        CASE(a_hang_shows_within_10_s_beside_5000_idle_threads),
+        CASE(idle_threads_take_no_more_of_the_history_as_time_passes),
+        CASE(copies_are_capped_and_their_weights_make_up_for_it),
+        CASE(doctor_says_where_hangs_go_unseen),
+        CASE(threads_that_last_ran_on_an_excluded_cpu_are_left_out),
+        CASE(a_process_target_has_only_its_own_threads_also_if_they_slept_before_it_matched));
+}
