@@ -272,7 +272,7 @@ def functions() -> list[Json]:
         ),
         function_graph(
             "Where threads sleep",
-            "Sleeping threads, on average, idle ones too. A sleep counts all at once when it ends.",
+            "Sleeping threads, on average, idle ones and those that hang too.",
             "perf_sampled_off_cpu_seconds_total",
         ),
     ]

@@ -75,7 +75,8 @@ static void add_window(TwoWindows *comparison, uint64_t until_ns, bool is_now) {
     findings_select_samples(comparison->page, comparison->info, comparison->cgroup, until_ns,
                             comparison->window_ns, &rows);
     FOR_EACH (row, rows) {
-        // A sleep counts when it ends, all at once. So a long one would look like growth.
+        // Without sweeps a sleep counts when it ends, all at once, and a long one would look like
+        // growth. With them, so would a sample that stands for many threads.
         bool is_long = (*row)->weight / (*row)->count > comparison->window_ns / 4;
         if (!is_long || !is_now)
             add_row(comparison, *row, is_now);
@@ -117,6 +118,8 @@ GrownFunction change_find(Page *page, const Workload *workload, const ProfileInf
         return (GrownFunction){0};
     uint64_t now_ns = page->kernel_now_ns;
     uint64_t whole_ns = MAX(page->profiler->history.whole_since_ns, info->since_ns);
+    whole_ns =
+        MAX(whole_ns, info->warm_ns); // or an idle thread that was found late would be growth
     uint64_t known_ns =
         MIN(now_ns - MIN(whole_ns, now_ns), page->moment.now_ns - workload->since_ns);
     TwoWindows comparison = {.page = page,

@@ -69,6 +69,8 @@ static const int allowed[] = {
     S(restart_syscall),
     S(signalfd4),
     S(time),
+    S(timerfd_create),
+    S(timerfd_settime),
     // Memory and threads.
     S(brk),
     S(exit),

@@ -92,8 +92,19 @@ def measure_beside_sleepers(lab: Lab) -> None:
     report("beside 5,000 threads that wake once a second, of one CPU", used / 15 * 100, "%", 1)
 
 
+def measure_beside_idle_threads(lab: Lab) -> None:
+    """In the first seconds, which cost the most: the threads have yet to be copied."""
+    started = 0
+    for count in (5000, 20000):
+        threads = start_in(lab, "idle", BUILD / "tests/profiled", f"idlers={count - started}", "wait")
+        wait_for(lambda: "waiting" in threads.log.read_text())
+        started = count
+        used, _ = cost_over(warm_exporter(lab, "{}", "--collector.profile"), 15)
+        report(f"beside {count:,} idle threads, of one CPU", used / 15 * 100, "%", count / 5000)
+
+
 def measure_sleeps(lab: Lab) -> None:
-    """The BPF programs of off-cpu run in the workload's own time."""
+    """off-cpu should run nothing at a switch."""
     cgroup = lab.cgroup("a")
 
     def with_profiles() -> float:
@@ -157,6 +168,6 @@ def run() -> None:
         used, _ = cost_over(warm_exporter(lab, "{}", "--collector.profile"), 15)
         share = used / 15 / len(os.sched_getaffinity(0))
         report("--collector.profile with every CPU busy, of the machine", 100 * share, "%", 0.3)
-    for measure in (measure_beside_sleepers, measure_sleeps, measure_memory):
+    for measure in (measure_beside_sleepers, measure_beside_idle_threads, measure_sleeps, measure_memory):
         with Lab() as lab:
             measure(lab)

@@ -25,6 +25,7 @@ static void assert_naps(Exporter *exporter, const char *program, Arguments actio
     double measured[3];
     read_measured(work, measured);
     const char *text = folded(exporter, "off", "/a");
+    print_message("%.0f stacks\n", metric(exporter->last, "perf_sampler_samples_total"));
     double sum = measured[0] + measured[1] + measured[2];
     double sampled_sum = weight_of(text, "*;profiled_naps_*") / 1e9;
     for (int i = 0; i < 3; i++) {
@@ -147,13 +148,13 @@ TEST(threads_that_last_ran_on_an_excluded_cpu_are_left_out) {
 
 TEST(a_process_target_has_only_its_own_threads_also_if_they_slept_before_it_matched) {
     Process *target = run_profiled("/a", profiled(), ARGS("hang=4"));
-    run_profiled("/a", profiled(), ARGS("hang=9"));
+    probed_start("/a", ARGS(profiled(), "hang=9", "wait"));
     const char *pid_file = scratch_file("pid", "");
     Exporter *exporter =
         EXPORTER(.config = TEXT(
                      "{samplers: [{name: off, event: off-cpu, process: p, by: [comm, function]}], "
                      "collectors: {cgroup: {include: [/a]}, process: {targets: [{name: p, "
-                     "pidfile: %s}]}}}",
+                     "pid_file: %s}]}}}",
                      pid_file));
     WAIT_UNTIL(metric(scrape(exporter), "perf_sampler_samples_total") > 50);
     sleep(2);

@@ -400,6 +400,15 @@ TEST(growth_is_judged_over_what_is_known_of_the_workload) {
     }
 }
 
+TEST(an_idle_thread_that_was_found_late_is_no_growth) {
+    open_node(30);
+    Workload *workload = add_workload("/a", NULL);
+    add_samples(workload, &node.off_cpu, (Samples){.stack = "idle", .from_seconds = 20, .rate = 1});
+    assert_string_equal(change_find(&node.page, workload, &node.off_cpu).function, "idle");
+    node.off_cpu.warm_ns = ago_ns(18);
+    assert_null(change_find(&node.page, workload, &node.off_cpu).function);
+}
+
 TEST(a_workload_that_has_changed_is_not_called_calm) {
     open_node(30);
     Workload *workload = add_workload("/a", NULL);
@@ -420,5 +429,6 @@ int main(void) {
                      CASE(processes_go_by_pid_until_there_are_too_many),
                      CASE(the_function_that_grew_is_named_and_not_the_largest),
                      CASE(growth_is_judged_over_what_is_known_of_the_workload),
+                     CASE(an_idle_thread_that_was_found_late_is_no_growth),
                      CASE(a_workload_that_has_changed_is_not_called_calm));
 }

@@ -14,6 +14,7 @@ struct sched_info___sweep {
 
 struct sched_entity___sweep {
     __u64 exec_start; // by the task clock: when it last ran
+    __u64 sum_exec_runtime;
 };
 
 struct task_struct___sweep {
@@ -47,6 +48,7 @@ enum { ARM64_FP = 29, ARM64_SP = 31, ARM64_PSTATE = 33, ARM64_PSTATE_32_BIT = 0x
 typedef struct {
     __u64 switches;
     __u64 cgroup_id;
+    __u64 counted_ns; // advances with the thread's weight, to be compared with blocked_clock_ns
     __u32 reason;
 } CopiedSleep;
 
@@ -110,27 +112,53 @@ int note_moment(void *ctx) {
     return 0;
 }
 
+typedef enum { AWAKE, ASLEEP, MAYBE_ASLEEP } Sighting;
+
 // On its own CPU a sweep disturbs what it looks at. It tends to get the CPU just as a thread goes
 // to sleep, and it then keeps those that wake from sleeping again. So there it asks how things
 // stood when it was woken itself. A thread that has been woken and hasn't run still has its sleep's
 // stack.
-static __always_inline bool counts_as_asleep(const struct task_struct *task,
-                                             const SweepMoment *moment) {
+static __always_inline Sighting look_at(const struct task_struct *task, const SweepMoment *moment) {
     THREAD *thread = (THREAD *)task;
     bool is_asleep = state_of(task) != TASK_RUNNING;
     if (is_on_cpu(task))
-        return false;
+        return AWAKE;
     if (!KNOWS_WAITS || last_cpu_of(task) != moment->cpu)
-        return is_asleep;
-    bool has_run = thread->se.exec_start >= moment->task_clock_ns;
-    if (has_run && thread->sched_info.last_arrival <= moment->clock_ns)
-        return false; // it had the CPU
-    if (is_asleep)
-        return true;
-    // One that has run may have been preempted, but not since we last got the CPU.
+        return is_asleep ? ASLEEP : AWAKE;
+    if (thread->se.exec_start < moment->task_clock_ns) { // it hasn't run since
+        bool was_woken = thread->nvcsw > 0 && thread->sched_info.last_queued > moment->clock_ns;
+        return is_asleep || was_woken ? ASLEEP : AWAKE;
+    }
+    if (thread->sched_info.last_arrival <= moment->clock_ns)
+        return AWAKE; // it had the CPU
+
+    // It slept or waited then, and has run since. If it was queued while we have had the CPU, that
+    // was no preemption.
     THREAD *self = (THREAD *)bpf_get_current_task_btf();
-    __u64 since_ns = has_run ? self->sched_info.last_arrival : moment->clock_ns;
-    return thread->nvcsw > 0 && thread->sched_info.last_queued > since_ns;
+    bool was_woken = thread->sched_info.last_queued > self->sched_info.last_arrival;
+    return is_asleep || was_woken ? MAYBE_ASLEEP : AWAKE;
+}
+
+// Stands still while the thread runs or waits for a CPU. It also takes in the time that interrupts
+// and the hypervisor take from it, which is why it can't simply be the weight.
+static __always_inline __u64 blocked_clock_ns(const struct task_struct *task) {
+    THREAD *thread = (THREAD *)task;
+    __u64 waited_ns = KNOWS_WAITS ? thread->sched_info.run_delay : 0;
+    return bpf_ktime_get_ns() - thread->se.sum_exec_runtime - waited_ns;
+}
+
+// Whether the thread has lately slept for longer than it was counted. That decides a doubt.
+static __always_inline bool is_undercounted(const struct task_struct *task, CopiedSleep *last,
+                                            __u64 interval_ns) {
+    enum { REMEMBERED_SWEEPS = 8 };
+    __u64 blocked_ns = blocked_clock_ns(task);
+    __s64 most_ns = (__s64)(REMEMBERED_SWEEPS * interval_ns);
+    __s64 missed_ns = (__s64)(blocked_ns - last->counted_ns);
+    if (missed_ns > most_ns)
+        last->counted_ns = blocked_ns - (__u64)most_ns;
+    else if (missed_ns < -most_ns)
+        last->counted_ns = blocked_ns + (__u64)most_ns;
+    return missed_ns > (__s64)(interval_ns / 2);
 }
 
 static __always_inline void set_stride(CopyQuota *quota, __u32 stride) {
@@ -262,14 +290,19 @@ int visit_thread(struct bpf_iter__task *ctx) {
         return 0;
     __u64 switches = switches_of((THREAD *)task);
     __u32 cpu = last_cpu_of(task);
-    if (area->excluded_cpus[cpu / 64 % CPU_WORDS] >> cpu % 64 & 1 ||
-        !counts_as_asleep(task, &area->moment))
+    Sighting sighting = look_at(task, &area->moment);
+    if (sighting == AWAKE || area->excluded_cpus[cpu / 64 % CPU_WORDS] >> cpu % 64 & 1)
         return 0;
 
     __u32 tid = (__u32)task->pid;
     __u64 cgroup_id = cgroup_id_of(task);
     CopiedSleep *last = bpf_task_storage_get(&copied_sleeps, task, NULL, 0);
     bool has_stayed = last && last->switches == switches && last->cgroup_id == cgroup_id;
+    if (last && !has_stayed && !is_undercounted(task, last, area->interval_ns) &&
+        sighting == MAYBE_ASLEEP)
+        return 0;
+    if (last)
+        last->counted_ns += area->interval_ns;
     __u32 *wanted = &area->wanted[tid % WANTED_SLOTS];
     if (has_stayed && *wanted != tid) {
         area->stayed[area->stayed_count++ % MAX_STAYED] = tid;
@@ -296,11 +329,14 @@ int visit_thread(struct bpf_iter__task *ctx) {
         copy_stack(copy, task, switches, area->stack_size);
 
     if (has_stayed || area->may_remember) {
+        __u64 counted_ns = last ? last->counted_ns : blocked_clock_ns(task);
         last = bpf_task_storage_get(&copied_sleeps, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
         copy->is_remembered = last != NULL;
         if (last)
-            *last =
-                (CopiedSleep){.switches = switches, .cgroup_id = cgroup_id, .reason = copy->reason};
+            *last = (CopiedSleep){.switches = switches,
+                                  .cgroup_id = cgroup_id,
+                                  .counted_ns = counted_ns,
+                                  .reason = copy->reason};
     }
     area->has_copy = true;
     hand_over(ctx);

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/timerfd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -30,6 +31,7 @@ static const unsigned char program[] = {
 struct Sweeper {
     BpfObject object;
     int link_fd;
+    int timer_fd;
     int note_moment_fd;
     SweepArea *area;
     uint64_t frequency;
@@ -54,6 +56,8 @@ typedef struct {
 } SweepPart;
 
 static int load(Sweeper *self, SweepSettings wanted, Error *error) {
+    if ((self->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) < 0)
+        return FAIL(error, last_error(), "can't make a timerfd: %s", strerror(errno));
     TRY(object_open(&self->object, program, sizeof program, error));
     ProgramSettings settings = {.is_v1 = wanted.is_v1};
     reasons_configure(&settings);
@@ -81,6 +85,7 @@ int sweeper_open(Sweeper **sweeper, SweepSettings settings, Error *error) {
     if (!self)
         return FAIL_NO_MEMORY(error);
     *self = (Sweeper){.link_fd = -1,
+                      .timer_fd = -1,
                       .frequency = settings.frequency,
                       .copies_in_hand = (double)settings.frequency};
     memcpy(self->random_state, &(uint64_t){monotonic_ns()}, sizeof self->random_state);
@@ -98,6 +103,7 @@ void sweeper_close(Sweeper *self) {
     if (self->area)
         munmap(self->area, sizeof *self->area);
     close_fd(&self->link_fd);
+    close_fd(&self->timer_fd);
     object_close(&self->object);
     buffer_free(&self->results);
     free(self);
@@ -172,8 +178,10 @@ static int sweep(Sweeper *self) {
     TRY(object_run_here(self->note_moment_fd, 0));
     CLEANUP(close_fd) int fd = bpf_iter_create(self->link_fd);
     TRY(fd);
-    if (self->swept_ns)
-        set_quotas(self, part.until_ns - part.from_ns);
+    if (self->swept_ns) {
+        self->area->interval_ns = part.until_ns - part.from_ns;
+        set_quotas(self, self->area->interval_ns);
+    }
     self->swept_ns = part.until_ns;
     for (ssize_t length = 1; length != 0;) {
         length = read(fd, &(char){0}, 1);
@@ -198,6 +206,16 @@ static void plan_next(Sweeper *self, uint64_t cost_ns) {
     self->due_ns += jittered(self, MAX(factor * self->mean_cost_ns, shortest_ns));
 }
 
+// False if it was hurried. poll's own time-out has slack, and so tends to end together with another
+// thread's sleep.
+static bool wait_for(const Sweeper *self, uint64_t pause_ns, int hurry_fd) {
+    struct itimerspec timer = {.it_value = ns_to_timespec(pause_ns)};
+    struct pollfd fds[] = {{.fd = self->timer_fd, .events = POLLIN},
+                           {.fd = hurry_fd, .events = POLLIN}};
+    return timerfd_settime(self->timer_fd, 0, &timer, NULL) == 0 &&
+           poll(fds, ARRAY_SIZE(fds), -1) > 0 && fds[0].revents;
+}
+
 // A timer must be what wakes us for a sweep. At any other wake-up, the moment would depend on what
 // the other threads do.
 int sweeper_run(Sweeper *self, int hurry_fd) {
@@ -211,9 +229,7 @@ int sweeper_run(Sweeper *self, int hurry_fd) {
         bool is_too_far = self->due_ns > end_ns + RUN_NS;
         if (self->due_ns > end_ns && self->results.length > 0)
             break;
-        struct timespec pause = ns_to_timespec(is_too_far ? RUN_NS : self->due_ns - now_ns);
-        if (ppoll(&(struct pollfd){.fd = hurry_fd, .events = POLLIN}, 1, &pause, NULL) != 0 ||
-            is_too_far)
+        if (!wait_for(self, is_too_far ? RUN_NS : self->due_ns - now_ns, hurry_fd) || is_too_far)
             break;
         int result = sweep(self);
         plan_next(self, clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_before_ns);

@@ -63,6 +63,7 @@ typedef struct {
 
 typedef struct {
     // From the exporter.
+    __u64 interval_ns; // since the last sweep
     __u32 stack_size;
     __u32 copies_per_cgroup; // in QUOTA_UNITs; with 0 the threads are only counted
     __u32 may_remember;
