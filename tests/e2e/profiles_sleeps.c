@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include "support/building.h"
+#include "support/sampling.h"
 
 #define OFF "{name: off, event: off-cpu, by: [cgroup, function]}"
 
@@ -25,7 +26,6 @@ static void assert_naps(Exporter *exporter, const char *program, Arguments actio
     double measured[3];
     read_measured(work, measured);
     const char *text = folded(exporter, "off", "/a");
-    print_message("%.0f stacks\n", metric(exporter->last, "perf_sampler_samples_total"));
     double sum = measured[0] + measured[1] + measured[2];
     double sampled_sum = weight_of(text, "*;profiled_naps_*") / 1e9;
     for (int i = 0; i < 3; i++) {
@@ -77,8 +77,8 @@ TEST(a_hang_shows_within_10_s_beside_5000_idle_threads) {
     const char *tags = shell(TEXT("HOME=$PWD no_proxy=127.0.0.1 go tool pprof -tags "
                                   "-focus=profiled_hang '%s/debug/pprof/off?last=5s' 2>&1",
                                   exporter->url));
-    REQUIRE(fnmatch("*reason: Total*( 100%): futex*", tags, 0) == 0 ||
-            fnmatch("*reason: Total*(  100%): futex*", tags, 0) == 0);
+    assert_contains(tags, "reason: Total");
+    assert_contains(tags, "100%): futex");
 }
 
 static double history_bytes(Exporter *exporter) {
@@ -120,7 +120,9 @@ TEST(copies_are_capped_and_their_weights_make_up_for_it) {
     assert_near(assert_weights_make_up_for_the_cap(NULL, 200), 200, 20);
 }
 
-#define IN_PID_NAMESPACE ARGS("unshare", "--pid", "--fork", "--kill-child=TERM", "--mount-proc")
+TEST(so_they_do_where_no_sweep_can_be_had) {
+    assert_near(assert_weights_make_up_for_the_cap(in_a_pid_namespace(), 200), 200, 20);
+}
 
 static const char *doctor_says(Arguments wrapper) {
     return process_out(process_run(exporter_command(
@@ -129,7 +131,7 @@ static const char *doctor_says(Arguments wrapper) {
 
 TEST(doctor_says_where_hangs_go_unseen) {
     assert_lacks(doctor_says(NULL), "hangs go unseen");
-    const char *text = doctor_says(IN_PID_NAMESPACE);
+    const char *text = doctor_says(in_a_pid_namespace());
     assert_contains(text, "hangs go unseen");
     assert_contains(text, "counting: off_cpu_seconds");
 }
@@ -173,7 +175,7 @@ int main(void) {
         CASE(a_hang_shows_within_10_s_beside_5000_idle_threads),
         CASE(idle_threads_take_no_more_of_the_history_as_time_passes),
         CASE(copies_are_capped_and_their_weights_make_up_for_it),
-        CASE(doctor_says_where_hangs_go_unseen),
+        CASE(so_they_do_where_no_sweep_can_be_had), CASE(doctor_says_where_hangs_go_unseen),
         CASE(threads_that_last_ran_on_an_excluded_cpu_are_left_out),
         CASE(a_process_target_has_only_its_own_threads_also_if_they_slept_before_it_matched));
 }
