@@ -17,7 +17,7 @@ from loads import LOADS, Load, seconds_per_request
 from measure import perf_stat, report
 from support import PROMPTLY, Exporter, Lab, Process, wait_for
 
-EXPORTERS = {
+EXPORTERS: dict[str, list[str]] = {
     "defaults": [],
     "scheduler": ["--collector.scheduler"],
     "profiles": ["--collector.scheduler", "--collector.profile"],
