@@ -33,6 +33,30 @@ TEST(cpu_time_goes_to_the_function_that_spent_it) {
     assert_exactly(restarts_of(exporter), 0);
 }
 
+// A clock with a fixed period would find it always in the same function.
+TEST(a_load_with_the_samplers_own_period_has_its_true_shares) {
+    const char *config = profile_config(
+        FAST_CPU ", {name: by_period, event: task-clock, period: 1001001, stacks: true}", ROOMY);
+    // With many CPUs a period stays for longer, and so would this test.
+    Exporter *exporter = EXPORTER(.config = TEXT("{exclude_cpus: 4-1023, %s", config + 1));
+    double stolen = stolen_seconds();
+    cgroup_create("/a");
+    Process *work =
+        probed_start("/a", ARGS("taskset", "0xf", profiled(), "wait", "periodic=1001001", "wait"));
+    probed_step(work);
+    stolen = stolen_seconds() - stolen;
+    const char *texts[] = {folded(exporter, "cpu", "/a"), folded(exporter, "by_period", "/a")};
+    double seconds[3];
+    read_measured(work, seconds);
+    double total = seconds[0] + seconds[1];
+    for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
+        double early = weight_of(texts[i], "*;profiled_early*") / 1e9;
+        double late = weight_of(texts[i], "*;profiled_late*") / 1e9;
+        assert_between(early / (early + late) - seconds[0] / total, -0.2, 0.2);
+        assert_within_4_deviations(early + late, total, total + stolen, FAST_PERIOD_SECONDS);
+    }
+}
+
 // Every fault is taken, a few thousand at a time, except on the slow emulator.
 TEST(page_faults_split_three_to_one_and_sum_to_the_counter) {
     int period = in_guest() ? 100 : 1;
@@ -218,6 +242,7 @@ int main(void) {
         CASE(a_target_outside_the_selected_cgroups_has_its_functions_too),
         CASE(the_functions_of_a_removed_cgroup_make_room_for_those_of_a_live_one),
         CASE(cpu_time_goes_to_the_function_that_spent_it),
+        CASE(a_load_with_the_samplers_own_period_has_its_true_shares),
         CASE(page_faults_split_three_to_one_and_sum_to_the_counter),
 #if HAVE_BPF
         kernel_can_sweep()

@@ -91,6 +91,31 @@ static APART void profiled_all(Work work, long rounds) {
     }
 }
 
+// Returns the CPU time.
+static inline __attribute__((always_inline)) uint64_t spin_until(uint64_t end_ns) {
+    uint64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    while (monotonic_ns() < end_ns)
+        continue;
+    return clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+}
+
+static APART void profiled_early(uint64_t end_ns) {
+    measured_ns[0] += spin_until(end_ns);
+}
+
+static APART void profiled_late(uint64_t end_ns) {
+    measured_ns[1] += spin_until(end_ns);
+}
+
+// Locked to the clock, for 1.5 s of CPU time: 40% of each period is early, and the rest late.
+static APART void profiled_periodic(uint64_t period_ns) {
+    while (measured_ns[0] + measured_ns[1] < 1500 * NS_PER_MS) {
+        uint64_t start_ns = monotonic_ns() / period_ns * period_ns;
+        profiled_early(start_ns + period_ns * 2 / 5);
+        profiled_late(start_ns + period_ns);
+    }
+}
+
 // Forty functions, profiled_10 to profiled_49.
 #define TEN(each, n)                                                                               \
     each(n##0) each(n##1) each(n##2) each(n##3) each(n##4) each(n##5) each(n##6) each(n##7)        \
@@ -308,6 +333,8 @@ static APART void profiled_act(const char *action) {
     else if (IS("forty"))
         for (size_t i = 0; i < (size_t)number * ARRAY_SIZE(forty); i++)
             forty[i % ARRAY_SIZE(forty)]();
+    else if (IS("periodic") && number > 0)
+        profiled_periodic((uint64_t)number);
     else if (IS("big_frame"))
         profiled_big_frame(number);
     else if (IS("clock"))

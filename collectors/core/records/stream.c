@@ -217,6 +217,32 @@ static int sync_rings(RingSet *set, Error *error) {
     return 0;
 }
 
+static void renew_period(const Stream *stream, Source *source) {
+    const CpuWatch *cpus = &stream->context->cpus;
+    jitter_advance(&source->jitter, cpuset_count(&cpus->online));
+    // Where this fails, the CPU has just gone offline.
+    for (int cpu = 0; cpu < cpus->slot_count; cpu++)
+        if (source->events[cpu].perf)
+            perf_sys_ioctl(source->events[cpu].perf->fds[0], PERF_EVENT_IOC_PERIOD,
+                           (uintptr_t)&source->jitter.period_ns);
+}
+
+static void jitter_clocks(void *data) {
+    Stream *stream = data;
+    Watch *watch = &stream->jitter_watch;
+    FOR_EACH_SET (set, stream) {
+        Source *source = NULL;
+        LIST_FOREACH (source, &set->sources, link) {
+            if (!source->jitter.asked_ns)
+                continue;
+            if (source->jitter.due_ns <= monotonic_ns())
+                renew_period(stream, source);
+            if (!watch->due_ns || source->jitter.due_ns < watch->due_ns)
+                watch->due_ns = source->jitter.due_ns;
+        }
+    }
+}
+
 static int start_event(const CpuRing *ring, SourceEvent *event) {
     int fd = event->perf->fds[0];
     TRY(perf_sys_ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, (unsigned long)ring->owner->fds[0]));
@@ -232,6 +258,8 @@ static int open_event(const CpuRing *ring, Source *source, PerfSpec spec) {
     spec.attr.read_format |= PERF_FORMAT_LOST;
     TRY(pmu_open_sampler(pmu, &spec, source->on_core_pmu, ring->cpu, &event->perf));
     event->counts_losses = event->perf->counts_losses;
+    if (!source->jitter.asked_ns && jitter_init(&source->jitter, &spec.attr))
+        ring->set->stream->jitter_watch.due_ns = source->jitter.due_ns;
     return start_event(ring, event);
 }
 
@@ -313,6 +341,8 @@ void stream_remove(Stream *stream, Source **source) {
 
 int stream_open(Stream *stream, Context *context, Error *error) {
     *stream = (Stream){.context = context, .epoll_fd = -1};
+    stream->jitter_watch = (Watch){.fd = -1, .fire = jitter_clocks, .data = stream};
+    loop_add(context->loop, &stream->jitter_watch);
     size_t cpu_slots = (size_t)context->cpus.slot_count;
     stream->cursors = arena_alloc(&stream->arena, RING_KINDS * cpu_slots * sizeof(Cursor));
     FOR_EACH_SET (set, stream) {
@@ -325,6 +355,7 @@ int stream_open(Stream *stream, Context *context, Error *error) {
 }
 
 void stream_close(Stream *stream) {
+    loop_remove(stream->context->loop, &stream->jitter_watch);
     FOR_EACH_SET (set, stream)
         close_rings(set);
     close_fd(&stream->epoll_fd);

@@ -7,6 +7,7 @@
 
 #include "collectors/core/collector.h"
 #include "collectors/core/counting/owner.h"
+#include "collectors/core/records/jitter.h"
 #include "collectors/linux/perf/record.h"
 #include "collectors/linux/perf/ring.h"
 
@@ -42,6 +43,7 @@ typedef struct Source {
     int error;          // why it is missing on some CPU, or 0
     uint64_t lost;      // the caller resets it
     uint64_t throttles; // likewise
+    Jitter jitter;      // if it samples a clock
     LIST_ENTRY(Source) link;
     SourceEvent events[]; // by CPU slot
 } Source;
@@ -75,6 +77,7 @@ typedef struct Stream {
     uint64_t drain_ns;      // when the latest drain began, by our clock and in Unix time
     double drain_seconds;
     size_t stack_ring_bytes; // the caller sets it
+    Watch jitter_watch;      // for the source whose jitter is due first
 } Stream;
 
 // Call stream_close either way.
