@@ -49,7 +49,8 @@ void waits_set_cell_limits(WaitsPlan *plan) {
     plan->layout = histogram_layout(classic_bounds, ARRAY_SIZE(classic_bounds), NATIVE_SCHEMA,
                                     SHORTEST_SECONDS, LONGEST_SECONDS);
     uint64_t *limits = plan->cell_limits_ns;
-    memset(limits, 0xff, sizeof plan->cell_limits_ns);
+    for (size_t i = 0; i < ARRAY_SIZE(plan->cell_limits_ns); i++)
+        limits[i] = INT64_MAX;
     size_t classic = 0;
     for (int i = 0; i < NATIVE_BUCKETS; i++) {
         double bound = histogram_native_bound(plan->layout.first_index + i, NATIVE_SCHEMA);

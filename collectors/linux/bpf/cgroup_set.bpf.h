@@ -6,7 +6,8 @@
 // be interrupted by those, so it takes SPARE_SLOT, or needs no slot.
 //
 // Loops are in global functions, here and in the other programs, because the verifier goes through
-// such a function only once. Linux 5.10 lets them take nothing but numbers.
+// such a function only once. Linux 5.10 lets them take nothing but numbers. But a call is dear, so
+// a switch makes none for the usual case.
 #pragma once
 
 #include "collectors/linux/bpf/kernel.bpf.h"
@@ -80,7 +81,8 @@ __noinline int read_lineage(__u64 slot, __u64 leaf) {
     if (count > MAX_CGROUP_LEVELS)
         count = MAX_CGROUP_LEVELS;
     lineage->leaf = lineage->innermost = leaf;
-    lineage->count = count;
+    lineage->is_in_root = count == 1;
+    lineage->count = 0;
 
     // Before Linux 6.1 a cgroup has the ids of its ancestors, and since then their addresses.
     const struct cgroup___old *old = (const struct cgroup___old *)cgroup;
@@ -90,14 +92,12 @@ __noinline int read_lineage(__u64 slot, __u64 leaf) {
         bpf_core_read(lineage->ids, size, &old->ancestor_ids);
     else
         bpf_core_read(lineage->ids, size, &cgroup->ancestors);
-    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < lineage->count; level++) {
-        __u64 *id = &lineage->ids[level];
+    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < count; level++) {
+        __u64 id = lineage->ids[level];
         if (!has_ids)
-            *id = BPF_CORE_READ((const struct cgroup *)*id, kn, id);
-        if (bpf_map_lookup_elem(&cgroups, id))
-            lineage->innermost = *id;
-        else
-            *id = 0;
+            id = BPF_CORE_READ((const struct cgroup *)id, kn, id);
+        if (bpf_map_lookup_elem(&cgroups, &id))
+            lineage->ids[lineage->count++ % MAX_CGROUP_LEVELS] = lineage->innermost = id;
     }
     return 0;
 }
@@ -124,8 +124,10 @@ static __always_inline void lineage_follow(Lineage *lineage, TaskInCgroup task) 
     }
     lineage->leaf = recent->leaf;
     lineage->innermost = recent->innermost;
+    lineage->is_in_root = recent->is_in_root;
     lineage->count = recent->count;
-    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < recent->count; level++)
+    lineage->ids[0] = recent->ids[0];
+    for (__u32 level = 1; level < MAX_CGROUP_LEVELS && level < recent->count; level++)
         lineage->ids[level] = recent->ids[level];
 }
 

@@ -22,7 +22,7 @@ enum {
 };
 
 typedef struct {
-    __u32 ticks[HOLDERS];
+    _Alignas(8) __u32 ticks[HOLDERS]; // so that they are copied in pairs
 } HeldTimes;
 
 typedef struct {
@@ -133,7 +133,8 @@ typedef struct {
     __u64 reason;
     HeldTimes noted; // as the wait began
     WaitShares shares;
-    Lineage loser; // of the CPU, at a switch
+    Lineage loser;    // of the CPU, at a switch
+    bool is_to_blame; // for the loser's preemption
 } WaitCharge;
 
 // A sweep can be interrupted by the other programs, so it has a charge of its own.
@@ -237,29 +238,31 @@ __noinline int store_wait_row(void) {
     return store_fresh_row(WAIT_ROWS, sizeof(SchedulerRow) / sizeof(__u64));
 }
 
-__noinline int charge_cgroup(__u64 cgroup_id) {
-    const WaitCharge *charge = on_this_cpu(&wait_charges);
+// Whether `payer` and `loser` have the same cgroup there.
+static __always_inline bool share_level(const WaitCharge *both, __u64 level) {
+    return level < both->payer.count && level < both->loser.count &&
+           both->payer.ids[level] == both->loser.ids[level];
+}
+
+static __always_inline void charge_payer(const WaitCharge *charge, __u64 level, __u32 max_shares) {
     RowWriter *writer = row_writer(WAIT_ROWS);
-    if (!charge || !writer)
-        return 0;
-    __u64 for_self_ns = 0;
-    __u64 for_system_ns = 0;
-    for (__u32 i = 0; i <= HOLDERS && i < charge->shares.count; i++) {
+    if (!writer)
+        return;
+    __u64 cgroup_id = charge->payer.ids[level];
+    SchedulerRow *row = row_open(WAIT_ROWS, writer, cgroup_id);
+    for (__u32 i = 0; i < max_shares && i < charge->shares.count; i++) {
         __u64 holder = charge->shares.holders[i];
         if (holder == cgroup_id)
-            for_self_ns += charge->shares.parts[i];
+            row->waited_for_self_ns += charge->shares.parts[i];
         else if (holder == HOLDER_SYSTEM)
-            for_system_ns += charge->shares.parts[i];
+            row->waited_for_system_ns += charge->shares.parts[i];
         else
             add_to_sum((SumKey){.cgroup_id = cgroup_id,
                                 .detail = holder,
                                 .epoch = writer->fresh.key.epoch},
                        charge->shares.parts[i]);
     }
-    SchedulerRow *row = row_open(WAIT_ROWS, writer, cgroup_id);
     row->waited_ns += charge->waited_ns;
-    row->waited_for_self_ns += for_self_ns;
-    row->waited_for_system_ns += for_system_ns;
     row->throttled_ns += charge->throttled_ns;
     __u64 cell = charge->cell;
     __u64 reason = charge->reason;
@@ -267,61 +270,72 @@ __noinline int charge_cgroup(__u64 cgroup_id) {
         row->waits[cell]++;
     if (reason < BLOCKED_REASONS)
         row->blocked_ns[reason] += charge->slept_ns;
+    if (charge->is_to_blame && !share_level(charge, level))
+        row->preemptions[CAUSED_BY_IT]++;
     if (writer->is_fresh)
         store_wait_row();
+}
+
+__noinline int charge_any_payer(__u64 level) {
+    const WaitCharge *charge = on_this_cpu(&wait_charges);
+    if (charge && level < MAX_CGROUP_LEVELS)
+        charge_payer(charge, level, HOLDERS + 1);
     return 0;
 }
 
-__noinline int charge_payers(__u64 whole_wait_ns, bool has_ended) {
-    WaitCharge *charge = on_this_cpu(&wait_charges);
-    if (!charge)
-        return 0;
-    __u32 cell = 0;
-    for (__u32 step = WAIT_CELLS / 2; step > 0; step /= 2)
-        if (whole_wait_ns > settings.cell_limits_ns[cell + step - 1])
-            cell += step;
-    charge->cell = has_ended ? cell : NO_CELL;
-    const Lineage *payer = &charge->payer;
-    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < charge->payer.count; level++)
-        if (payer->ids[level])
-            charge_cgroup(payer->ids[level]);
+__noinline int charge_all_payers(void) {
+    const WaitCharge *charge = on_this_cpu(&wait_charges);
+    for (__u32 level = 0; charge && level < MAX_CGROUP_LEVELS && level < charge->payer.count;
+         level++)
+        charge_any_payer(level);
     return 0;
 }
 
-// Preemptions. They count for the cgroups of `loser`, and against those of the winner, the `payer`.
-
-static __always_inline bool share_level(const WaitCharge *both, __u32 level) {
-    return level < both->payer.count && level < both->loser.count &&
-           both->payer.ids[level] == both->loser.ids[level];
+static __always_inline void charge_payers(const WaitCharge *charge) {
+    if (charge->payer.count == 1 && charge->shares.count <= 1)
+        charge_payer(charge, 0, 1);
+    else if (charge->payer.count > 0)
+        charge_all_payers();
 }
 
-__noinline int add_preemption(__u64 cgroup_id, __u64 kind) {
-    RowWriter *writer = row_writer(WAIT_ROWS);
-    if (!writer || kind > CAUSED_BY_IT)
-        return 0;
-    SchedulerRow *row = row_open(WAIT_ROWS, writer, cgroup_id);
-    row->preemptions[kind]++;
-    if (writer->is_fresh)
-        store_wait_row();
-    return 0;
-}
-
-__noinline int charge_loser(bool by_system) {
-    const WaitCharge *both = on_this_cpu(&wait_charges);
-    for (__u32 level = 0; both && level < MAX_CGROUP_LEVELS && level < both->loser.count; level++) {
-        __u64 id = both->loser.ids[level];
-        if (id && by_system)
-            add_preemption(id, BY_SYSTEM);
-        else if (id)
-            add_preemption(id, share_level(both, level) ? BY_SELF : BY_WORKLOAD);
+// A search without branches, which no CPU could predict.
+static __always_inline __u64 cell_for(__u64 wait_ns) {
+    __u64 cell = 0;
+    for (__u64 step = WAIT_CELLS / 2; step > 0; step /= 2) {
+        __u64 is_longer = (settings.cell_limits_ns[cell + step - 1] - wait_ns) >> 63;
+        barrier_var(is_longer); // or clang makes a branch of it
+        cell += is_longer * step;
     }
+    return cell;
+}
+
+// Preemptions.
+
+static __always_inline void charge_loser(const WaitCharge *both, __u64 level, bool by_system) {
+    RowWriter *writer = row_writer(WAIT_ROWS);
+    if (!writer)
+        return;
+    SchedulerRow *row = row_open(WAIT_ROWS, writer, both->loser.ids[level]);
+    if (by_system)
+        row->preemptions[BY_SYSTEM]++;
+    else if (share_level(both, level))
+        row->preemptions[BY_SELF]++;
+    else
+        row->preemptions[BY_WORKLOAD]++;
+    if (writer->is_fresh)
+        store_wait_row();
+}
+
+__noinline int charge_any_loser(__u64 level, bool by_system) {
+    const WaitCharge *both = on_this_cpu(&wait_charges);
+    if (both && level < MAX_CGROUP_LEVELS)
+        charge_loser(both, level, by_system);
     return 0;
 }
 
-__noinline int blame_winner(void) {
-    const WaitCharge *both = on_this_cpu(&wait_charges);
-    for (__u32 level = 0; both && level < MAX_CGROUP_LEVELS && level < both->payer.count; level++)
-        if (both->payer.ids[level] && !share_level(both, level))
-            add_preemption(both->payer.ids[level], CAUSED_BY_IT);
-    return 0;
+static __always_inline void charge_losers(const WaitCharge *both, bool by_system) {
+    if (both->loser.count > 0)
+        charge_loser(both, 0, by_system);
+    for (__u32 level = 1; level < MAX_CGROUP_LEVELS && level < both->loser.count; level++)
+        charge_any_loser(level, by_system);
 }

@@ -71,23 +71,29 @@ __noinline int store_counter_row(void) {
     return store_fresh_row(COUNTER_ROWS, settings.row_words);
 }
 
-__noinline int charge_deltas(__u64 cgroup_id) {
-    const CounterState *state = on_this_cpu(&counter_states);
+static __always_inline void add_deltas(const CounterState *state, __u64 cgroup_id) {
     RowWriter *writer = row_writer(COUNTER_ROWS);
-    if (!state || !writer)
-        return 0;
+    if (!writer)
+        return;
     __u64 *row = row_open(COUNTER_ROWS, writer, cgroup_id);
     for (__u32 word = 0; word < MAX_ROW_WORDS && word < settings.row_words; word++)
         row[word] += state->deltas[word];
     if (writer->is_fresh)
         store_counter_row();
+}
+
+__noinline int add_deltas_to(__u64 cgroup_id) {
+    const CounterState *state = on_this_cpu(&counter_states);
+    if (state)
+        add_deltas(state, cgroup_id);
     return 0;
 }
 
 static __always_inline void charge_holder(const CounterState *state) {
-    for (__u32 level = 0; level < MAX_CGROUP_LEVELS && level < state->holder.count; level++)
-        if (state->holder.ids[level])
-            charge_deltas(state->holder.ids[level]);
+    if (state->holder.count > 0)
+        add_deltas(state, state->holder.ids[0]);
+    for (__u32 level = 1; level < MAX_CGROUP_LEVELS && level < state->holder.count; level++)
+        add_deltas_to(state->holder.ids[level]);
 }
 
 // Reads the counters, and charges their growth to the holder.
@@ -143,8 +149,7 @@ static __always_inline CounterState *own_state(void) {
 // `now_ns` is 0 if the caller hasn't read the clock.
 static __always_inline void hand_over(CounterState *state, TaskInCgroup to, __u64 now_ns) {
     state->holder_pid = to.pid;
-    bool is_in_root = state->holder.count == 1;
-    if (to.cgroup_id == state->holder.leaf && !is_in_root)
+    if (to.cgroup_id == state->holder.leaf && !state->holder.is_in_root)
         return;
     settle(now_ns ?: bpf_ktime_get_ns());
     lineage_follow(&state->holder, to);

@@ -165,5 +165,11 @@ static __always_inline Throttling throttling_at(const struct task_struct *task, 
 }
 
 static __always_inline Throttling throttling_of(const struct task_struct *task) {
+    const struct cfs_rq *queue = queue_of(task, false);
+    // Most queues have never been throttled.
+    if (queue && bpf_core_field_exists(queue->throttled_clock_self) &&
+        !(queue->throttled_clock_self | queue->throttled_clock_self_time |
+          queue->throttled_clock_pelt))
+        return (Throttling){0};
     return throttling_at(task, false, 0);
 }

@@ -67,11 +67,12 @@ typedef struct {
     char path[MAX_ANNOUNCED_PATH];
 } Announcement;
 
-// The cgroups that pay for a task: by level from the root down, with 0 for those that aren't in
-// the set. Ids outlast the cgroups; pointers don't.
+// The cgroups that pay for a task: those of the set that hold it, from the outermost on. As a rule
+// that is one. Ids outlast the cgroups; pointers don't.
 typedef struct {
     __u64 leaf;      // the task's own cgroup, in the set or not
     __u64 innermost; // of those in the set, or else the leaf
+    __u64 is_in_root;
     __u64 count;
     __u64 ids[MAX_CGROUP_LEVELS];
 } Lineage;

@@ -77,7 +77,9 @@ static __always_inline void settle_task(WaitCharge *charge, TaskState *state,
     share_out(charge, false, state->cpu, &state->held, since_ns, now_ns);
     state->slept_ns = 0;
     state->waited_before_ns += charge->waited_ns;
-    charge_payers(state->waited_before_ns, has_ended && since_ns);
+    charge->cell = has_ended && since_ns ? cell_for(state->waited_before_ns) : NO_CELL;
+    charge_payers(charge);
+    charge->is_to_blame = false;
     state->waiting_since_ns = 0;
 }
 
@@ -145,14 +147,9 @@ static __always_inline void leave_cpu(WaitCharge *charge, const struct task_stru
 }
 
 // A task that its quota stops has lost the CPU to nobody.
-static __always_inline void count_preemption(const struct task_struct *loser,
-                                             const struct task_struct *winner) {
-    const struct cfs_rq *queue = queue_of(loser, false);
-    if (queue && queue->throttle_count && obeys_quotas(loser))
-        return;
-    charge_loser(winner->flags & PF_KTHREAD);
-    if (!((loser->flags | winner->flags) & PF_KTHREAD))
-        blame_winner();
+static __always_inline bool is_held_back(const struct task_struct *task) {
+    const struct cfs_rq *queue = queue_of(task, false);
+    return queue && queue->throttle_count && obeys_quotas(task);
 }
 
 // The work at one switch may be offered by several programs, as when one replaces another. The
@@ -180,15 +177,19 @@ static __always_inline void follow_switch(const struct task_struct *prev, TaskIn
     }
     if (to.pid) {
         lineage_follow(&charge->payer, to);
-        TaskState *state = state_at((__u64)next);
+        bool is_preemption = is_runnable && !is_held_back(prev);
+        if (is_preemption)
+            charge_losers(charge, next->flags & PF_KTHREAD);
+        TaskState *state = track((__u64)next);
         if (state) {
+            charge->is_to_blame = is_preemption && !((prev->flags | next->flags) & PF_KTHREAD);
             end_sleep(state, now_ns);
             settle_task(charge, state, next, now_ns, true);
         }
-        if (is_runnable)
-            count_preemption(prev, next);
     }
-    change_holder(cpu, holder_for(next, &charge->payer), now_ns);
+    __u64 holder = holder_for(next, &charge->payer);
+    change_holder(cpu, holder, now_ns);
     cpu->switched_ns = now_ns;
-    cpu->clock_offset_ns = queue_clock_ns(prev) - now_ns;
+    if (holder == HOLDER_SYSTEM)
+        cpu->clock_offset_ns = queue_clock_ns(prev) - now_ns;
 }
