@@ -165,14 +165,14 @@ TEST(waiting_under_a_quota_is_no_neighbours_fault) {
     Process *work = work_urgently("/a", ARGS("join", limited, "burn", "400"));
     WAIT_UNTIL((scrape(watching), strstr(process_out(work), "used ")));
     Usage usage = work_finish(work);
-    const Exposition *results[] = {scrape(exporter), scrape(watching)};
-    for (size_t i = 0; i < ARRAY_SIZE(results); i++) {
-        double throttled = metric(results[i], "perf_cgroup_runqueue_throttled_seconds_total");
-        print_message("throttled %.4f s and waited %.4f s of %.4f\n", throttled,
-                      waited(results[i], "/a"), usage.wall_seconds);
-        assert_near(throttled, usage.wall_seconds - usage.cpu_seconds, 10);
-        assert_between(waited(results[i], "/a"), 0, 0.2 * usage.cpu_seconds);
-    }
+    const char *series = "perf_cgroup_runqueue_throttled_seconds_total";
+    double throttled = metric(scrape(exporter), "%s", series);
+    print_message("throttled %.4f s and waited %.4f s of %.4f\n", throttled,
+                  waited(exporter->last, "/a"), usage.wall_seconds);
+    assert_near(throttled, usage.wall_seconds - usage.cpu_seconds, 10);
+    assert_between(waited(exporter->last, "/a"), 0, 0.2 * usage.cpu_seconds);
+    assert_near(metric(scrape(watching), "%s", series), throttled, 1);
+    assert_between(waited(watching->last, "/a") - waited(exporter->last, "/a"), -0.015, 0.015);
 }
 
 // The threads queue behind each other, and move between CPUs while they wait.

@@ -31,7 +31,7 @@ typedef struct {
     __u64 since_ns;        // the current one's time since then is not in `held` yet
     __u64 switched_ns;     // the last reported switch, also between tasks of one holder
     __u64 last_switch;     // see is_new_switch
-    __u64 clock_offset_ns; // of its run queue's clock from ours
+    __u64 clock_offset_ns; // of its run queue's clock from ours, as of the last throttling
     __u64 ids[HOLDERS];
     HeldTimes held;
     __u64 left_ns[HOLDERS];

@@ -182,10 +182,9 @@ __noinline int sweep_wait(__u64 address) {
         return 0;
     *waiting_since_ns = now_ns;
 
-    // An idle CPU's clock stands still.
-    bool may_be_idle = cpu->ids[cpu->current % HOLDERS] == HOLDER_SYSTEM;
+    // A run queue's clock moves only at ticks and switches, and not at all while it is idle.
     Throttling throttling =
-        throttling_at(task, true, may_be_idle ? now_ns + cpu->clock_offset_ns : 0);
+        throttling_at(task, true, cpu->clock_offset_ns ? now_ns + cpu->clock_offset_ns : 0);
     charge->throttled_ns = throttled_part_ns(state, throttling, now_ns - since_ns);
     charge->waited_ns = now_ns - since_ns - charge->throttled_ns;
     state->waited_before_ns += charge->waited_ns;

@@ -169,6 +169,9 @@ static __always_inline void follow_switch(const struct task_struct *prev, TaskIn
     if (!charge || !cpu || !is_new_switch(cpu, prev))
         return;
     bool is_runnable = from.pid && (preempt || state_of(prev) == TASK_RUNNING);
+    bool is_preemption = is_runnable && !is_held_back(prev);
+    if (is_runnable && !is_preemption)
+        cpu->clock_offset_ns = queue_clock_ns(prev) - now_ns;
     if (from.pid) {
         // It is not the holder that we knew if it was moved, or its arrival went unreported.
         lineage_follow(&charge->loser, from);
@@ -177,7 +180,6 @@ static __always_inline void follow_switch(const struct task_struct *prev, TaskIn
     }
     if (to.pid) {
         lineage_follow(&charge->payer, to);
-        bool is_preemption = is_runnable && !is_held_back(prev);
         if (is_preemption)
             charge_losers(charge, next->flags & PF_KTHREAD);
         TaskState *state = track((__u64)next);
@@ -187,9 +189,6 @@ static __always_inline void follow_switch(const struct task_struct *prev, TaskIn
             settle_task(charge, state, next, now_ns, true);
         }
     }
-    __u64 holder = holder_for(next, &charge->payer);
-    change_holder(cpu, holder, now_ns);
+    change_holder(cpu, holder_for(next, &charge->payer), now_ns);
     cpu->switched_ns = now_ns;
-    if (holder == HOLDER_SYSTEM)
-        cpu->clock_offset_ns = queue_clock_ns(prev) - now_ns;
 }
