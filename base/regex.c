@@ -83,7 +83,7 @@ static int enclose_repeated_class(pcre2_callout_enumerate_block *block, void *da
     PatternCopy *copy = data;
     size_t start = block->pattern_position;
     const char *item = copy->pattern + start;
-    size_t length = block->next_item_length;
+    size_t length = strnlen(item, block->next_item_length); // the last one can reach past the end
     if (length > 2 && item[length - 1] == '?')
         length--;
     // The items of a group with a count come several times.
