@@ -1,7 +1,6 @@
 sources = files(
   'cgroup/collector.c',
   'cgroup/counted.c',
-  'core/records/jitter.c',
   'cpu.c',
   'process/collector.c',
   'process/opening.c',

@@ -16,6 +16,7 @@ sources += files(
   'probes/locate.c',
   'probes/probe.c',
   'process_targets.c',
+  'records/jitter.c',
   'records/records.c',
   'records/stream.c',
   'records/tasks.c',
