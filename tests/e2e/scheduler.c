@@ -163,7 +163,7 @@ TEST(waiting_under_a_quota_is_no_neighbours_fault) {
     Exporter *exporter = EXPORTER(.config = SCHEDULER_CONFIG);
     Exporter *watching = EXPORTER(.config = SCHEDULER_CONFIG); // and so takes the waits in parts
     Process *work = work_urgently("/a", ARGS("join", limited, "burn", "400"));
-    WAIT_UNTIL((scrape(watching), strstr(process_out(work), "used ")));
+    WAIT_UNTIL((scrape(watching), usleep(60000), strstr(process_out(work), "used ")));
     Usage usage = work_finish(work);
     const char *series = "perf_cgroup_runqueue_throttled_seconds_total";
     double throttled = metric(scrape(exporter), "%s", series);
