@@ -192,17 +192,18 @@ void running_take_over(Running *running, Running *earlier) {
             event->source->data = event;
     }
     running->unreliable_until_ns = earlier->unreliable_until_ns;
-    // These know of the sleeps that are going on.
-    if (earlier->off_cpu && running->off_cpu)
+    if (earlier->off_cpu && running->off_cpu) // it knows of the sleeps that are going on
         SWAP(running->off_cpu, earlier->off_cpu);
-    if (earlier->sleepers && running->sleepers) {
+    // A start holds the values of its labels, unless it was left out, and a sleep its profile.
+    if (!dimensions_equal(sampler->dimensions, earlier->sampler->dimensions) ||
+        !sampler->process != !earlier->sampler->process)
+        return;
+    pairs_take_over(&running->pairs, &earlier->pairs);
+    if (earlier->sleepers && running->sleepers &&
+        sampler->by_cgroup == earlier->sampler->by_cgroup) {
         SWAP(running->sleepers, earlier->sleepers);
         sleepers_follow(running->sleepers, running->owner, take_sleep, running);
     }
-    // A start holds the values of its labels, unless it was left out.
-    if (dimensions_equal(sampler->dimensions, earlier->sampler->dimensions) &&
-        !sampler->process == !earlier->sampler->process)
-        pairs_take_over(&running->pairs, &earlier->pairs);
 }
 
 void running_open_profile(Running *running, Running *earlier) {

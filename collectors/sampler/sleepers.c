@@ -30,7 +30,7 @@ struct Sleepers {
     Chore chore;
     Sweeper *sweeper; // the worker's while the chore is under way
     StackBatch batch;
-    SweepSettings settings;
+    uint64_t frequency;
     int result;      // the worker's
     bool is_running; // from the start of a run until that is delivered
     bool is_closed;
@@ -64,6 +64,7 @@ static void settle(Sleepers *self, Sleeper *sleeper) {
                         .cgroup_id = sleeper->cgroup_id};
     OffCpuSample raw = {.weight_ns = sleeper->owed_ns, .reason = sleeper->reason};
     sleeper->owed_ns = 0;
+    sleeper->sleep.is_misplaced = sleeper->sleep.span.stack != NULL; // unless it still counts
     take_sample(self, sample, raw, sleeper->cpu, &sleeper->sleep);
 }
 
@@ -106,7 +107,7 @@ static void retry_if_allowed(Sleepers *self, const Sleeper *sleeper) {
     if (self->retry_ns > now_ns)
         return;
     self->retry_ns = MAX(self->retry_ns, now_ns - MIN(now_ns, NS_PER_SECOND)) +
-                     COPIES_PER_RETRY * NS_PER_SECOND / self->settings.frequency;
+                     COPIES_PER_RETRY * NS_PER_SECOND / self->frequency;
     sweeper_copy_again(self->sweeper, sleeper->tid);
 }
 
@@ -199,8 +200,7 @@ static void start_run(Sleepers *self) {
     const Config *config = config_of(self->owner);
     sweeper_set_limits(self->sweeper, &config->excluded_cpus,
                        dict_count(&self->by_tid) < MAX_SLEEPERS(config->stacks.max_memory));
-    if (self->settings.stack_size)
-        stacks_start_batch(self->context->stacks, &self->batch);
+    stacks_start_batch(self->context->stacks, &self->batch);
     self->is_running = true;
     self->job = (Job){.run = run, .done = on_done, .late = on_late};
     chore_start(&self->chore, &self->job);
@@ -216,8 +216,8 @@ int sleepers_open(Sleepers **sleepers, SweepSettings settings, Error *error) {
         sweeper_close(sweeper);
         return FAIL_NO_MEMORY(error);
     }
-    **sleepers =
-        (Sleepers){.sweeper = sweeper, .batch.hurry_fd = take_fd(&hurry_fd), .settings = settings};
+    **sleepers = (Sleepers){
+        .sweeper = sweeper, .batch.hurry_fd = take_fd(&hurry_fd), .frequency = settings.frequency};
     return 0;
 }
 

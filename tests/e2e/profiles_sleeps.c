@@ -136,6 +136,34 @@ TEST(doctor_says_where_hangs_go_unseen) {
     assert_contains(text, "counting: off_cpu_seconds");
 }
 
+TEST(a_thread_whose_stack_is_not_read_keeps_its_weight) {
+    run_profiled("/a", profiled(), ARGS("shared_hang="));
+    Exporter *exporter = PROFILING(OFF);
+    WAIT_UNTIL(threads_asleep(exporter, "/a", ANY_TRUNCATED "futex_wait*", 2000) > 0.9);
+    assert_near(threads_asleep(exporter, "/a", "*", 2000), 2, 10);
+}
+
+TEST(a_hang_gets_its_stack_once_an_unwinder_runs_again) {
+    Exporter *exporter = PROFILING(OFF);
+    scrape(exporter);
+    pid_t unwinder = helper_of(exporter, "unwinder");
+    REQUIRE(unwinder && kill(unwinder, SIGSTOP) == 0);
+    run_profiled("/a", profiled(), ARGS("hang=4"));
+    sleep(1);
+    kill(unwinder, SIGKILL);
+    WAIT_UNTIL(threads_asleep(exporter, "/a", ANY_TRUNCATED, 60000) > 0);
+    WAIT_UNTIL(fabs(threads_asleep(exporter, "/a", "*;profiled_hang;*", 1000) - 4) < 1e-3);
+}
+
+TEST(a_hang_leaves_the_profile_when_a_reload_deselects_its_cgroup) {
+    const char *start = "{samplers: [" OFF "], collectors: {cgroup: {include: [";
+    run_profiled("/a", profiled(), ARGS("hang=4"));
+    Exporter *exporter = EXPORTER(.config = TEXT("%s/a]}}}", start), .flags = RELOADABLE);
+    WAIT_UNTIL(threads_asleep(exporter, "/a", "*", 1000) > 4.9);
+    assert_int_equal(reload(exporter, TEXT("%s/b]}}}", start)).status, 200);
+    WAIT_UNTIL(scrape(exporter) && threads_asleep(exporter, "/a", "*", 1000) == 0);
+}
+
 TEST(threads_that_last_ran_on_an_excluded_cpu_are_left_out) {
     for (int cpu = 0; cpu < 2; cpu++) {
         cgroup_create(TEXT("/%d", cpu));
@@ -176,6 +204,9 @@ int main(void) {
         CASE(idle_threads_take_no_more_of_the_history_as_time_passes),
         CASE(copies_are_capped_and_their_weights_make_up_for_it),
         CASE(so_they_do_where_no_sweep_can_be_had), CASE(doctor_says_where_hangs_go_unseen),
+        CASE(a_thread_whose_stack_is_not_read_keeps_its_weight),
+        CASE(a_hang_gets_its_stack_once_an_unwinder_runs_again),
+        CASE(a_hang_leaves_the_profile_when_a_reload_deselects_its_cgroup),
         CASE(threads_that_last_ran_on_an_excluded_cpu_are_left_out),
         CASE(a_process_target_has_only_its_own_threads_also_if_they_slept_before_it_matched));
 }

@@ -107,7 +107,8 @@ TEST(threads_that_hang_have_their_stack_and_their_weight_in_every_window) {
     Exporter *exporter = EXPORTER(.config = config, .flags = RELOADABLE);
     run_profiled("/late", built_file("tests/profiled_with_frame_pointers"), ARGS("deep_hang=3"));
     WAIT_UNTIL(has_hung(exporter, "/early", HUNG, 4));
-    WAIT_UNTIL(has_hung(exporter, "/late", "*start_thread;profiled_deep_hang;profiled_hang;*", 3));
+    // Its caller lies beyond the copy, and is no [truncated].
+    WAIT_UNTIL(has_hung(exporter, "/late", "*[!]];profiled_deep_hang;profiled_hang;*", 3));
     assert_near(threads_asleep(exporter, "/early", "*", 200), 5, 1e-3); // with its main thread
 
     // A reload loses none of them.

@@ -313,6 +313,17 @@ static void start_hanging(long count, void *(*function)(void *)) {
     start_threads(count, function);
 }
 
+static void hang_on_a_shared_stack(void) {
+    enum { SIZE = 128 << 10 };
+    pthread_attr_t shared;
+    pthread_attr_init(&shared);
+    pthread_attr_setstack(
+        &shared, mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), SIZE);
+    pthread_mutex_lock(&never_released);
+    if (pthread_create(&(pthread_t){0}, &shared, profiled_hang, NULL))
+        exit(1);
+}
+
 static void wait_for_signal(const sigset_t *signals) {
     puts("waiting");
     fflush(stdout);
@@ -349,6 +360,8 @@ static APART void profiled_act(const char *action) {
         start_threads(number, profiled_idler);
     else if (IS("hang") || IS("deep_hang"))
         start_hanging(number, IS("hang") ? profiled_hang : profiled_deep_hang);
+    else if (IS("shared_hang"))
+        hang_on_a_shared_stack();
     else if (IS("work_us")) // between the shortest naps
         work_between_naps_ns = (uint64_t)number * 1000;
     else if (IS("naps"))
