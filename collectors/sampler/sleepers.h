@@ -19,16 +19,16 @@ int sleepers_open(Sleepers **sleepers, SweepSettings settings, Error *error);
 void sleepers_close(Sleepers **sleepers);
 
 // Starts the sweeps unless they run, and from now on reports to `take`, under the owner's config.
-void sleepers_follow(Sleepers *sleepers, const Instance *owner, TakeSleep *take, void *data);
+void sleepers_follow(Sleepers *self, const Instance *owner, TakeSleep *take, void *data);
 
 // Before a scrape: hands over the time of the sleeps that are going on.
-void sleepers_settle(Sleepers *sleepers);
+void sleepers_settle(Sleepers *self);
 
 // 0, the error of the last sweep, or -ETIMEDOUT while one hangs.
-int sleepers_problem(const Sleepers *sleepers);
+int sleepers_problem(const Sleepers *self);
 
 // As in SweepProgress.
-uint64_t sleepers_warm_ns(const Sleepers *sleepers);
+uint64_t sleepers_warm_ns(const Sleepers *self);
 
 // How often a sleeping thread was missed for lack of memory, since the last call.
-uint64_t sleepers_take_lost(Sleepers *sleepers);
+uint64_t sleepers_take_lost(Sleepers *self);

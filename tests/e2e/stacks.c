@@ -99,7 +99,7 @@ static double hung_seconds(Exporter *exporter) {
                   "perf_sampled_off_seconds_total{cgroup='/early',function='profiled_hang'}");
 }
 
-TEST(threads_that_hang_have_their_stack_and_their_weight_in_every_window) {
+TEST(blocked_time_goes_to_the_function_that_hangs_in_every_window) {
     const char *config = profile_config(
         "{name: off, event: off-cpu, frequency: 999, by: [cgroup, function]}", ROOMY);
     run_profiled("/early", profiled(), ARGS("hang=4"));
@@ -247,8 +247,7 @@ int main(void) {
         CASE(page_faults_split_three_to_one_and_sum_to_the_counter),
 #if HAVE_BPF
         kernel_can_sweep()
-            ? (struct CMUnitTest)CASE(
-                  threads_that_hang_have_their_stack_and_their_weight_in_every_window)
+            ? (struct CMUnitTest)CASE(blocked_time_goes_to_the_function_that_hangs_in_every_window)
             : (struct CMUnitTest)CASE(without_sweeps_blocked_time_goes_to_the_function_that_waited),
 #endif
         CASE(stacks_pass_through_the_vdso_signals_vfork_and_the_loader),

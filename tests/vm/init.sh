@@ -41,7 +41,6 @@ check_bpf() {
     TEST_FILTER='*_hangs_*' run bpf e2e_blocked
     TEST_FILTER='two_neighbours_*' run bpf e2e_culprits
     TEST_FILTER='*_time_goes_to_the_function_*' run bpf e2e_stacks
-    [ "$plan" = 5.10 ] || TEST_FILTER='threads_that_hang_*' run bpf e2e_stacks
     run bpf vm_kernel
 }
 

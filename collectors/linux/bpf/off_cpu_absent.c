@@ -24,20 +24,20 @@ int sweeper_open(UNUSED Sweeper **sweeper, UNUSED SweepSettings settings, Error 
     return off_cpu_open(NULL, 0, 0, 0, error);
 }
 
-void sweeper_close(UNUSED Sweeper *sweeper) {
+void sweeper_close(UNUSED Sweeper *self) {
 }
 
-int sweeper_run(UNUSED Sweeper *sweeper, UNUSED int hurry_fd) {
+int sweeper_run(UNUSED Sweeper *self, UNUSED int hurry_fd) {
     return -ENOTSUP;
 }
 
-SweepProgress sweeper_deliver(UNUSED Sweeper *sweeper, UNUSED SweepObserver observer) {
+SweepProgress sweeper_deliver(UNUSED Sweeper *self, UNUSED SweepObserver observer) {
     return (SweepProgress){0};
 }
 
-void sweeper_set_limits(UNUSED Sweeper *sweeper, UNUSED const CpuSet *excluded,
+void sweeper_set_limits(UNUSED Sweeper *self, UNUSED const CpuSet *excluded,
                         UNUSED bool may_remember_more) {
 }
 
-void sweeper_copy_again(UNUSED Sweeper *sweeper, UNUSED uint32_t tid) {
+void sweeper_copy_again(UNUSED Sweeper *self, UNUSED uint32_t tid) {
 }

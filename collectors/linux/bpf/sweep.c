@@ -18,7 +18,7 @@
 #define MIN_PAUSE_NS (NS_PER_MS / 5)
 
 // Each unit of the frequency allows one copy and this much CPU time a second.
-enum { BUDGET_NS = 40000, MIN_PAUSE_FACTOR = 10 };
+enum { BUDGET_NS = 60000, MIN_PAUSE_FACTOR = 10 };
 enum { COPIES_PER_SWEEP = 4 }; // on average, when sweeps are at their most frequent
 enum { MAX_COPIES_PER_SWEEP = 256, FULL_BYTES = 1 << 20 };
 

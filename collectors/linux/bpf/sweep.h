@@ -18,10 +18,10 @@ typedef struct {
 
 // These two are for a worker. sweeper_close takes NULL.
 int sweeper_open(Sweeper **sweeper, SweepSettings settings, Error *error);
-void sweeper_close(Sweeper *sweeper);
+void sweeper_close(Sweeper *self);
 
 // For a worker: sweeps for a fraction of a second, or until `hurry_fd` is readable.
-int sweeper_run(Sweeper *sweeper, int hurry_fd);
+int sweeper_run(Sweeper *self, int hurry_fd);
 
 // A thread that a sweep has found in a new sleep.
 typedef struct {
@@ -46,8 +46,8 @@ typedef struct {
 
 // Hands over what the last run has seen, and takes the CPU time of that out of its budget. Times
 // are on the kernel's clock.
-SweepProgress sweeper_deliver(Sweeper *sweeper, SweepObserver observer);
+SweepProgress sweeper_deliver(Sweeper *self, SweepObserver observer);
 
 // For the next run. Threads that last ran on an excluded CPU are left out.
-void sweeper_set_limits(Sweeper *sweeper, const CpuSet *excluded, bool may_remember_more);
-void sweeper_copy_again(Sweeper *sweeper, uint32_t tid);
+void sweeper_set_limits(Sweeper *self, const CpuSet *excluded, bool may_remember_more);
+void sweeper_copy_again(Sweeper *self, uint32_t tid);
