@@ -56,6 +56,7 @@ if has_bpf
     'bpf/off_cpu.c',
     'bpf/scheduler.c',
     'bpf/sweep.c',
+    'bpf/switch_count.c',
   )
   programs = [
     'counters',

@@ -372,10 +372,31 @@ TEST(counts_hold_on_a_crowded_machine) {
     assert_near(faults_of(scrape(exporter), "/a"), rounds * 50000, 1);
 }
 
+static double switches_on_cpu_0(Exporter *exporter) {
+    return metric(scrape(exporter), "perf_cpu_context_switches_total{cpu='0'}");
+}
+
+// Only the judge has perf's own event open. It reads both just outside and just inside our
+// interval.
+TEST(the_run_queues_count_of_switches_is_that_of_perfs_event) {
+    Exporter *judge = EXPORTER(.config = "collectors: {cgroup: {engine: events}}");
+    Exporter *exporter = EXPORTER(.config = "collectors: {cgroup: {engine: bpf}}");
+    double outer = switches_on_cpu_0(judge);
+    double ours = switches_on_cpu_0(exporter);
+    double inner = switches_on_cpu_0(judge);
+    WORK(NULL, 0, "sleeps", "1000", "20");
+    inner = switches_on_cpu_0(judge) - inner;
+    ours = switches_on_cpu_0(exporter) - ours;
+    outer = switches_on_cpu_0(judge) - outer;
+    assert_between(inner, 1000, INFINITY);
+    assert_between(ours, inner, outer);
+}
+
 int main(void) {
     require_root();
     require_tracefs();
     return RUN_CASES(
+        CASE(the_run_queues_count_of_switches_is_that_of_perfs_event),
         CASE(auto_takes_bpf_and_agrees_with_the_events_engine),
         CASE(counting_starts_with_the_first_instruction),
         CASE(a_task_that_moves_itself_is_charged_to_each_cgroup),

@@ -30,6 +30,7 @@ run() {
 check_bpf() {
     TEST_FILTER='auto_takes_bpf_*' run bpf e2e_bpf
     TEST_FILTER='*_first_instruction' run bpf e2e_bpf
+    TEST_FILTER='the_run_queues_*' run bpf e2e_bpf
     TEST_FILTER='known_*' run bpf vm_hardware
     TEST_FILTER='twelve_cgroup_*' run bpf vm_hardware
     TEST_FILTER='two_busy_*' run bpf e2e_scheduler

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "collectors/linux/bpf/switch_count.h"
 #include "collectors/linux/perf/syscall.h"
 
 void pmu_owner_init(PmuOwner *owner, Limits *limits) {
@@ -78,6 +79,26 @@ static void note_on_core_pmu(PmuOwner *owner, PerfGroup *group, TargetKind kind)
         LIST_INSERT_HEAD(&owner->rivals, group, link);
 }
 
+static void put_in_dummies(PerfGroup *group, int cpu, PerfSpec *specs) {
+    for (size_t i = 0; i < group->count; i++) {
+        if (counts_all_switches(&specs[i].attr) && switch_count_read(cpu, &group->switches_seen)) {
+            specs[i].attr.config = PERF_COUNT_SW_DUMMY;
+            group->dummies |= 1U << i;
+        }
+    }
+}
+
+void pmu_fill_in_dummies(PerfGroup *group, int cpu, Reading *readings) {
+    uint32_t now = 0;
+    if (group->dummies && switch_count_read(cpu, &now)) {
+        group->switches += now - group->switches_seen;
+        group->switches_seen = now;
+    }
+    for (size_t i = 0; i < group->count; i++)
+        if (group->dummies >> i & 1)
+            readings[i].count = group->switches;
+}
+
 int pmu_open_group(PmuOwner *owner, GroupRequest request, PerfTarget target, uint64_t generation,
                    PerfGroup **group) {
     CLEANUP(buffer_free) Buffer key = {0};
@@ -93,7 +114,11 @@ int pmu_open_group(PmuOwner *owner, GroupRequest request, PerfTarget target, uin
     }
 
     TRY(allocate(owner, request.count, group));
-    int result = perf_group_open(request.specs, request.count, target, (*group)->fds);
+    PerfSpec specs[GROUP_MAX_EVENTS];
+    memcpy(specs, request.specs, request.count * sizeof *specs);
+    if (target.kind == TARGET_CPU && !request.multiplexed)
+        put_in_dummies(*group, target.cpu, specs);
+    int result = perf_group_open(specs, request.count, target, (*group)->fds);
     if (result < 0) {
         pmu_close(owner, group);
         return result;

@@ -23,6 +23,7 @@ typedef struct {
     const PerfSpec *specs;
     const char *key; // equal for groups that may be shared
     bool on_core_pmu;
+    bool multiplexed;
 } GroupRequest;
 
 // A group's descriptors on one target.
@@ -35,6 +36,9 @@ typedef struct PerfGroup {
     bool counts_losses; // a sampler that was opened with PERF_FORMAT_LOST
     Reading times;      // as the owner last saw them
     Reading last_run;   // of a sampler: its times when it was last seen to have run
+    uint32_t dummies;   // a bit for each member that switch_count.h stands in for
+    uint32_t switches_seen;
+    uint64_t switches;
     size_t count;
     int fds[];
 } PerfGroup;
@@ -61,6 +65,9 @@ void pmu_commit_plan(PmuOwner *owner, const PmuPlan *plan);
 // run out. Workers may open and close a thread's groups.
 int pmu_open_group(PmuOwner *owner, GroupRequest request, PerfTarget target, uint64_t generation,
                    PerfGroup **group);
+
+// Completes a reading of such a group.
+void pmu_fill_in_dummies(PerfGroup *group, int cpu, Reading *readings);
 
 // Opens one sampling event on the CPU, as the spec has it; before Linux 6.0, without
 // PERF_FORMAT_LOST.

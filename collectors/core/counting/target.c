@@ -43,6 +43,7 @@ size_t target_row(const Target *target, int cpu) {
 int group_restart(OpenGroup *group) {
     Reading readings[GROUP_MAX_EVENTS];
     TRY(perf_group_read(group->perf->fds, group->plan->count, readings));
+    pmu_fill_in_dummies(group->perf, group->place.cpu, readings);
     for (size_t i = 0; i < group->plan->count; i++)
         if (!(group->plan->snapshots >> i & 1))
             group->meters[i] = (Meter){.base = readings[i], .enabled_ns = readings[i].enabled_ns};
@@ -58,7 +59,8 @@ int groups_open(OpenGroups *groups, PmuOwner *pmu, const CounterGroup *plan, Per
     GroupRequest request = {.count = plan->count,
                             .specs = plan->specs,
                             .key = plan->key,
-                            .on_core_pmu = plan->on_core_pmu};
+                            .on_core_pmu = plan->on_core_pmu,
+                            .multiplexed = plan->multiplexed};
     int result = pmu_open_group(pmu, request, place, generation, &group->perf);
     if (result == 0 && group->perf->users > 1)
         result = group_restart(group);
@@ -125,7 +127,9 @@ int target_read_group(Target *target, OpenGroup *group, const Reading *readings)
     const CounterGroup *plan = group->plan;
     Total *totals = totals_of(target, group);
     Reading taken[GROUP_MAX_EVENTS];
-    if (!readings) {
+    if (readings) {
+        memcpy(taken, readings, plan->count * sizeof *taken);
+    } else {
         int result = perf_group_read(group->perf->fds, plan->count, taken);
         if (result < 0) {
             report_read_error(counters, plan, result);
@@ -135,13 +139,13 @@ int target_read_group(Target *target, OpenGroup *group, const Reading *readings)
         }
         if (counters->follows_threads && counters->columns.items[plan->columns[0]].pmu)
             share_enabled_time(counters, group, taken);
-        readings = taken;
     }
+    pmu_fill_in_dummies(group->perf, group->place.cpu, taken);
     for (size_t i = 0; i < plan->count; i++) {
         if (plan->snapshots >> i & 1)
-            meter_follow(&group->meters[i], readings[i].count, &totals[plan->columns[i]]);
+            meter_follow(&group->meters[i], taken[i].count, &totals[plan->columns[i]]);
         else
-            meter_advance(&group->meters[i], readings[i], plan->multiplexed,
+            meter_advance(&group->meters[i], taken[i], plan->multiplexed,
                           &totals[plan->columns[i]]);
     }
     return 0;

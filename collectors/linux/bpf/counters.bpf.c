@@ -52,6 +52,26 @@ static __always_inline __u64 read_count(__u32 key) {
     return count < 0 ? note_failure(count) : (__u64)count;
 }
 
+// A kernel without group scheduling has no way from a task to its run queue.
+#define CAN_FIND_RUN_QUEUE                                                                         \
+    (bpf_core_field_exists(struct sched_entity, cfs_rq) && bpf_core_field_exists(struct cfs_rq, rq))
+
+static __always_inline const __u64 *this_cpus_switches(void) {
+    if (!CAN_FIND_RUN_QUEUE)
+        return NULL;
+    const struct task_struct *task = (const struct task_struct *)bpf_get_current_task();
+    const struct rq *queue = BPF_CORE_READ(task, se.cfs_rq, rq);
+    return &queue->nr_switches;
+}
+
+// The run queue has counted the switch in hand already, which perf's event does only afterwards.
+static __always_inline __u64 read_counter(const CounterState *state, __u64 first_key, __u64 index) {
+    __u64 count = read_count((__u32)(first_key + index));
+    if (CAN_FIND_RUN_QUEUE && settings.switch_counters >> index & 1 && count != UNKNOWN)
+        count -= state->is_switching;
+    return count;
+}
+
 // Some kernels lack this helper, and refuse a program in which it can be reached.
 __noinline int read_count_and_times(__u64 key, __u64 word) {
     CounterState *state = on_this_cpu(&counter_states);
@@ -110,7 +130,7 @@ __noinline int settle(__u64 now_ns) {
             word += 3;
         } else {
             bool is_clock = settings.clock_counters >> i & 1;
-            advance(state, word, is_clock ? now_ns : read_count((__u32)(first_key + i)));
+            advance(state, word, is_clock ? now_ns : read_counter(state, first_key, i));
             word += 1;
         }
     }
@@ -125,7 +145,7 @@ __noinline int settle_unreported_switches(void) {
     if (!state || word == 0 || word >= MAX_ROW_WORDS)
         return 0;
     __u64 first_key = bpf_get_smp_processor_id() * settings.counter_count;
-    __u64 now = read_count((__u32)(first_key + settings.switch_counter));
+    __u64 now = read_counter(state, first_key, settings.switch_counter);
     if (now == UNKNOWN || now <= state->last[word])
         return 0;
     for (__u32 other = 0; other < MAX_ROW_WORDS && other < settings.row_words; other++)
@@ -167,8 +187,10 @@ static __always_inline void count_switch(TaskInCgroup from, TaskInCgroup to, __u
     CounterState *state = own_state();
     if (!state)
         return;
+    state->is_switching = true;
     correct_holder(state, from);
     hand_over(state, to, now_ns);
+    state->is_switching = false;
 }
 
 SEC("tp_btf/sched_switch")
@@ -256,8 +278,12 @@ __noinline int inherit_baseline(__u64 word, bool is_heir) {
 }
 
 // Follows the map to the kernel's event, and keeps the address if the helper reads the same there.
-__noinline int find_count(__u64 key) {
+__noinline int find_count(__u64 key, bool counts_switches) {
     __u64 *address = bpf_map_lookup_elem(&count_addresses, &(__u32){(__u32)key});
+    if (address && counts_switches && CAN_FIND_RUN_QUEUE) {
+        *address = (__u64)this_cpus_switches();
+        return 0;
+    }
     const void *map = &counters;
     const struct bpf_array *array = NULL;
     const struct bpf_event_entry *entry = NULL;
@@ -272,6 +298,12 @@ __noinline int find_count(__u64 key) {
         value == bpf_perf_event_read(&counters, key))
         *address = (__u64)count;
     return 0;
+}
+
+// For switch_count.h; 0 where it can't be had.
+SEC("raw_tp")
+int BPF_PROG(count_switches) {
+    return CAN_FIND_RUN_QUEUE ? (int)kernel_word_at(this_cpus_switches()) : 0;
 }
 
 // Makes this generation the one that counts here. Counters that the replaced one read too go on
@@ -289,7 +321,8 @@ int BPF_PROG(take_over, __u64 epoch, __u64 replaced_generation) {
         inherit_baseline(word, is_heir);
     for (__u32 i = 0; i < MAX_BPF_COUNTERS && i < settings.counter_count; i++)
         if (settings.plain_counters >> i & 1)
-            find_count(bpf_get_smp_processor_id() * settings.counter_count + i);
+            find_count(bpf_get_smp_processor_id() * settings.counter_count + i,
+                       settings.switch_counters >> i & 1);
     state->generation = settings.generation;
     enter_epoch(COUNTER_ROWS, epoch);
     settle_running_task(state);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "collectors/linux/bpf/switch_count.h"
 #include "collectors/linux/perf/syscall.h"
 
 static const unsigned char program[] = {
@@ -50,20 +51,18 @@ bool bpf_counters_add_group(BpfCounters *counters, const PerfSpec *specs, size_t
     if (counters->counter_count + size > MAX_BPF_COUNTERS)
         return false;
     BpfGroup *group = &counters->groups[counters->group_count++];
-    *group = (BpfGroup){.size = size,
-                        .can_multiplex = can_multiplex,
-                        .switch_member = -1,
-                        .first_counter = counters->counter_count};
+    *group = (BpfGroup){
+        .size = size, .can_multiplex = can_multiplex, .first_counter = counters->counter_count};
     for (size_t i = 0; i < size; i++) {
         const struct perf_event_attr *attr = &specs[i].attr;
+        uint64_t bit = UINT64_C(1) << (group->first_counter + i);
         if (is_plain(attr))
-            counters->plain_counters |= UINT64_C(1) << (group->first_counter + i);
-        if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_CPU_CLOCK &&
-            !can_multiplex)
-            counters->clock_counters |= UINT64_C(1) << (group->first_counter + i);
-        if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES &&
-            !attr->exclude_kernel)
-            group->switch_member = (int)i;
+            counters->plain_counters |= bit;
+        if (!can_multiplex && attr->type == PERF_TYPE_SOFTWARE &&
+            attr->config == PERF_COUNT_SW_CPU_CLOCK)
+            counters->clock_counters |= bit;
+        if (!can_multiplex && counts_all_switches(attr))
+            counters->switch_counters |= bit;
     }
     counters->counter_count += size;
     return true;
@@ -97,6 +96,7 @@ static ProgramSettings lay_out_row(BpfCounters *counters, bool can_scale) {
                                 .generation = ++generations,
                                 .plain_counters = counters->plain_counters,
                                 .clock_counters = counters->clock_counters,
+                                .switch_counters = counters->switch_counters,
                                 .counter_count = counters->counter_count};
     for (size_t i = 0; i < counters->group_count; i++) {
         BpfGroup *group = &counters->groups[i];
@@ -105,9 +105,11 @@ static ProgramSettings lay_out_row(BpfCounters *counters, bool can_scale) {
         settings.row_words = (uint32_t)word_of(group, group->size);
         if (group->is_timed)
             settings.timed_counters |= UINT64_C(1) << group->first_counter;
-        if (group->switch_member >= 0 && !group->can_multiplex) {
-            settings.switch_word = word_of(group, (size_t)group->switch_member);
-            settings.switch_counter = group->first_counter + (size_t)group->switch_member;
+        for (size_t member = 0; member < group->size; member++) {
+            if (counters->switch_counters >> (group->first_counter + member) & 1) {
+                settings.switch_word = word_of(group, member);
+                settings.switch_counter = group->first_counter + member;
+            }
         }
     }
     return settings;
@@ -128,7 +130,9 @@ static int try_loading(BpfCounters *counters, CgroupSet *set, BpfCode code,
     bpf_map__set_max_entries(object_map(&map->object, "count_addresses"), keys);
     object_leave_out(&map->object, scheduler ? "on_switch" : "on_switch_for_both");
     int result = bpf_scheduler_share(scheduler, &map->object);
-    return result < 0 ? object_explain(result, error) : cgroup_map_load(map, error);
+    TRY(result < 0 ? object_explain(result, error) : cgroup_map_load(map, error));
+    switch_count_offer(object_program(&map->object, "count_switches"));
+    return 0;
 }
 
 int bpf_counters_load(BpfCounters *counters, CgroupSet *set, int cpu_count, bool can_scale,

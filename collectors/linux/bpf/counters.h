@@ -12,7 +12,6 @@ typedef struct {
     // its times. Its deltas are then too low, by an amount that nothing tells.
     bool is_unscalable;
 
-    int switch_member; // which of them counts context switches, or -1
     size_t first_counter;
     size_t first_word;
     bool is_timed;
@@ -33,6 +32,7 @@ typedef struct {
     size_t counter_count;
     uint64_t plain_counters;
     uint64_t clock_counters;
+    uint64_t switch_counters;
     uint64_t scheduler_id; // whose work it does at a switch, or 0
     bool is_relieving;     // and has said so
     uint64_t generation;

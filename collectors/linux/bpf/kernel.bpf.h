@@ -56,6 +56,7 @@ struct signal_struct {
 };
 
 struct rq {
+    __u64 nr_switches;
     __u64 clock;
     __u64 clock_task;
     __u64 clock_pelt;

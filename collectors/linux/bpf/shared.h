@@ -25,10 +25,11 @@ typedef struct {
     __u32 is_v1;
     __u32 row_words;
     // counters.bpf.c
-    __u64 generation;     // tells this copy of the programs from the one that it replaces
-    __u64 timed_counters; // a bit for each counter that is read with its times
-    __u64 plain_counters; // and for each whose count is just a word in the kernel's memory
-    __u64 clock_counters; // and for each cpu-clock that needn't be read, as it counts all the time
+    __u64 generation;      // tells this copy of the programs from the one that it replaces
+    __u64 timed_counters;  // a bit for each counter that is read with its times
+    __u64 plain_counters;  // and for each whose count is just a word in the kernel's memory
+    __u64 clock_counters;  // and for each cpu-clock that needn't be read, as it counts all the time
+    __u64 switch_counters; // and for each that switch_count.h stands in for
     __u64 counter_count;
     __u64 switch_word;    // 0, or where a counter has the context switches
     __u64 switch_counter; // and which counter that is
@@ -101,6 +102,7 @@ typedef struct {
 typedef struct {
     __u64 generation; // of the programs that count here, or 0; plus MOVING while on_move runs
     __u64 holder_pid;
+    __u64 is_switching;
     Lineage holder;
     __u64 last[MAX_ROW_WORDS];
     __u64 deltas[MAX_ROW_WORDS];
