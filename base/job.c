@@ -9,8 +9,8 @@
 
 #define CHORE_DEADLINE_NS (2 * NS_PER_SECOND)
 
-// The program has fewer than a dozen kinds of jobs.
-enum { MAX_OF_A_KIND = 4, MAX_WORKERS = 12 * MAX_OF_A_KIND };
+// There is room for all kinds of jobs to hang at once.
+enum { MAX_OF_A_KIND = 4, MAX_WORKERS = 32 * MAX_OF_A_KIND };
 
 TAILQ_HEAD(JobList, Job);
 
@@ -91,6 +91,14 @@ static size_t count_started_like(const Job *job, bool only_late) {
     return count;
 }
 
+static bool is_any_held_like(const Job *job) {
+    const Job *other = NULL;
+    TAILQ_FOREACH (other, &held, unfinished)
+        if (other->run == job->run)
+            return true;
+    return false;
+}
+
 static void mark_late(Job *job) {
     if (job->is_late)
         return;
@@ -160,7 +168,7 @@ int jobs_open(Loop *loop, Watch *progress) {
 int job_start(Job *job) {
     if (!owner)
         return -ECANCELED;
-    if (count_started_like(job, false) >= MAX_OF_A_KIND) {
+    if (count_started_like(job, false) >= MAX_OF_A_KIND || is_any_held_like(job)) {
         job->held_ns = monotonic_ns();
         TAILQ_INSERT_TAIL(&held, job, unfinished);
         check_by(job->held_ns);

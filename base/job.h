@@ -3,7 +3,7 @@
 // A job owns its inputs and its results, and touches nothing that the loop may change. Nothing
 // can interrupt a system call that hangs, so a job that misses its deadline is only reported as
 // late: it keeps its worker until it returns. Jobs with the same `run` therefore get at most four
-// workers. Further ones are held back, and other kinds of jobs always find a worker.
+// workers. Further ones are held back and take turns, and other kinds of jobs always find a worker.
 #pragma once
 
 #include <sys/queue.h>
@@ -18,7 +18,7 @@ typedef struct Job {
     uint64_t deadline_ns;          // on the monotonic clock; 0 for none
 
     bool is_late;                // also if it is held back behind jobs that are all late
-    bool is_abandoned;           // it may never have run, and `done` must only free it
+    bool is_abandoned;           // it has no results, and may never have run
     uint64_t held_ns;            // since when it is held back, or 0
     uint64_t cost_ns;            // the CPU time of `run`
     struct Chore *chore;         // that it is a run of, or NULL

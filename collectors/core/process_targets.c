@@ -27,6 +27,7 @@ typedef struct {
     ProcessScan scan;
     Cmdlines cmdlines;
     VECTOR(TargetFound) found; // one for each of the targets in `cmdlines`
+    _Atomic size_t finished;   // how many of those
     bool may_walk;             // though no target takes that
     bool has_walked_anyway;
 } TargetSearch;
@@ -71,6 +72,7 @@ static void run_search(Job *job) {
         if (found->needs_families)
             found->families = process_scan_families(scan, found->matches);
         found->problem = process_scan_error(scan);
+        search->finished++;
     }
     search->has_walked_anyway = search->may_walk && scan->all.count == 0;
     if (search->has_walked_anyway)
@@ -130,21 +132,51 @@ static void take_search(ProcessTargets *service, TargetSearch *search) {
     tell_observers(service);
 }
 
+// For when the search under way is one for other targets, or would find too little.
+static void start_over(ProcessTargets *service) {
+    chore_abandon(&service->chore);
+    cmdlines_free(&service->cmdlines);
+    service->owes_search = false;
+    process_targets_search(service);
+}
+
 static void end_search(Job *job) {
     TargetSearch *search = (TargetSearch *)job;
     if (!job->is_abandoned)
         take_search(search->service, search);
+    Members *members = NULL;
+    LIST_FOREACH (members, &search->service->all, link) {
+        if (members->hung == job) {
+            members->hung = NULL;
+            start_over(search->service);
+        }
+    }
     cmdlines_free(&search->cmdlines);
     process_scan_free(&search->scan);
     free(search);
 }
 
-// A process may have started that nobody knows of.
+// A process may have started that nobody knows of. If it is plain which target the search hangs on,
+// the others go on without that one. Command lines are read for all such targets together.
 static void on_late(Job *job) {
-    const ProcessTargets *service = ((TargetSearch *)job)->service;
+    const TargetSearch *search = (TargetSearch *)job;
+    ProcessTargets *service = search->service;
+    size_t index = search->finished;
+    const Members *stuck =
+        !job->held_ns && index < search->found.count ? search->found.items[index].members : NULL;
     Members *members = NULL;
-    LIST_FOREACH (members, &service->all, link)
+    LIST_FOREACH (members, &service->all, link) {
+        if (stuck && members != stuck &&
+            !(stuck->target.cmdline.text && members->target.cmdline.text))
+            continue;
         members->problem = -ETIMEDOUT;
+        members->matches = members->families = (ProcessList){0};
+        if (stuck)
+            members->hung = job;
+    }
+    if (stuck)
+        start_over(service);
+    service->searches++;
     tell_observers(service);
 }
 
@@ -184,6 +216,8 @@ static void start_search(void *data) {
     Arena *arena = &search->scan.arena;
     Members *members = NULL;
     LIST_FOREACH (members, &service->all, link) {
+        if (members->hung)
+            continue;
         ProcessTarget target = copy_target(arena, members->target);
         ARENA_APPEND(arena, search->cmdlines.targets, target);
         ARENA_APPEND(arena, search->found,
@@ -202,14 +236,6 @@ void process_targets_search(ProcessTargets *service) {
 
 bool process_targets_are_busy(const ProcessTargets *service) {
     return service->chore.job ? job_is_awaited(service->chore.job) : service->owes_search;
-}
-
-// For when the search under way is one for other targets, or would find too little.
-static void start_over(ProcessTargets *service) {
-    chore_abandon(&service->chore);
-    cmdlines_free(&service->cmdlines);
-    service->owes_search = false;
-    process_targets_search(service);
 }
 
 static void follow_observers(Members *members) {

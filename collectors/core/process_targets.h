@@ -31,10 +31,11 @@ typedef struct Members {
     LIST_HEAD(, TargetObserver) observers;
     bool needs_families; // for any of those
     bool needs_members;
+    const Job *hung; // a search that hangs on it; later ones leave it out meanwhile
 
     // As of the last search.
     bool was_searched;
-    int problem; // -ETIMEDOUT while a search is late
+    int problem; // -ETIMEDOUT while a search hangs
     ProcessList matches;
     ProcessList families; // the matches and their descendants
 

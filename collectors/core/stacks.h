@@ -1,5 +1,5 @@
 // Turns samples into named stacks, for whichever collector takes some. It has the unwinder, and the
-// records that tell that what each process has mapped. It runs while somebody keeps the stacks.
+// records of what each process has mapped. It runs while somebody keeps the stacks.
 #pragma once
 
 #include "collectors/core/records/records.h"

@@ -48,9 +48,9 @@ typedef struct {
     VECTOR(ProcessSet) sets;
     InterruptWatch interrupts;
     Chore opening;
-    uint64_t search;   // the number of the last one that it has acted on; 0 to act again
-    Watch detachments; // an epoll of the sets' detach events
-    bool may_hurry;    // a detachment starts a search
+    uint64_t search;     // the number of the last one that it has acted on; 0 to act again
+    Watch detachments;   // an epoll of the sets' detach events
+    uint64_t hurry_from; // a detachment starts a search once there have been this many
 } ProcessCollector;
 
 typedef struct {
@@ -238,14 +238,11 @@ static void end_openings(Job *job) {
 }
 
 // A process may have started that isn't counted.
-static void report_hang(Instance *self) {
+static void on_late(Job *job) {
+    Instance *self = ((OpeningJob *)job)->owner;
     FOR_EACH (set, ((ProcessCollector *)self->state)->sets)
         if (!set->config->is_command)
             report(self, set, -ETIMEDOUT);
-}
-
-static void on_late(Job *job) {
-    report_hang(((OpeningJob *)job)->owner);
 }
 
 static void describe_set(const ProcessSet *set, Arena *arena, Opening *opening) {
@@ -271,10 +268,6 @@ static void on_searched(void *data) {
     Instance *self = data;
     ProcessCollector *state = self->state;
     const ProcessTargets *service = self->context->targets;
-    if (service->chore.job && service->chore.job->is_late) {
-        report_hang(self);
-        return;
-    }
     OpeningJob *work =
         state->opening.job || state->search == service->searches ? NULL : malloc(sizeof *work);
     if (!work)
@@ -309,9 +302,10 @@ static void on_detachment(void *data) {
     struct epoll_event fired[MAX_DETACH_EVENTS];
     while (epoll_wait(state->detachments.fd, fired, MAX_DETACH_EVENTS, 0) > 0) {
     }
-    if (!state->may_hurry)
+    uint64_t searches = self->context->targets->searches;
+    if (searches < state->hurry_from)
         return;
-    state->may_hurry = false;
+    state->hurry_from = searches + 2;
     process_targets_search(self->context->targets);
 }
 
@@ -320,7 +314,6 @@ static void process_start(Instance *self, Instance *old) {
     ProcessCollector *before = old ? old->state : NULL;
     state->detachments =
         (Watch){.fd = epoll_create1(EPOLL_CLOEXEC), .fire = on_detachment, .data = self};
-    state->may_hurry = true;
     loop_add(self->context->loop, &state->detachments);
     if (before)
         counters_succeed(&state->counters, &before->counters);
@@ -340,9 +333,13 @@ static void process_start(Instance *self, Instance *old) {
     }
     hits_start(&state->hits, before ? &before->hits : NULL);
     interrupts_watch(&state->interrupts, &state->counters);
-    state->search = self->context->targets->searches;
     observe_targets(self);
-    on_searched(self);
+    state->search = self->context->targets->searches;
+    // No search will come while one hangs, so the last has to do.
+    if (state->counters.columns.count > 0 && !process_targets_are_busy(self->context->targets)) {
+        state->search = 0;
+        on_searched(self);
+    }
 }
 
 static void process_refresh(Instance *self, bool for_scrape) {
@@ -351,7 +348,6 @@ static void process_refresh(Instance *self, bool for_scrape) {
     observe_targets(self);
     if (for_scrape)
         process_targets_search(self->context->targets);
-    state->may_hurry |= for_scrape || chore_is_due(&self->context->targets->chore);
     FOR_EACH (set, state->sets)
         if (state->counters.needs_polling && !for_scrape)
             target_read(&set->target);

@@ -72,16 +72,16 @@ TEST(counters_a_sampler_and_probes_share_one_walk_and_one_set_of_rings) {
     assert_exactly(metric(exporter->last, "perf_sampled_s_total{cgroup='/a'}"), 500);
 }
 
-TEST(a_command_line_that_hangs_takes_one_worker_through_any_number_of_reloads) {
+TEST(a_command_line_that_hangs_takes_one_worker_and_no_other_target) {
     const char *procfs = mount_own_procfs();
     const char *go = TEXT("%s/go", scratch_directory());
     Process *work =
         work_start(NULL, ANY_CPU, ARGS("name", probed_name(), "await", go, "faults", "10000"));
     WAIT_UNTIL(strstr(process_out(work), "started"));
-    const char *targets =
-        TEXT("samplers: [{name: s, event: major-faults, process: t}], collectors: "
-             "{process: {targets: [{name: t, cmdline: 'name %s await'}]}}",
-             probed_name());
+    const char *targets = TEXT(
+        "samplers: [{name: s, event: major-faults, process: t}], collectors: "
+        "{process: {targets: [{name: t, cmdline: 'name %s await'}, {name: healthy, pid: %d}]}}",
+        probed_name(), work->pid);
     Exporter *exporter = EXPORTER(.config = TEXT("{%s}", targets),
                                   .flags = ARGS("--path.procfs", procfs, "--web.enable-lifecycle"));
     const char *faults = "perf_process_page_faults_total{process='t'}";
@@ -98,6 +98,8 @@ TEST(a_command_line_that_hangs_takes_one_worker_through_any_number_of_reloads) {
     assert_absent(metric(scrape(exporter), "%s", faults));
     assert_exactly(metric(exporter->last, "perf_event_status{collector='sampler',state='failed'}"),
                    1);
+    assert_between(metric(exporter->last, "perf_process_page_faults_total{process='healthy'}"), 0,
+                   100);
     assert_int_equal(gate_take(gate), exporter->process->pid);
     assert_int_equal(gate_take(gate), 0);
 
@@ -106,6 +108,8 @@ TEST(a_command_line_that_hangs_takes_one_worker_through_any_number_of_reloads) {
     scratch_file("go", "");
     work_finish(work);
     assert_near(metric(scrape(exporter), "%s", faults) - before, 10000, 1);
+    assert_near(metric(exporter->last, "perf_process_page_faults_total{process='healthy'}"), 10000,
+                1);
 }
 
 // The record of the rename is lost, and nothing that the thread does afterwards is one for the
@@ -145,7 +149,7 @@ TEST(also_when_the_ring_has_the_mappings_of_a_profile) {
 int main(void) {
     require_tracefs();
     return RUN_CASES(CASE(counters_a_sampler_and_probes_share_one_walk_and_one_set_of_rings),
-                     CASE(a_command_line_that_hangs_takes_one_worker_through_any_number_of_reloads),
+                     CASE(a_command_line_that_hangs_takes_one_worker_and_no_other_target),
                      CASE(a_rename_that_a_full_ring_loses_is_made_up_for),
                      CASE(also_when_the_ring_has_the_mappings_of_a_profile));
 }

@@ -102,15 +102,22 @@ static void open_rings(Hits *hits) {
     records_sync(records_of(hits));
 }
 
+static bool lacks_records(const CountedProbe *counted) {
+    SideKind side = counted->hits->scope == HITS_BY_CGROUP ? SIDE_CGROUPS : SIDE_TASKS;
+    return counted->source &&
+           (counted->source->error || records_side_error(records_of(counted->hits), side));
+}
+
 static void update_status(CountedProbe *counted) {
     Hits *hits = counted->hits;
     const char *reason = "out of memory";
     EventState state = counted->probe ? probe_state(counted->probe, &reason) : STATE_FAILED;
-    if (counted->source && counted->source->lost > 0) {
+    if (counted->source && (counted->source->lost > 0 || counted->source->may_have_lost)) {
         counted->source->lost = 0;
+        counted->source->may_have_lost = false;
         counted->trusted_ns = monotonic_ns() + DISTRUST_NS;
     }
-    if (state == STATE_COUNTING && records_of(hits) && records_of(hits)->error < 0) {
+    if (state == STATE_COUNTING && lacks_records(counted)) {
         state = STATE_FAILED;
         reason = records_of(hits)->problem.message;
     } else if (state == STATE_COUNTING && monotonic_ns() < counted->trusted_ns) {

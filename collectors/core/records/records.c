@@ -203,9 +203,9 @@ static void start_looking_up(Records *records) {
     records->needs_all_tasks = chore_start(&records->look_up, &work->job) < 0;
 }
 
-// Returns why it is missing on some CPU, or 0.
-static int error_of(const struct SideSource *side) {
-    if (!is_wanted(side->records, side->kind))
+int records_side_error(const Records *records, SideKind kind) {
+    const struct SideSource *side = &records->sources[kind];
+    if (!is_wanted(records, kind))
         return 0;
     return side->source ? side->source->error : -ENOMEM;
 }
@@ -223,7 +223,7 @@ void records_sync(Records *records) {
     }
     int result = stream_sync(&records->stream, &records->problem);
     for (SideKind kind = 0; kind < SIDE_KINDS; kind++) {
-        int error = error_of(&records->sources[kind]);
+        int error = records_side_error(records, kind);
         if (error < 0) // whatever happens meanwhile is unknown
             distrust(&records->sources[kind]);
         if (error < 0 && result == 0)

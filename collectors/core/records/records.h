@@ -84,6 +84,9 @@ void records_leave(RecordsObserver *observer);
 // Follows the CPUs, and opens the sources that are missing.
 void records_sync(Records *records);
 
+// Why that source is missing on some CPU, or 0.
+int records_side_error(const Records *records, SideKind kind);
+
 // Hands over every record that was written before the call.
 void records_drain(Records *records);
 

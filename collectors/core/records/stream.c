@@ -112,8 +112,13 @@ static void take_record(const struct perf_event_header *record, void *data) {
     if (record->type == PERF_RECORD_THROTTLE)
         source->throttles++;
     // This is the whole ring's loss, so it serves only where events don't count their own.
-    if (record->type == PERF_RECORD_LOST && !event->counts_losses && record_word_count(record) >= 2)
+    if (record->type == PERF_RECORD_LOST && !event->counts_losses &&
+        record_word_count(record) >= 2) {
         source->lost += record_words(record)[1];
+        Source *any = NULL;
+        LIST_FOREACH (any, &ring->set->sources, link)
+            any->may_have_lost = true;
+    }
     source->take(source->data, record, ring->cpu, event->scale);
 }
 

@@ -42,6 +42,7 @@ typedef struct Source {
     bool was_synced;
     int error;          // why it is missing on some CPU, or 0
     uint64_t lost;      // the caller resets it
+    bool may_have_lost; // likewise; for kernels that count only the whole ring's losses
     uint64_t throttles; // likewise
     Jitter jitter;      // if it samples a clock
     LIST_ENTRY(Source) link;

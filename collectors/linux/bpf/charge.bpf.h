@@ -5,7 +5,8 @@
 // Each CPU keeps how long each cgroup has held it. A task that starts to wait notes these times,
 // and their growth until it runs tells whom it waited for, however many switches there were in
 // between. A CPU's times are written at its switches and read at wake-ups, both under its run
-// queue's lock.
+// queue's lock. Only a sweep does without that, and may so misplace one turn; the total stays
+// right.
 #pragma once
 
 #include "collectors/linux/bpf/cgroup_map.bpf.h"

@@ -98,11 +98,9 @@ void bpf_scheduler_close(BpfScheduler *scheduler) {
 }
 
 int bpf_scheduler_start(BpfScheduler *scheduler, bool counts_blocked) {
-    volatile ProgramGlobals *globals = scheduler->map.globals;
-    bool is_as_before = started == scheduler && globals->counts_blocked == counts_blocked;
     started = scheduler;
-    globals->counts_blocked = counts_blocked;
-    return is_as_before ? 0 : object_iterate(&scheduler->map.object, "find_tasks");
+    scheduler->map.globals->counts_blocked = counts_blocked;
+    return object_iterate(&scheduler->map.object, "find_tasks");
 }
 
 // No iterator does this: that of tasks sees only our pid namespace, and some kernels refuse that of

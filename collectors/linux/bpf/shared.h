@@ -33,7 +33,7 @@ typedef struct {
     __u64 counter_count;
     __u64 switch_word;    // 0, or where a counter has the context switches
     __u64 switch_counter; // and which counter that is
-    // scheduler.bpf.c
+    // waits.bpf.h
     __u64 cell_limits_ns[WAIT_CELLS - 1];
     __u64 kernel_stack_bytes;
     __u8 syscall_reasons[MAX_SYSCALLS];
