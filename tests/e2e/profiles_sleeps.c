@@ -71,8 +71,9 @@ TEST(a_hang_shows_within_10_s_beside_5000_idle_threads) {
     sleep(10);
     assert_near(threads_asleep(exporter, "/early", "*;profiled_hang;*", 5000), 4, 10);
     assert_near(threads_asleep(exporter, "/late", "*;profiled_hang;*", 5000), 4, 10);
+    sleep(10);
     // Most of these have yet to be copied. The window's edges may each cut off a sweep.
-    assert_near(threads_asleep(exporter, "/idle", "*;profiled_idler;*", 8000), IDLERS, 20);
+    assert_near(threads_asleep(exporter, "/idle", "*;profiled_idler;*", 16000), IDLERS, 15);
 
     const char *tags = shell(TEXT("HOME=$PWD no_proxy=127.0.0.1 go tool pprof -tags "
                                   "-focus=profiled_hang '%s/debug/pprof/off?last=5s' 2>&1",

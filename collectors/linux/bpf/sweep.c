@@ -18,8 +18,8 @@
 #define MIN_PAUSE_NS (NS_PER_MS / 5)
 
 // Each unit of the frequency allows one copy and this much CPU time a second.
-enum { BUDGET_NS = 60000, MIN_PAUSE_FACTOR = 10 };
-enum { COPIES_PER_SWEEP = 4 }; // on average, when sweeps are at their most frequent
+enum { BUDGET_NS = 40000, MIN_PAUSE_FACTOR = 10 };
+enum { COPIES_PER_SWEEP = 5 }; // on average, when sweeps are at their most frequent
 enum { MAX_COPIES_PER_SWEEP = 256, FULL_BYTES = 1 << 20 };
 
 _Static_assert(sizeof(CpuSet) == CPU_WORDS * sizeof(uint64_t), "the program takes a CpuSet");
@@ -203,7 +203,8 @@ static void plan_next(Sweeper *self, uint64_t cost_ns) {
     self->mean_cost_ns = self->mean_cost_ns ? (3 * self->mean_cost_ns + cost_ns) / 4 : cost_ns;
     uint64_t factor = MAX(NS_PER_SECOND / (BUDGET_NS * self->frequency), MIN_PAUSE_FACTOR);
     uint64_t shortest_ns = MIN(COPIES_PER_SWEEP * NS_PER_SECOND / self->frequency, NS_PER_SECOND);
-    self->due_ns += jittered(self, MAX(factor * self->mean_cost_ns, shortest_ns));
+    // With few threads, sweeps are frequent enough long before the budget is used up.
+    self->due_ns += jittered(self, shortest_ns + factor * self->mean_cost_ns);
 }
 
 // False if it was hurried. poll's own time-out has slack, and so tends to end together with another
