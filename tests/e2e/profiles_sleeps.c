@@ -20,9 +20,10 @@ static void start_idlers(void) {
 
 // The profile's share of each function is within 5 points of what the workload has measured, and
 // its sum is within 5% of the scheduler collector's.
-static void assert_naps(Exporter *exporter, const char *program, Arguments actions) {
+static void assert_naps(Exporter *exporter, Arguments actions) {
     static const char *const names[] = {"50us", "5ms", "5s"};
-    Process *work = run_profiled("/a", program, actions);
+    WAIT_UNTIL(metric(scrape(exporter), "perf_sampler_samples_total") > 0); // sweeps have begun
+    Process *work = run_profiled("/a", profiled(), actions);
     double measured[3];
     read_measured(work, measured);
     const char *text = folded(exporter, "off", "/a");
@@ -41,12 +42,12 @@ static void assert_naps(Exporter *exporter, const char *program, Arguments actio
 }
 
 TEST(sleeps_of_50_us_5_ms_and_5_s_have_their_shares) {
-    assert_naps(with_scheduler(NULL), profiled(), ARGS("naps=20"));
+    assert_naps(with_scheduler(NULL), ARGS("naps=20"));
 }
 
 TEST(also_beside_5000_idle_threads) {
     start_idlers();
-    assert_naps(with_scheduler(NULL), profiled(), ARGS("naps=40"));
+    assert_naps(with_scheduler(NULL), ARGS("naps=40"));
 }
 
 // The sweep comes to the thread long after it has taken the CPU, and the thread is often running
@@ -59,7 +60,7 @@ TEST(also_on_the_cpu_of_the_sweeps) {
     Exporter *exporter = with_scheduler(ARGS("taskset", "-c", "0"));
     REQUIRE(sched_getaffinity(0, sizeof before, &before) == 0);
     REQUIRE(sched_setaffinity(0, sizeof one, &one) == 0); // for the workload to inherit
-    assert_naps(exporter, profiled(), ARGS("work_us=50", "naps=20"));
+    assert_naps(exporter, ARGS("work_us=50", "naps=20"));
     REQUIRE(sched_setaffinity(0, sizeof before, &before) == 0);
 }
 
