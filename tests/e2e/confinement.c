@@ -135,7 +135,8 @@ TEST(every_command_leaves_a_probed_file_to_a_confined_reader) {
         Arguments flags;
         const char *success;
     } commands[] = {{ARGS("--web.listen-address=127.0.0.1:0"), "listening"},
-                    {ARGS("once", "--duration=1ms"), "perf_cpu_x_total"},
+                    // At the gate it may miss its deadline, so its counts are checked at the end.
+                    {ARGS("once", "--duration=1ms"), "event=\"x\""},
                     {ARGS("doctor"), "CHECK"},
                     {ARGS("check-config"), "name: x"},
                     {ARGS("explain", probe), "pmu=uprobe"}};
@@ -153,8 +154,11 @@ TEST(every_command_leaves_a_probed_file_to_a_confined_reader) {
             REQUIRE(reader || checked);
             if (!reader)
                 break;
-            if (reader != checked)
+            if (reader != checked) {
+                kill(run->pid, SIGSTOP); // or it might give up and end meanwhile
                 assert_is_confined(reader, run->pid);
+                kill(run->pid, SIGCONT);
+            }
             checked = reader;
             gate_let_through(gate);
         }
@@ -162,6 +166,11 @@ TEST(every_command_leaves_a_probed_file_to_a_confined_reader) {
         if (!process_has_ended(run))
             process_stop(run, SIGTERM);
     }
+    gate_close(gate);
+    const char *config = probe_config(TEXT("{event: '%s', name: x}", probe), "");
+    assert_contains(
+        process_output(exporter_command((Launch){.config = config, .flags = commands[1].flags})),
+        "perf_cpu_x_total");
 }
 
 TEST(a_readers_answer_must_fit_the_file) {
