@@ -156,7 +156,7 @@ static void check_jobs(UNUSED void *data) {
 
 int jobs_open(Loop *loop, Watch *progress) {
     progress_watch = progress;
-    watch = (Watch){eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), 0, check_jobs, NULL};
+    watch = (Watch){.fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), .fire = check_jobs};
     if (watch.fd < 0)
         return last_error();
     owner = loop;

@@ -56,7 +56,8 @@ static PlanRequest request_for(const Config *config, const Catalog *catalog) {
                                            "runqueue_wait_seconds_sum",
                                            NULL};
     const CgroupSettings *settings = config_settings(config, &cgroup_collector.section);
-    return (PlanRequest){catalog, config_selection(config, &settings->selection),
+    return (PlanRequest){.catalog = catalog,
+                         .selection = config_selection(config, &settings->selection),
                          .reserved = reserved};
 }
 
@@ -98,11 +99,12 @@ static int prepare_engine(Instance *self, const Preparation *preparation, Engine
     counters->presets_must_fit = turns_spoil_counts && config_inherits_default_presets(
                                                            config_of(self), &settings->selection);
     const CgroupCollector *old = preparation->old ? preparation->old->state : NULL;
-    CountersOrder order = {request_for(config_of(self), &self->setup->catalog),
-                           {uses_cgroup_events ? TARGET_CGROUP : TARGET_CPU,
-                            cpuset_next(&preparation->online, 0), root_fd},
-                           preparation,
-                           old ? &old->counters : NULL};
+    CountersOrder order = {.request = request_for(config_of(self), &self->setup->catalog),
+                           .trial_target = {.kind = uses_cgroup_events ? TARGET_CGROUP : TARGET_CPU,
+                                            .cpu = cpuset_next(&preparation->online, 0),
+                                            .id = root_fd},
+                           .preparation = preparation,
+                           .running = old ? &old->counters : NULL};
     self->engine = engines[engine];
     TRY(counters_build(counters, self, &order, error));
     if (counters->groups.count == 0 && counters->columns.count > 0)

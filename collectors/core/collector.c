@@ -130,7 +130,7 @@ void instance_hold_tracepoint(Instance *instance, const Preparation *preparation
     if (held_fd(instance, id) >= 0 || !limits_have_descriptors(limits, 1))
         return;
     PerfSpec spec = {.attr = {.type = PERF_TYPE_TRACEPOINT, .config = id}};
-    PerfTarget any_cpu = {TARGET_CPU, cpuset_next(&preparation->online, 0), -1};
+    PerfTarget any_cpu = WHOLE_CPU(cpuset_next(&preparation->online, 0));
     int earlier = held_fd(preparation->old, id);
     CLEANUP(close_fd)
     int fd = earlier >= 0 ? fcntl(earlier, F_DUPFD_CLOEXEC, 0) : perf_open(&spec, any_cpu, -1);

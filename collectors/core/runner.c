@@ -264,7 +264,8 @@ static void describe_instance(const Runner *runner, size_t index, Store *facts) 
                                         .help = "How long the collector took."};
     static const FamilySpec read_errors = {"perf_event_exporter_read_errors", METRIC_COUNTER,
                                            .help = "Reads of an event group that failed."};
-    static const EventStatus closed_tree = {"cgroup_tree", "cgroups", .state = STATE_DENIED};
+    static const EventStatus closed_tree = {
+        .event = "cgroup_tree", .group = "cgroups", .state = STATE_DENIED};
     const Instance *instance = runner->instances[index];
     const char *name = instance->type->section.name;
     bool misses_cgroups = instance->is_running && instance_uses_workloads(instance) &&

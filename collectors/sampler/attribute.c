@@ -96,7 +96,7 @@ bool attribute_charge(const SampleOrigin *origin, const Sampler *sampler, const 
 
     if (sampler->needs_comm && !find_comm(origin, sampler, sample, charge, tid))
         return false;
-    SampleContext context = {origin->cpu, charge->comm, NULL};
+    SampleContext context = {.cpu = origin->cpu, .comm = charge->comm};
     if (dimensions_have(sampler->dimensions, BY_PROCESS))
         context.process = name_of(origin, charge, charge->pid);
     return dimensions_pack(sampler->dimensions, false, sample, &context, values);

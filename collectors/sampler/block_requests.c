@@ -78,7 +78,9 @@ static void take_record(void *data, const struct perf_event_header *record, UNUS
     RawSample sample;
     if (record->type != PERF_RECORD_SAMPLE || !record_decode_sample(record, SAMPLE_TYPE, &sample))
         return;
-    RequestOwner owner = {{sample.pid, sample.tid}, sample.cgroup_id, gaps_of(requests)};
+    RequestOwner owner = {.task = {.pid = sample.pid, .tid = sample.tid},
+                          .cgroup_id = sample.cgroup_id,
+                          .gaps = gaps_of(requests)};
     uint64_t thread = number_in(&sample, COMMON_PID);
     RequestOwner *writer = dict_get(&requests->writers, &thread, sizeof thread);
 
@@ -91,15 +93,15 @@ static void take_record(void *data, const struct perf_event_header *record, UNUS
         if (sample.cgroup_id == ROOT_CGROUP_ID)
             remember(&requests->writers, &thread, sizeof thread, owner);
     } else {
-        RequestId id = {number_in(&sample, side->plan.device),
-                        number_in(&sample, side->plan.sector)};
+        RequestId id = {.device = number_in(&sample, side->plan.device),
+                        .sector = number_in(&sample, side->plan.sector)};
         if (number_in(&sample, COMMON_FLAGS) & TRACEPOINT_IN_INTERRUPT)
-            owner = (RequestOwner){{0, 0}, ROOT_CGROUP_ID, owner.gaps};
+            owner = (RequestOwner){.cgroup_id = ROOT_CGROUP_ID, .gaps = owner.gaps};
         else if (writer && writer->gaps == owner.gaps)
             owner = *writer;
         remember(&requests->queued, &id, sizeof id, owner);
         // The kernel sends the flush as a request of its own, which has no sector.
-        RequestId flush = {id.device, 0};
+        RequestId flush = {.device = id.device};
         if (asks_for_a_flush(&sample, side->plan.kind))
             remember(&requests->queued, &flush, sizeof flush, owner);
     }

@@ -45,7 +45,7 @@ static int try_opening(RunningEvent *event, const Preparation *preparation) {
         if (event->sampled->event.tracepoint)
             instance_hold_tracepoint(event->running->owner, preparation, spec.attr.config);
         stream_complete_spec(&spec);
-        CLEANUP(close_fd) int fd = perf_open_as_is(&spec, (PerfTarget){TARGET_CPU, cpu, -1}, -1);
+        CLEANUP(close_fd) int fd = perf_open_as_is(&spec, WHOLE_CPU(cpu), -1);
         return MIN(fd, 0);
     }
     return 0;

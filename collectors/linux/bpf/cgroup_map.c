@@ -31,16 +31,14 @@ static int globals_fd(const CgroupMap *map) {
     return bpf_map__fd(object_map(&map->object, name));
 }
 
-static int configure(const CgroupMap *map, const ProgramSettings *settings) {
+static int size_maps(const CgroupMap *map) {
     struct bpf_map *rows = cgroup_map_part(map, "rows");
     TRY(bpf_map__set_value_size(rows, (uint32_t)map->row_size));
     TRY(cgroup_set_size_hash(map->set, rows, capacity_for(map->set)));
     struct bpf_map *sums = cgroup_map_part(map, "sums");
     if (sums)
         TRY(cgroup_set_size_hash(map->set, sums, SUMS_PER_ROW * capacity_for(map->set)));
-    TRY(cgroup_set_share(map->set, &map->object));
-    return bpf_map__set_initial_value(object_map(&map->object, ".rodata"), settings,
-                                      sizeof *settings);
+    return cgroup_set_share(map->set, &map->object);
 }
 
 int cgroup_map_open(CgroupMap *map, CgroupSet *set, const char *name, BpfCode code,
@@ -55,7 +53,8 @@ int cgroup_map_open(CgroupMap *map, CgroupSet *set, const char *name, BpfCode co
     TRY(object_open(&map->object, code.bytes, code.size, error));
     settings.root_id = set->root_id;
     settings.is_v1 = set->is_v1;
-    int result = configure(map, &settings);
+    TRY(object_configure(&map->object, &settings, error));
+    int result = size_maps(map);
     return result < 0 ? object_explain(result, error) : 0;
 }
 

@@ -9,7 +9,6 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "collectors/linux/bpf/shared.h"
 #include "collectors/linux/host/self.h"
 
 enum { MAX_RUN_TRIES = 100, RUN_PAUSE_MICROSECONDS = 100 };
@@ -95,6 +94,12 @@ int object_open(BpfObject *object, const unsigned char *bytes, size_t size, Erro
     object->libbpf = bpf_object__open_mem(bytes, size, NULL);
     // The bytes are our own, so only memory can be lacking, whichever error libelf makes of it.
     return object->libbpf ? 0 : FAIL_NO_MEMORY(error);
+}
+
+int object_configure(const BpfObject *object, const ProgramSettings *settings, Error *error) {
+    int result =
+        bpf_map__set_initial_value(object_map(object, ".rodata"), settings, sizeof *settings);
+    return result < 0 ? object_explain(result, error) : 0;
 }
 
 static int attach_programs(BpfObject *object) {

@@ -7,6 +7,7 @@
 
 #include "base/arena.h"
 #include "base/error.h"
+#include "collectors/linux/bpf/shared.h"
 
 enum { MAX_LINKS = 16 };
 
@@ -22,6 +23,7 @@ void bpf_lift_memory_limit(void);
 
 // Between opening and loading, the maps can be sized. Call object_close whatever these return.
 int object_open(BpfObject *object, const unsigned char *bytes, size_t size, Error *error);
+int object_configure(const BpfObject *object, const ProgramSettings *settings, Error *error);
 // Also attaches the programs that name a tracepoint. May take a tenth of a second.
 int object_load(BpfObject *object, Error *error);
 void object_close(BpfObject *object);

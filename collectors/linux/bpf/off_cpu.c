@@ -55,15 +55,12 @@ static int start(OffCpu *self, uint64_t rate, uint32_t max_sleepers, size_t cpu_
     bpf_map__set_max_entries(object_map(&self->object, "outputs"), (uint32_t)cpu_slots);
     ProgramSettings settings = {0};
     reasons_configure(&settings);
-    int result = bpf_map__set_initial_value(object_map(&self->object, ".rodata"), &settings,
-                                            sizeof settings);
-    if (result < 0)
-        return object_explain(result, error);
+    TRY(object_configure(&self->object, &settings, error));
     TRY(object_load(&self->object, error));
     if (!has_tracepoint)
         TRY(attach_kprobe(self, error));
     OffCpuPace pace = {.interval_ns = NS_PER_SECOND / rate};
-    result = bpf_map_update_elem(map_fd(self, "pace"), &(uint32_t){0}, &pace, BPF_ANY);
+    int result = bpf_map_update_elem(map_fd(self, "pace"), &(uint32_t){0}, &pace, BPF_ANY);
     return result < 0 ? object_explain(result, error) : 0;
 }
 

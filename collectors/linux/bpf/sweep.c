@@ -61,10 +61,7 @@ static int load(Sweeper *self, SweepSettings wanted, Error *error) {
     TRY(object_open(&self->object, program, sizeof program, error));
     ProgramSettings settings = {.is_v1 = wanted.is_v1};
     reasons_configure(&settings);
-    int result = bpf_map__set_initial_value(object_map(&self->object, ".rodata"), &settings,
-                                            sizeof settings);
-    if (result < 0)
-        return object_explain(result, error);
+    TRY(object_configure(&self->object, &settings, error));
     TRY(object_load(&self->object, error));
     self->note_moment_fd = object_program(&self->object, "note_moment");
     self->link_fd =

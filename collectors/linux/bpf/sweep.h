@@ -16,7 +16,7 @@ typedef struct {
     bool is_v1;          // the hierarchy of cgroups
 } SweepSettings;
 
-// These two are for a worker. sweeper_close takes NULL.
+// For a worker, as is sweeper_close, which takes NULL.
 int sweeper_open(Sweeper **sweeper, SweepSettings settings, Error *error);
 void sweeper_close(Sweeper *self);
 
