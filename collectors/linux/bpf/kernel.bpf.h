@@ -178,11 +178,11 @@ static __always_inline __u32 state_of(const struct task_struct *task) {
 
 #ifdef HAS_CAST
 // Since Linux 6.2. It only tells the verifier a type, so that the word takes one load and no call.
-extern void *bpf_rdonly_cast(void *address, __u32 type) __ksym;
+extern void *bpf_rdonly_cast(const void *address, __u32 type) __ksym;
 
 static __always_inline __u64 kernel_word_at(const void *address) {
     const struct timespec64 *any_that_begins_with_a_word =
-        bpf_rdonly_cast((void *)address, (__u32)bpf_core_type_id_kernel(struct timespec64));
+        bpf_rdonly_cast(address, (__u32)bpf_core_type_id_kernel(struct timespec64));
     return (__u64)any_that_begins_with_a_word->tv_sec;
 }
 #else
