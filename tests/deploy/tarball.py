@@ -124,7 +124,7 @@ def test_once_hands_its_command_the_environment_as_it_was(cleanup):
     unpack(root)
     environment = ["odd-name=1", "GLIBC_TUNABLES=glibc.malloc.check=0:glibc.malloc.perturb=0"]
     command = ["/bin/busybox", "env", "from=an argument"]
-    output = run(*inside(root, PROGRAM, "once", "--", *command, environment=environment)).log
+    output = run(*inside(root, PROGRAM, "once", "--", *command, environment=environment))
     assert output.startswith("\n".join([*environment, "from=an argument", "# HELP"])), output[:500]
     assert values(output, "perf_process_page_faults_total")[0] > 0
 

@@ -127,8 +127,6 @@ static void assert_is_confined(pid_t reader, pid_t exporter) {
 }
 
 TEST(every_command_leaves_a_probed_file_to_a_confined_reader) {
-    if (in_guest())
-        skip_because("an emulated CPU would keep the reader at the gate past the probe's deadline");
     const char *path = install_probed("probed", "app");
     const char *probe = TEXT("uprobe:%s:probed_call", path);
     const struct {
@@ -230,10 +228,12 @@ TEST(the_filter_answers_with_an_error) {
 
 int main(void) {
     require_tracefs();
-    return RUN_CASES(CASE(root_keeps_only_what_the_config_needs),
-                     CASE(sys_admin_stays_only_in_place_of_the_lesser_ones),
-                     CASE(closed_files_keep_the_capability_that_opens_them),
-                     CASE(every_command_leaves_a_probed_file_to_a_confined_reader),
-                     CASE(a_readers_answer_must_fit_the_file),
-                     CASE(the_filter_answers_with_an_error));
+    // An emulated CPU would keep the reader at the gate past the probe's deadline.
+    int failed =
+        in_guest() ? 0 : RUN_CASES(CASE(every_command_leaves_a_probed_file_to_a_confined_reader));
+    return failed + RUN_CASES(CASE(root_keeps_only_what_the_config_needs),
+                              CASE(sys_admin_stays_only_in_place_of_the_lesser_ones),
+                              CASE(closed_files_keep_the_capability_that_opens_them),
+                              CASE(a_readers_answer_must_fit_the_file),
+                              CASE(the_filter_answers_with_an_error));
 }
