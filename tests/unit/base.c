@@ -28,7 +28,7 @@ TEST(the_table_agrees_with_an_array) {
 TEST(a_full_dict_drops_what_was_used_longest_ago) {
     CLEANUP(dict_clear) Dict dict = {.limit = 3};
     for (const char *key = "abc"; *key; key++)
-        *(int *)dict_put(&dict, key, 1, sizeof(int)) = *key;
+        *(int *)dict_put(&dict, key, 1, sizeof(int)) = (unsigned char)*key;
     dict_touch(&dict, dict_get(&dict, "a", 1));
     assert_int_equal(*(int *)dict_put(&dict, "d", 1, sizeof(int)), 0);
     assert_int_equal(*(int *)dict_put(&dict, "c", 1, sizeof(int)), 0);
