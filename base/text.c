@@ -91,6 +91,80 @@ int text_to_duration(const char *text, uint64_t *ns) {
     return 0;
 }
 
+// Whether the text starts with the pattern, in which 0 stands for any digit.
+static bool has_shape(const char *text, const char *pattern) {
+    for (; *pattern; text++, pattern++)
+        if (*pattern == '0' ? !isdigit((unsigned char)*text) : *text != *pattern)
+            return false;
+    return true;
+}
+
+static int digits_value(const char *digits) {
+    return (int)strtol(digits, NULL, 10);
+}
+
+// Adds a fraction such as .25, if the text starts with one, and returns what follows.
+static const char *take_fraction(const char *text, double *seconds) {
+    if (!has_shape(text, ".0"))
+        return text;
+    double unit = 1;
+    for (text++; isdigit((unsigned char)*text); text++) {
+        unit /= 10;
+        *seconds += (*text - '0') * unit;
+    }
+    return text;
+}
+
+static int take_utc_offset(const char *text, double *seconds) {
+    if (strcasecmp(text, "Z") == 0)
+        return 0;
+    if (strlen(text) != strlen("+00:00") || !strchr("+ -", text[0]) ||
+        !has_shape(text + 1, "00:00"))
+        return -EINVAL;
+    int hours = digits_value(text + 1);
+    int minutes = digits_value(text + 4);
+    if (hours > 23 || minutes > 59)
+        return -EINVAL;
+    *seconds += (text[0] == '-' ? 60 : -60) * (hours * 60 + minutes);
+    return 0;
+}
+
+static int rfc3339_to_time(const char *text, double *seconds) {
+    if (!text[10] || !strchr("Tt ", text[10]) || !has_shape(text + 11, "00:00:00"))
+        return -EINVAL;
+    struct tm given = {.tm_year = digits_value(text) - 1900,
+                       .tm_mon = digits_value(text + 5) - 1,
+                       .tm_mday = digits_value(text + 8),
+                       .tm_hour = digits_value(text + 11),
+                       .tm_min = digits_value(text + 14)};
+    int second = digits_value(text + 17); // 60 is a leap second
+    struct tm normal = given;             // timegm turns February 30 into March
+    *seconds = (double)timegm(&normal) + second;
+    if (normal.tm_mon != given.tm_mon || normal.tm_mday != given.tm_mday ||
+        normal.tm_hour != given.tm_hour || second > 60)
+        return -EINVAL;
+    return take_utc_offset(take_fraction(text + 19, seconds), seconds);
+}
+
+int text_to_time(const char *text, double *unix_seconds) {
+    const double year_10000 = 253402300800;
+    double seconds = 0;
+    if (has_shape(text, "0000-00-00")) {
+        TRY(rfc3339_to_time(text, &seconds));
+    } else {
+        if (!has_shape(text, "0"))
+            return -EINVAL;
+        for (; isdigit((unsigned char)*text); text++)
+            seconds = seconds * 10 + (*text - '0');
+        if (*take_fraction(text, &seconds) != '\0')
+            return -EINVAL;
+    }
+    if (seconds < 0 || seconds >= year_10000)
+        return -ERANGE;
+    *unix_seconds = seconds;
+    return 0;
+}
+
 void text_add_duration(Buffer *out, uint64_t ns) {
     if (ns == 0)
         buffer_add_text(out, "0s");

@@ -30,6 +30,10 @@ int text_to_u64(const char *text, uint64_t *value);
 int text_to_duration(const char *text, uint64_t *ns);
 void text_add_duration(Buffer *out, uint64_t ns);
 
+// RFC 3339 or Unix seconds, either with a fraction, from 1970 to 9999. A space may stand for the
+// offset's +, which is what a query makes of it.
+int text_to_time(const char *text, double *unix_seconds);
+
 // Appends `bytes` as valid UTF-8. Each byte that isn't becomes U+FFFD and two hex digits, and so
 // do the bytes of a real U+FFFD, so different names stay different.
 void text_add_utf8(Buffer *out, const char *bytes);

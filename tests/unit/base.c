@@ -41,6 +41,52 @@ TEST(a_full_dict_drops_what_was_used_longest_ago) {
     assert_string_equal(buffer_string(&order), "adc");
 }
 
+TEST(times) {
+    static const struct {
+        const char *text;
+        double seconds;
+    } good[] = {
+        {"0", 0},
+        {"1798858800.25", 1798858800.25},
+        {"2027-01-02T03:00:00Z", 1798858800},
+        {"2027-01-02t03:00:00.5z", 1798858800.5},
+        {"2027-01-02 04:30:00+01:30", 1798858800},
+        {"2027-01-02T04:30:00 01:30", 1798858800},
+        {"2027-01-01T19:00:00.25-08:00", 1798858800.25},
+        {"2024-02-29T00:00:00Z", 1709164800},
+        {"2016-12-31T23:59:60Z", 1483228800},
+    };
+    double seconds = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(good); i++) {
+        assert_int_equal(text_to_time(good[i].text, &seconds), 0);
+        assert_exactly(seconds, good[i].seconds);
+    }
+    static const char *const bad[] = {"",
+                                      "now",
+                                      "-1",
+                                      "1e9",
+                                      "0x10",
+                                      "1.",
+                                      "nan",
+                                      "1798858800000",
+                                      "2027-01-02",
+                                      "2027-01-02T03:00Z",
+                                      "2027-01-02T03:00:00",
+                                      "2027-02-29T00:00:00Z",
+                                      "2027-13-01T00:00:00Z",
+                                      "2027-01-02T24:00:00Z",
+                                      "2027-01-02T03:60:00Z",
+                                      "2027-01-02T03:00:61Z",
+                                      "2027-01-02T03:00:001Z",
+                                      "2027-01-02T03:00:00+0100",
+                                      "2027-01-02T03:00:00+24:00",
+                                      "2027-01-02T03:00:00Zx",
+                                      "1969-12-31T23:59:59Z"};
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        if (text_to_time(bad[i], &seconds) == 0)
+            FAIL_TEST("'%s' was taken", bad[i]);
+}
+
 TEST(cpu_lists) {
     CpuSet set;
     CLEANUP(buffer_free) Buffer text = {0};
@@ -93,7 +139,7 @@ TEST(only_regular_files_are_read) {
 
 int main(void) {
     return RUN_CASES(CASE(the_table_agrees_with_an_array),
-                     CASE(a_full_dict_drops_what_was_used_longest_ago), CASE(cpu_lists),
-                     CASE(durations), CASE(ill_formed_utf8_is_spelled_out),
+                     CASE(a_full_dict_drops_what_was_used_longest_ago), CASE(times),
+                     CASE(cpu_lists), CASE(durations), CASE(ill_formed_utf8_is_spelled_out),
                      CASE(only_regular_files_are_read));
 }
