@@ -26,6 +26,7 @@ sources = files(
   'http/listen.c',
   'http/message.c',
   'http/negotiate.c',
+  'http/origin.c',
   'http/policy.c',
   'http/server.c',
   'http/tls.c',

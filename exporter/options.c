@@ -121,7 +121,7 @@ static const Flag flags[] = {
     FLAG("web.listen-address", FLAG_LIST, listen_addresses, DEFAULT_LISTEN_ADDRESS,
          "where to listen; repeatable"),
     FLAG("web.pprof-address", FLAG_TEXT, pprof_address, "ADDRESS",
-         "listen there too, and serve stacks only there"),
+         "serve stacks there, to all, and only there"),
     FLAG("web.systemd-socket", FLAG_SWITCH, systemd_socket, NULL,
          "listen on the sockets that systemd passes"),
     FLAG("web.config.file", FLAG_TEXT, web_config_file, "FILE",

@@ -22,7 +22,7 @@ typedef struct {
     const char *config_file;
     WordList events;
     WordList listen_addresses; // none means systemd's sockets, or else the default
-    const char *pprof_address; // NULL: stacks are served on all of them
+    const char *pprof_address; // NULL: stacks go to local and authenticated clients
     bool systemd_socket;
     const char *web_config_file;
     bool enable_lifecycle;

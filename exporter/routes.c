@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "exporter/http/negotiate.h"
+#include "exporter/http/origin.h"
 #include "exporter/pages/assets.h"
 #include "exporter/readiness.h"
 
@@ -85,6 +86,21 @@ static bool check_method(HttpRequest *request, const char *one, const char *othe
     return false;
 }
 
+// Why this client gets no stacks, pids or paths of files, with the remedy; NULL if it does.
+static const char *stacks_refusal(const Routes *routes, const HttpRequest *request) {
+    if (routes->pprof_socket >= 0) {
+        if (http_came_through(request, routes->pprof_socket))
+            return NULL;
+        return "Stacks are served only on --web.pprof-address. Ask there.";
+    }
+    if (http_is_local(request) || http_is_authenticated(request))
+        return NULL;
+    return "Stacks go only to local and authenticated clients. Ask at localhost, as through "
+           "kubectl port-forward or ssh -L; or require a password or a client certificate in "
+           "--web.config.file; or serve them to all with --web.pprof-address, which may be the "
+           "listen address.";
+}
+
 void routes_handle(void *data, HttpRequest *request) {
     Routes *routes = data;
     const Route table[] = {
@@ -112,15 +128,15 @@ void routes_handle(void *data, HttpRequest *request) {
                           : check_method(request, "GET", "HEAD", "GET, HEAD");
     if (!is_allowed)
         return;
-    bool may_see_stacks =
-        routes->pprof_socket < 0 || http_came_through(request, routes->pprof_socket);
-    if (route->shows_stacks && !may_see_stacks)
-        profiles_refuse(request, 404, "stacks are served only on --web.pprof-address");
+    const char *refusal = stacks_refusal(routes, request);
+    if (route->shows_stacks && refusal)
+        profiles_refuse(request, routes->pprof_socket >= 0 ? 404 : 403, refusal);
     else if (route->write_page)
         scrapes_add(&routes->scrapes, request,
                     (Scrape){.wanted = ALL_COLLECTORS,
                              .write_page = route->write_page,
-                             .may_see_stacks = may_see_stacks});
+                             .may_see_stacks = !refusal,
+                             .stacks_refusal = refusal});
     else
         route->serve(routes, request);
 }

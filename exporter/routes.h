@@ -10,7 +10,7 @@ typedef struct {
     Scrapes scrapes;
     Reloads reloads;
     Profiles profiles;
-    int pprof_socket; // the only listener that serves stacks, or -1
+    int pprof_socket; // the listener of --web.pprof-address, or -1
 } Routes;
 
 // They must outlive the app, since a reading or a reload may end as it closes.

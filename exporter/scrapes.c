@@ -20,7 +20,8 @@ static void render(App *app, const HttpRequest *request, HttpResponse *response)
         PageSource source = {.runner = &app->runner,
                              .timeline = &app->timeline,
                              .telemetry_path = app->options->telemetry_path,
-                             .may_see_stacks = scrape->may_see_stacks};
+                             .may_see_stacks = scrape->may_see_stacks,
+                             .stacks_refusal = scrape->stacks_refusal};
         scrape->write_page(&source, request, response);
     }
 }

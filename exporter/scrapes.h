@@ -27,7 +27,8 @@ typedef struct {
     const Format *format;
     PageWriter *write_page; // a page marks no series as delivered
     bool may_see_stacks;
-    uint64_t arrived_ns; // set by scrapes_add
+    const char *stacks_refusal; // if not: why, and the remedy, as whole sentences
+    uint64_t arrived_ns;        // set by scrapes_add
 } Scrape;
 
 // Answers the request later.

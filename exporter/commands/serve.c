@@ -45,10 +45,16 @@ static int open_sockets(const Options *options, Sockets *sockets, Error *error) 
         TRY(add_socket(sockets, address->text, "--web.listen-address", error));
     if (sockets->count == 0)
         TRY(add_default_sockets(options, sockets, error));
-    if (options->pprof_address) {
-        TRY(add_socket(sockets, options->pprof_address, "--web.pprof-address", error));
-        sockets->pprof = sockets->fds[sockets->count - 1];
+    if (!options->pprof_address)
+        return 0;
+    for (size_t i = 0; i < sockets->count; i++) {
+        if (listen_is_on(sockets->fds[i], options->pprof_address)) {
+            sockets->pprof = sockets->fds[i];
+            return 0;
+        }
     }
+    TRY(add_socket(sockets, options->pprof_address, "--web.pprof-address", error));
+    sockets->pprof = sockets->fds[sockets->count - 1];
     return 0;
 }
 

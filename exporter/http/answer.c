@@ -4,13 +4,8 @@
 
 #include "base/text.h"
 #include "exporter/http/clients.h"
-#include "exporter/http/listen.h"
 #include "exporter/http/message.h"
 #include "exporter/http/negotiate.h"
-
-static Client *client_of(const HttpRequest *request) {
-    return (Client *)((const char *)request - offsetof(Client, current.request));
-}
 
 // NULL when memory runs out.
 static Body *choose_body(const Client *client, HttpResponse *response) {
@@ -26,7 +21,7 @@ static Body *choose_body(const Client *client, HttpResponse *response) {
 }
 
 void http_respond(HttpRequest *request, HttpResponse *response) {
-    Client *client = client_of(request);
+    Client *client = client_of_request(request);
     Exchange *current = &client->current;
     http_requeue(request, NULL);
     if (client->stage == CLIENT_DROPPED)
@@ -59,7 +54,7 @@ void http_answer(HttpRequest *request, unsigned status, const char *message) {
 }
 
 void http_defer(HttpRequest *request, HttpQueue *queue, const void *note, size_t size) {
-    Client *client = client_of(request);
+    Client *client = client_of_request(request);
     request->note = arena_alloc(&client->current.arena, size);
     if (!request->note) {
         http_answer(request, MHD_HTTP_SERVICE_UNAVAILABLE, "out of memory");
@@ -70,10 +65,6 @@ void http_defer(HttpRequest *request, HttpQueue *queue, const void *note, size_t
     client_advance(client, CLIENT_WAITING);
 }
 
-bool http_came_through(const HttpRequest *request, int listener) {
-    return listen_has_accepted(listener, client_of(request)->fd);
-}
-
 bool http_may_be_abandoned(const HttpRequest *request) {
-    return client_has_closed(client_of(request));
+    return client_has_closed(client_of_request(request));
 }

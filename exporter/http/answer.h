@@ -15,9 +15,6 @@ void http_response_free(HttpResponse *response);
 // it is answered, when the server stops, or between the handlers' calls when its client hangs up.
 void http_defer(HttpRequest *request, HttpQueue *queue, const void *note, size_t size);
 
-// Whether its connection was made to the address of this listening socket.
-bool http_came_through(const HttpRequest *request, int listener);
-
 // Whether the client has closed its side. Most have then hung up, but `nc` still listens, and TCP
 // tells the two apart only once we send. Such a request is cancelled when it is 5 seconds old.
 bool http_may_be_abandoned(const HttpRequest *request);

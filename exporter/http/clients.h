@@ -63,6 +63,10 @@ typedef struct Clients {
     size_t max_unread_bytes;
 } Clients;
 
+static inline Client *client_of_request(const HttpRequest *request) {
+    return (Client *)((const char *)request - offsetof(Client, current.request));
+}
+
 void clients_init(Clients *clients, Limits *limits, Watch *traffic);
 
 // Makes room by dropping whoever has done nothing for longest. NULL when memory runs out.

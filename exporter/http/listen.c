@@ -38,16 +38,24 @@ static int bind_to(const struct addrinfo *info) {
     return take_fd(&fd);
 }
 
-// Like Go's servers, prefers IPv4 for a name that has both kinds of address.
-static int open_host(const char *host, const char *port) {
+// Like Go's servers, prefers IPv4 for a name that has both kinds of address. Unless it returns
+// NULL, the caller frees `found`.
+static const struct addrinfo *resolve(const char *host, const char *port, struct addrinfo **found) {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    struct addrinfo *found = NULL;
-    if (getaddrinfo(host, port, &hints, &found) != 0 || !found)
-        return -ENXIO;
-    const struct addrinfo *chosen = found;
+    if (getaddrinfo(host, port, &hints, found) != 0)
+        return NULL;
+    const struct addrinfo *chosen = *found;
     while (chosen && chosen->ai_family != AF_INET)
         chosen = chosen->ai_next;
-    int fd = bind_to(chosen ? chosen : found);
+    return chosen ? chosen : *found;
+}
+
+static int open_host(const char *host, const char *port) {
+    struct addrinfo *found = NULL;
+    const struct addrinfo *chosen = resolve(host, port, &found);
+    if (!chosen)
+        return -ENXIO;
+    int fd = bind_to(chosen);
     freeaddrinfo(found);
     return fd;
 }
@@ -66,6 +74,33 @@ int listen_open(const char *text, const char *flag, Error *error) {
         return FAIL(error, fd, "can't listen on %s: %s; choose another %s", text, strerror(-fd),
                     flag);
     return fd;
+}
+
+static ListenAddress bound_address(int fd) {
+    struct sockaddr_storage bound = {0};
+    socklen_t length = sizeof bound;
+    ListenAddress address = {.host = "?", .port = "?"};
+    if (getsockname(fd, (struct sockaddr *)&bound, &length) == 0)
+        getnameinfo((struct sockaddr *)&bound, length, address.host, sizeof address.host,
+                    address.port, sizeof address.port, NI_NUMERICHOST | NI_NUMERICSERV);
+    return address;
+}
+
+bool listen_is_on(int fd, const char *text) {
+    ListenAddress bound = bound_address(fd);
+    ListenAddress wanted;
+    if (listen_parse(text, &wanted, &(Error){0}) < 0 || !text_equal(wanted.port, bound.port))
+        return false;
+    if (!wanted.host[0])
+        return text_equal(bound.host, "::") || text_equal(bound.host, "0.0.0.0");
+    struct addrinfo *found = NULL;
+    const struct addrinfo *chosen = resolve(wanted.host, wanted.port, &found);
+    if (!chosen)
+        return false;
+    int result = getnameinfo(chosen->ai_addr, chosen->ai_addrlen, wanted.host, sizeof wanted.host,
+                             NULL, 0, NI_NUMERICHOST);
+    freeaddrinfo(found);
+    return result == 0 && text_equal(wanted.host, bound.host);
 }
 
 // No two sockets listen on the same address, and none beside one for all addresses of its family.
@@ -89,12 +124,7 @@ bool listen_has_accepted(int listener, int connection) {
 }
 
 void listen_describe(int fd, char *text, size_t size) {
-    struct sockaddr_storage bound = {0};
-    socklen_t length = sizeof bound;
-    ListenAddress address = {.host = "?", .port = "?"};
-    if (getsockname(fd, (struct sockaddr *)&bound, &length) == 0)
-        getnameinfo((struct sockaddr *)&bound, length, address.host, sizeof address.host,
-                    address.port, sizeof address.port, NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(text, size, bound.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", address.host,
+    ListenAddress address = bound_address(fd);
+    snprintf(text, size, strchr(address.host, ':') ? "[%s]:%s" : "%s:%s", address.host,
              address.port);
 }

@@ -17,6 +17,9 @@ int listen_parse(const char *text, ListenAddress *address, Error *error);
 // Returns the descriptor. A failure names the flag with which to choose another address.
 int listen_open(const char *text, const char *flag, Error *error);
 
+// Whether the socket listens on just the address that listen_open would take for this text.
+bool listen_is_on(int fd, const char *text);
+
 // Whether the connection came in through this listening socket.
 bool listen_has_accepted(int listener, int connection);
 

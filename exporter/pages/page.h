@@ -15,6 +15,7 @@ typedef struct {
     const Timeline *timeline;
     const char *telemetry_path;
     bool may_see_stacks;
+    const char *stacks_refusal; // if not: why, and the remedy, as whole sentences
 } PageSource;
 
 // It gives the response its status, type and text.

@@ -262,8 +262,12 @@ static void add_lost_samples(Page *page, const ProfileInfo *info) {
 
 static void add_stacks(Page *page, const Findings *findings) {
     const Profiler *profiler = page->profiler;
-    if (!profiler || !page->source->may_see_stacks) {
-        PAGE_ADD(page, profiler ? "stacks-elsewhere" : "needs-profile");
+    if (!profiler) {
+        PAGE_ADD(page, "needs-profile");
+        return;
+    }
+    if (!page->source->may_see_stacks) {
+        PAGE_ADD(page, "stacks-elsewhere", {"refusal", page->source->stacks_refusal});
         return;
     }
     if (findings->on_cpu)

@@ -1,7 +1,12 @@
-// The web config: TLS, client certificates, passwords, headers and the rate limit.
+// The web config: TLS, client certificates, passwords, headers and the rate limit; and who gets
+// stacks.
+#include <arpa/inet.h>
 #include <fcntl.h>
+#include <net/if.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "support/credentials.h"
@@ -350,9 +355,134 @@ TEST(what_would_weaken_security_is_refused_by_name) {
     }
 }
 
+#define WITH_STACKS "samplers: [{name: f, event: faults, stacks: true}]\n"
+#define PROFILE "/debug/pprof/f?last=1s"
+#define OTHER_HOST "Host: node.example.org"
+#define OTHER_ADDRESS "192.0.2.1"
+
+static void assert_gets_stacks(CURL *client, const char *url, Arguments headers, bool gets) {
+    static const char *const paths[] = {PROFILE, "/-/targets",
+                                        "/workload/stacks?cgroup=/a&sampler=f&last=1m"};
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+        Reply reply = http_request(client, TEXT("%s%s", url, paths[i]), headers);
+        if (reply.status != (gets ? 200 : 403))
+            FAIL_TEST("%s%s with '%s' got %ld", url, paths[i], headers ? *headers : "",
+                      reply.status);
+        if (!gets)
+            assert_contains(reply.body, "kubectl port-forward");
+    }
+    Reply page = http_request(client, TEXT("%s/workload?cgroup=/a", url), headers);
+    assert_int_equal(page.status, 200);
+    assert_int_equal(count_occurrences(page.body, "only to local and authenticated"), !gets);
+}
+
+TEST(stacks_go_to_no_proxy_and_no_other_host) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(.config = WITH_STACKS);
+    static const char *const local[] = {"Host: localhost",    "Host: LocalHost:1",
+                                        "Host: 127.1.2.3:80", "Host: [::1]",
+                                        "Host: [::1]:9465",   "X-Forwarder: a"};
+    for (size_t i = 0; i < ARRAY_SIZE(local); i++)
+        assert_gets_stacks(http_client(), exporter->url, ARGS(local[i]), true);
+    static const char *const other[] = {OTHER_HOST,
+                                        "Host: localhost.example.org",
+                                        "Host: 127.0.0.1.example.org:80",
+                                        "Host: 0.0.0.0",
+                                        "Host: [::]:1",
+                                        "Host: localhost:1@example.org",
+                                        "Forwarded: for=127.0.0.1",
+                                        "X-Forwarded-For: 127.0.0.1",
+                                        "x-forwarded-proto: http"};
+    for (size_t i = 0; i < ARRAY_SIZE(other); i++)
+        assert_gets_stacks(http_client(), exporter->url, ARGS(other[i]), false);
+    assert_gets_stacks(http_client(), exporter->url,
+                       ARGS(OTHER_HOST, "Authorization: Basic Ym9iOmI="), false);
+    int fd = tcp_connect(exporter->port, false);
+    tcp_send(fd, "GET " PROFILE " HTTP/1.0\r\n\r\n");
+    assert_contains(tcp_receive(fd), " 403 ");
+    assert_int_equal(http_get(TEXT("%s/metrics", exporter->url), ARGS(OTHER_HOST)).status, 200);
+}
+
+static void leave_network(void *former) {
+    if (setns(*(int *)former, CLONE_NEWNET) < 0)
+        test_fail_later();
+    close_fd(former);
+}
+
+// A network of the test's own, whose only device is loopback, with OTHER_ADDRESS too.
+static void enter_network(void) {
+    static int former;
+    former = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+    REQUIRE(former >= 0 && unshare(CLONE_NEWNET) == 0);
+    test_defer(leave_network, &former);
+    CLEANUP(close_fd) int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    REQUIRE(ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP}) == 0);
+    struct sockaddr_in address = {.sin_family = AF_INET,
+                                  .sin_addr.s_addr = inet_addr(OTHER_ADDRESS)};
+    struct ifreq alias = {.ifr_name = "lo:1"};
+    memcpy(&alias.ifr_addr, &address, sizeof address);
+    REQUIRE(ioctl(fd, SIOCSIFADDR, &alias) == 0);
+}
+
+static CURL *remote_client(void) {
+    CURL *client = http_client();
+    curl_easy_setopt(client, CURLOPT_INTERFACE, "host!" OTHER_ADDRESS);
+    return client;
+}
+
+TEST(stacks_go_to_another_address_only_by_the_flag) {
+    cgroup_create("/a");
+    enter_network();
+    const char *url = "http://127.0.0.1:9465";
+    static const char *const addresses[] = {"127.0.0.1:9465", ":9465"};
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(addresses); i++) {
+        bool is_open = i % 2;
+        Arguments flags = ARGS("--web.listen-address", addresses[i / 2]);
+        if (is_open)
+            flags = join_arguments(flags, ARGS("--web.pprof-address", addresses[i / 2]));
+        Process *exporter =
+            process_start(exporter_command((Launch){.config = WITH_STACKS, .flags = flags}));
+        WAIT_UNTIL(strstr(process_err(exporter), "listening on"));
+        assert_gets_stacks(http_client(), url, NULL, true);
+        assert_gets_stacks(remote_client(), url, NULL, is_open);
+        assert_gets_stacks(remote_client(), url, ARGS(OTHER_HOST), is_open);
+        assert_int_equal(process_stop(exporter, SIGTERM), 0);
+    }
+}
+
+TEST(stacks_go_to_whom_the_web_config_has_authenticated) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(.config = WITH_STACKS, .web = users("a"));
+    CURL *client = http_client();
+    curl_easy_setopt(client, CURLOPT_USERPWD, "alice:a");
+    assert_gets_stacks(client, exporter->url, ARGS(OTHER_HOST), true);
+
+    make_certificates("ec");
+    static const struct {
+        const char *web;
+        const char *certificate;
+        bool gets;
+    } cases[] = {
+        {TLS(VERIFIED), "client", true},
+        {TLS("client_ca_file: ca.crt, client_auth_type: VerifyClientCertIfGiven"), "client", true},
+        {TLS("client_ca_file: ca.crt, client_auth_type: VerifyClientCertIfGiven"), NULL, false},
+        {TLS("client_auth_type: RequireAnyClientCert"), "client", false},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        exporter = EXPORTER(.config = WITH_STACKS, .web = cases[i].web);
+        assert_gets_stacks(tls_client(cases[i].certificate),
+                           TEXT("https://127.0.0.1:%d", exporter->port),
+                           ARGS("X-Forwarded-For: " OTHER_ADDRESS), cases[i].gets);
+        assert_int_equal(process_stop(exporter->process, SIGTERM), 0);
+    }
+}
+
 int main(void) {
     require_root();
     return RUN_CASES(
+        CASE(stacks_go_to_no_proxy_and_no_other_host),
+        CASE(stacks_go_to_another_address_only_by_the_flag),
+        CASE(stacks_go_to_whom_the_web_config_has_authenticated),
         CASE(no_route_answers_without_a_valid_password),
         CASE(password_guessing_stalls_no_known_client), CASE(only_a_certificate_of_the_ca_gets_in),
         CASE(allowed_names_are_matched_exactly),

@@ -71,6 +71,7 @@ def agent():
     target = {"name": "legacy", "pid_file": "/host/run/legacy/pid"}
     settings = {
         "profiles": True,
+        "extraArgs": ["--web.pprof-address=:9465"],
         "config": {"collectors": {"process": {"targets": [target]}}},
         "extraVolumes": [{"name": "legacy", "hostPath": {"path": "/run/legacy"}}],
         "extraVolumeMounts": [{"name": "legacy", "mountPath": "/host/run/legacy", "readOnly": True}],

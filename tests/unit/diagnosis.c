@@ -77,6 +77,7 @@ static void open_node(double known_seconds) {
     add_profile(&node.off_cpu, false);
 
     node.source.may_see_stacks = true;
+    node.source.stacks_refusal = "Not here.";
     node.page = (Page){
         .source = &node.source,
         .context = &node.context,
