@@ -206,8 +206,12 @@ TEST(a_crash_of_the_unwinder_loses_no_weight) {
     Process *work = run_profiled("/a", profiled(), ARGS("first=100", "wait", "second=100"));
     kill(unwinder, SIGKILL);
     WAIT_UNTIL(restarts_of(exporter) == 1);
-    WAIT_UNTIL(metric(scrape(exporter), "perf_profile_memory_bytes{part='unwinder'}") > 0 ||
-               (SANITIZED && helper_of(exporter, "unwinder")));
+    // A new unwinder has looked up the running processes by the time that it names a function.
+    cgroup_create("/b");
+    Process *other = probed_start("/b", ARGS(profiled(), "wait", "first=60000"));
+    kill(other->pid, SIGUSR1);
+    WAIT_UNTIL(strstr(folded(exporter, "cpu", "/b"), "profiled_first"));
+    process_stop(other, SIGKILL);
     probed_step(work);
     const char *text = folded(exporter, "cpu", "/a");
     double all = metric(exporter->last, "perf_sampled_all_seconds_total{cgroup='/a'}");
