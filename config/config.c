@@ -43,6 +43,8 @@ static int set_defaults(Config *config, ConfigSections sections, bool is_sidecar
         .selection.events.given = true,
         .workloads = {.exclude.given = true,
                       .linger_ns = 300 * NS_PER_SECOND,
+                      .warm_up_ns =
+                          65 * NS_PER_SECOND, // Prometheus scrapes once a minute by default
                       .max_cgroups = 4096,
                       .max_series = 200000},
         .stacks = {.retention_ns = 900 * NS_PER_SECOND,

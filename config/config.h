@@ -11,6 +11,7 @@ typedef struct {
     WordList include;
     WordList exclude;
     uint64_t linger_ns;
+    uint64_t warm_up_ns; // of a new series of a bounded label
     uint64_t max_cgroups;
     uint64_t max_series;
 } WorkloadConfig;

@@ -28,6 +28,7 @@ static const Field fields[] = {
     FIELD("exclude", type_words, Config, workloads.exclude, .is_in_root = true),
     FIELD("per_cpu", type_bool, CgroupSettings, per_cpu),
     FIELD("linger", type_duration, Config, workloads.linger_ns, .is_in_root = true),
+    FIELD("warm_up", type_duration, Config, workloads.warm_up_ns, .is_in_root = true),
     FIELD("max_cgroups", type_count, Config, workloads.max_cgroups, .is_in_root = true,
           .max = 1000000),
     FIELD("max_series", type_count, Config, workloads.max_series, .is_in_root = true,

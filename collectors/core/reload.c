@@ -138,6 +138,8 @@ static void commit(Transaction *transaction) {
     if (workloads)
         workloads_configure(workloads, &transaction->setup->config.workloads);
     SWAP(runner->setup, transaction->setup);
+    if (runner->context.store.is_scraped)
+        runner->context.store.warm_up_ns = runner->setup->config.workloads.warm_up_ns;
 }
 
 static void free_transaction(Transaction *transaction) {

@@ -279,6 +279,7 @@ void running_refresh(Running *running) {
     if (running_is_refused(running))
         return;
     series_expire(&running->series);
+    series_settle_if_unscraped(&running->series);
     if (running->events.items[0].source || running->sleepers)
         series_add_zeros(&running->series);
     if (running->sleepers && running->profile)

@@ -44,7 +44,6 @@ static TopRules function_rules(const SamplerSeries *set, LabelList labels) {
                       .label = "function",
                       .slots = set->sampler->max_functions,
                       .counts_per_unit = set->sampler->counts_per_unit,
-                      .idle_ns = set->linger_ns,
                       .more = labels};
 }
 
@@ -106,7 +105,11 @@ static bool hold_series(const SamplerSeries *set, SampledRow *row) {
     LabelList labels = labels_of(set->sampler, dict_key(row), &room);
     if (set->sampler->by_function) {
         TopRules rules = function_rules(set, labels);
-        return top_series_open(&row->functions, &rules, subject_of(row), unix_time_seconds()) == 0;
+        if (top_series_open(&row->functions, &rules, subject_of(row), unix_time_seconds()) < 0)
+            return false;
+        // A row begins with its first sample, so the series for the rest is as new as the others.
+        series_warm_up(rules.store, row->functions.other, monotonic_ns());
+        return true;
     }
     row->series =
         store_hold(&set->context->store, set->family, subject_of(row), labels, unix_time_seconds());
@@ -177,6 +180,8 @@ static Series *overflow(SamplerSeries *set) {
     LabelTexts room;
     set->overflow = store_hold(&set->context->store, set->family, NULL,
                                labels_of(set->sampler, NULL, &room), unix_time_seconds());
+    if (set->overflow && set->sampler->by_function)
+        series_warm_up(&set->context->store, set->overflow, monotonic_ns());
     if (set->overflow)
         log_warn("the sampler %s has reached its max_series, or that of collectors.cgroup; the "
                  "rest goes under " OTHER_LABEL,
@@ -224,6 +229,13 @@ void series_settle(SamplerSeries *set) {
         return;
     for (SampledRow *row = dict_oldest(&set->rows); row; row = dict_next(row))
         apply_to_functions(set, row, top_series_settle);
+    set->settled_ns = monotonic_ns();
+}
+
+void series_settle_if_unscraped(SamplerSeries *set) {
+    const uint64_t interval_ns = 20 * NS_PER_SECOND;
+    if (set->context->store.warm_up_ns > 0 && monotonic_ns() > set->settled_ns + interval_ns)
+        series_settle(set);
 }
 
 // A series for each workload and CPU would be too many, and so would one of a process target in
@@ -297,7 +309,9 @@ void series_expire(SamplerSeries *set) {
     const Workloads *workloads = set->context->workloads;
     uint64_t version = workloads ? workloads->version : 0;
     uint64_t now_ns = monotonic_ns();
-    uint64_t idle_since_ns = now_ns - MIN(set->linger_ns, now_ns);
+    // A function's last sample may wait for a slot, warm up, and must then reach each scraper.
+    uint64_t late_ns = sampler->by_function ? 4 * set->context->store.warm_up_ns : 0;
+    uint64_t idle_since_ns = now_ns - MIN(MAX(set->linger_ns, late_ns), now_ns);
     if (version == set->expired_version && idle_since_ns <= set->oldest_update_ns)
         return;
     set->expired_version = version;
@@ -354,6 +368,7 @@ void series_init(SamplerSeries *set, const Sampler *sampler, const Instance *own
     *set = (SamplerSeries){.sampler = sampler,
                            .context = owner->context,
                            .family = family,
+                           .settled_ns = monotonic_ns(),
                            .linger_ns = config_of(owner)->workloads.linger_ns};
     TAILQ_INIT(&set->spare);
 }

@@ -39,6 +39,7 @@ typedef struct {
     uint64_t zeroed_versions;       // of the workloads and the CPUs, as last given zeros
     uint64_t expired_version;       // of the workloads, at the last walk of series_expire
     uint64_t oldest_update_ns;      // no row that may yet turn idle is older
+    uint64_t settled_ns;
     Series *overflow;
     LimitKind held_by;
 } SamplerSeries;
@@ -56,6 +57,9 @@ void series_observe(SamplerSeries *set, SampleKey *key, Workload *owner,
 
 // Before a scrape: ranks the functions, and brings their series up to date.
 void series_settle(SamplerSeries *set);
+
+// The same, unless that was done lately. So new series warm up though nobody scrapes.
+void series_settle_if_unscraped(SamplerSeries *set);
 
 // Where labels are known before any sample, makes the series at 0, so that the first sample shows
 // as an increase.

@@ -12,8 +12,8 @@ enum { NATIVE_SCHEMA = 1, NATIVE_BUCKETS = 49 };
 #define SHORTEST_SECONDS 0x1p-20
 #define LONGEST_SECONDS 0x1p4
 
-// rate() misses a series' first amount, so a job that comes every hour must find its series again.
-#define CULPRIT_IDLE_NS (4000 * NS_PER_SECOND)
+// A delay is a sum of the culprit's turns on the CPU, each about this long.
+#define TURN_NS 5e6
 
 // The series that every workload has from the start.
 enum {
@@ -215,7 +215,7 @@ void waits_listen(Instance *self, CgroupMap *map) {
                    .label = "culprit",
                    .slots = ((const SchedulerSettings *)self->settings)->max_culprits,
                    .counts_per_unit = 1e9,
-                   .idle_ns = CULPRIT_IDLE_NS};
+                   .grain = TURN_NS};
     map->on_row = on_row;
     map->on_sum = on_sum;
     map->data = self;

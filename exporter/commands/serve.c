@@ -87,6 +87,9 @@ int command_serve(App *app, UNUSED WordList operands, Error *error) {
     TRY(confine(app, error));
     TRY(log_start_writer(error));
     TRY(app_start(app, error));
+    Store *store = &app->runner.context.store;
+    store->is_scraped = true;
+    store->warm_up_ns = app->runner.setup->config.workloads.warm_up_ns;
     CLEANUP(http_stop)
     HttpServer server = {.loop = &app->loop,
                          .limits = &app->runner.context.limits,

@@ -2,6 +2,7 @@
 // It is the only one that carries native histograms.
 #include <math.h>
 
+#include "base/clock.h"
 #include "exporter/formats/formats.h"
 #include "exporter/formats/wire.h"
 
@@ -136,7 +137,7 @@ static void add_summary(Buffer *out, const Series *series) {
     add_time(out, SUMMARY_CREATED, series->created_seconds);
 }
 
-static void add_metric(Buffer *out, const FamilySpec *spec, const Series *series) {
+static void add_metric(Buffer *out, const FamilySpec *spec, const Series *series, uint64_t now_ns) {
     MetricType type = spec->type;
     static const unsigned value_fields[] = {METRIC_AS_COUNTER, METRIC_AS_GAUGE,
                                             METRIC_AS_HISTOGRAM};
@@ -150,7 +151,7 @@ static void add_metric(Buffer *out, const FamilySpec *spec, const Series *series
     else if (type == METRIC_HISTOGRAM)
         add_histogram(out, series);
     else
-        wire_add_double(out, SCALAR_VALUE, series_value(series));
+        wire_add_double(out, SCALAR_VALUE, series_scraped_value(series, now_ns));
     if (type == METRIC_COUNTER)
         add_time(out, COUNTER_CREATED, series->created_seconds);
     wire_end(out, value);
@@ -166,8 +167,9 @@ static void write_protobuf(const Family *family, Buffer *out) {
     add_string(out, FAMILY_HELP, spec->help, "");
     wire_add_unsigned(out, FAMILY_TYPE,
                       spec->hides_buckets ? TYPE_SUMMARY : type_numbers[spec->type]);
+    uint64_t now_ns = monotonic_ns();
     FOR_EACH_SERVED (series, family)
-        add_metric(out, spec, series);
+        add_metric(out, spec, series, now_ns);
     if (spec->unit)
         add_string(out, FAMILY_UNIT, spec->unit, "");
     wire_end(out, start);

@@ -1,5 +1,6 @@
 // Prometheus text 0.0.4 and OpenMetrics 1.0, which differ only in a few details.
 #include "base/text.h"
+#include "base/clock.h"
 #include "exporter/formats/formats.h"
 
 static const char *const type_names[] = {"counter", "gauge", "histogram"};
@@ -99,8 +100,10 @@ static void write_family(Buffer *out, const Family *family, bool openmetrics) {
         write_histograms(out, family, openmetrics);
         return;
     }
+    uint64_t now_ns = monotonic_ns();
     FOR_EACH_SERVED (series, family)
-        write_line(out, spec->name, sample_suffix(spec), series, series_value(series));
+        write_line(out, spec->name, sample_suffix(spec), series,
+                   series_scraped_value(series, now_ns));
 }
 
 static void write_text(const Family *family, Buffer *out) {

@@ -58,7 +58,8 @@ class Node(Lab):
 
     def export(self, *flags):
         """Returns the address. The event that no PMU has makes each host lack one, as a VM does."""
-        return self.exporter("events: [nosuch/event=1/, 'no:such_tracepoint']", *flags).address
+        config = "{events: [nosuch/event=1/, 'no:such_tracepoint'], collectors: {cgroup: {warm_up: 1s}}}"
+        return self.exporter(config, *flags).address
 
     def spawn(self, workload, *command):
         """All loads share one CPU, so they wait for each other."""

@@ -24,7 +24,9 @@ TEST(an_empty_file_means_the_defaults) {
     const char *defaults = canonical("");
     assert_contains(defaults, "presets: [ipc, cache, software]\n");
     assert_contains(defaults, "    include: [workloads]\n");
-    assert_contains(defaults, "    linger: 5m\n    max_cgroups: 4096\n    max_series: 200000\n");
+    assert_contains(
+        defaults,
+        "    linger: 5m\n    warm_up: 1m5s\n    max_cgroups: 4096\n    max_series: 200000\n");
     assert_string_equal(canonical("---\n# nothing\ncollectors:\n  cpu:\n"), defaults);
 }
 

@@ -85,8 +85,8 @@ TEST(a_wait_after_a_wake_up_has_its_culprit_too) {
 
 TEST(to_their_parent_siblings_are_itself) {
     cgroup_create("/parent/a");
-    Exporter *exporter =
-        EXPORTER(.config = "collectors: {scheduler: {enabled: true}, cgroup: {include: ['/**']}}");
+    Exporter *exporter = EXPORTER(.config = "collectors: {scheduler: {enabled: true}, cgroup: "
+                                            "{include: ['/**'], warm_up: 0s}}");
     Process *victim = work_urgently("/parent/a", ARGS("burn", "1000000"));
     WAIT_UNTIL(strstr(process_out(victim), "started"));
     Held held = hold_cpu("/parent/b", 150);
@@ -100,8 +100,9 @@ TEST(to_their_parent_siblings_are_itself) {
 
 // Two are gone by the time of the scrape, and the third isn't selected.
 TEST(culprits_have_their_workloads_names) {
-    Exporter *exporter = EXPORTER(.config = "collectors: {scheduler: {enabled: true}, cgroup: "
-                                            "{exclude: ['/system.slice/cron.service']}}");
+    Exporter *exporter =
+        EXPORTER(.config = "collectors: {scheduler: {enabled: true}, cgroup: "
+                           "{exclude: ['/system.slice/cron.service'], warm_up: 0s}}");
     Process *victim = start_victim();
     const char *container = TEXT("/docker/%s", container_id('a'));
     Held in_container = hold_cpu(container, 100);
@@ -128,8 +129,9 @@ static double increase(const Exposition *before, const Exposition *after) {
 }
 
 TEST(a_new_culprit_takes_the_lightest_ones_slot) {
-    Exporter *exporter =
-        EXPORTER(.config = "collectors: {scheduler: {enabled: true, max_culprits: 2}}");
+    Exporter *exporter = EXPORTER(
+            .config =
+                "collectors: {scheduler: {enabled: true, max_culprits: 2}, cgroup: {warm_up: 0s}}");
     Process *victim = start_victim();
     Held light = hold_cpu("/light", 20);
     hold_cpu("/middle", 100);
@@ -142,7 +144,7 @@ TEST(a_new_culprit_takes_the_lightest_ones_slot) {
     assert_delays_sum_to_the_waits(before, "/victim");
 
     kill(victim->pid, SIGCONT);
-    Held held = hold_cpu("/new", 240);
+    Held held = hold_cpu("/new", 500);
     stop_victim(victim);
     const Exposition *after = scrape(exporter);
     assert_blamed(delay_by(after, "/new"), held);
@@ -150,6 +152,31 @@ TEST(a_new_culprit_takes_the_lightest_ones_slot) {
     assert_int_equal(series_count(after, DELAY "{cgroup='/victim',by='workload'}"), 3);
     assert_near(increase(before, after), waited(after, "/victim") - waited(before, "/victim"),
                 1e-4);
+}
+
+// The victim is gone by then, and its last values linger.
+TEST(a_burst_is_first_served_as_zero_and_comes_whole_after_the_warm_up) {
+    Exporter *exporter =
+        EXPORTER(.config = "collectors: {scheduler: {enabled: true}, cgroup: {warm_up: 1s}}");
+    Process *victim = start_victim();
+    uint64_t began_ns = monotonic_ns();
+    Held held = hold_cpu("/batch", 100);
+    process_stop(victim, SIGKILL);
+    cgroup_remove("/victim");
+    WAIT_UNTIL(delay_by(scrape(exporter), "/batch") > 0);
+    assert_between(monotonic_ns() - began_ns, 1e9, INFINITY);
+    assert_blamed(delay_by(exporter->last, "/batch"), held);
+    assert_delays_sum_to_the_waits(exporter->last, "/victim");
+}
+
+TEST(once_names_a_culprit_at_once) {
+    start_victim();
+    cgroup_create("/batch");
+    work_urgently("/batch", ARGS("burn", "1000000"));
+    const char *text = process_output(
+        exporter_command((Launch){.flags = ARGS("once", "--collector.scheduler", "--duration=200ms",
+                                                "--format=prometheus")}));
+    assert_between(delay_by(exposition_parse(text), "/batch"), 1e-3, INFINITY);
 }
 
 static void assert_blame_outlasts(void (*change)(Exporter *exporter)) {
@@ -164,7 +191,8 @@ static void assert_blame_outlasts(void (*change)(Exporter *exporter)) {
 }
 
 static void name_fewer_culprits(Exporter *exporter) {
-    const char *fewer = "collectors: {scheduler: {enabled: true, max_culprits: 3}}";
+    const char *fewer =
+        "collectors: {scheduler: {enabled: true, max_culprits: 3}, cgroup: {warm_up: 0s}}";
     assert_int_equal(reload(exporter, fewer).status, 200);
 }
 
@@ -235,12 +263,15 @@ int main(void) {
                      ? 0
                      : RUN_CASES(CASE(without_culprits_and_buckets_the_sums_stay),
                                  CASE(prometheus_takes_the_sums_without_buckets_as_protobuf));
-    return failed + RUN_CASES(CASE(two_neighbours_share_the_blame_as_they_held_the_cpu),
-                              CASE(a_wait_after_a_wake_up_has_its_culprit_too),
-                              CASE(to_their_parent_siblings_are_itself),
-                              CASE(culprits_have_their_workloads_names),
-                              CASE(unscraped_blame_outlasts_a_reload),
-                              CASE(unscraped_blame_outlasts_the_victims_restart),
-                              CASE(under_a_quota_threads_still_wait_for_each_other),
-                              CASE(a_new_culprit_takes_the_lightest_ones_slot));
+    return failed +
+           RUN_CASES(CASE(two_neighbours_share_the_blame_as_they_held_the_cpu),
+                     CASE(a_wait_after_a_wake_up_has_its_culprit_too),
+                     CASE(to_their_parent_siblings_are_itself),
+                     CASE(culprits_have_their_workloads_names),
+                     CASE(unscraped_blame_outlasts_a_reload),
+                     CASE(unscraped_blame_outlasts_the_victims_restart),
+                     CASE(under_a_quota_threads_still_wait_for_each_other),
+                     CASE(a_new_culprit_takes_the_lightest_ones_slot),
+                     CASE(a_burst_is_first_served_as_zero_and_comes_whole_after_the_warm_up),
+                     CASE(once_names_a_culprit_at_once));
 }

@@ -62,9 +62,10 @@ TEST(it_names_no_culprit_outside_its_pod) {
     cgroup_create(app);
     cgroup_create(mate);
     cgroup_create(OTHER_POD "/stranger");
-    Exporter *exporter =
-        EXPORTER(.config = "collectors: {scheduler: {enabled: true}, cgroup: {include: [pod]}}",
-                 .wrapper = contained_in(TEXT(POD "/%s", container_id('e'))));
+    Exporter *exporter = EXPORTER(
+            .config =
+                "collectors: {scheduler: {enabled: true}, cgroup: {include: [pod], warm_up: 0s}}",
+            .wrapper = contained_in(TEXT(POD "/%s", container_id('e'))));
     Process *victim = work_urgently(app, ARGS("burn", "1000000"));
     WAIT_UNTIL(strstr(process_out(victim), "started"));
     WORK(mate, online_cpus() - 1, "realtime", "burn", "100");

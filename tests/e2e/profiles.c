@@ -28,10 +28,11 @@ TEST(the_flag_needs_no_file_and_a_request_waits_for_its_window_alone) {
     assert_lacks(reply.body, "profiled_first");
     assert_between(weight_of(reply.body, "*"), 0, 1.2e9 * online_cpus());
 
-    WAIT_UNTIL(
-        metric(scrape(exporter), "perf_sampled_cpu_seconds_total{function='profiled_second'}") > 0);
+    WAIT_UNTIL(series_count(scrape(exporter),
+                            "perf_sampled_cpu_seconds_total{function='profiled_second'}") > 0);
     if (HAVE_BPF)
-        WAIT_UNTIL(metric(scrape(exporter), "perf_sampled_off_cpu_seconds_total{cgroup='/b'}") > 0);
+        WAIT_UNTIL(
+            series_count(scrape(exporter), "perf_sampled_off_cpu_seconds_total{cgroup='/b'}") > 0);
     reply =
         http_get(TEXT("%s/debug/pprof/cpu?last=1m", exporter->url), ARGS("Accept-Encoding: gzip"));
     assert_contains(reply.headers, "Content-Type: application/octet-stream");

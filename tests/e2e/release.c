@@ -282,8 +282,8 @@ TEST(the_families_of_named_workloads) {
 static bool work_is_sampled(Exporter *exporter) {
     WORK("/a", ANY_CPU, "burn", "50", "sleeps", "2", "20000");
     const Exposition *exposition = scrape(exporter);
-    return metric(exposition, "perf_sampled_cpu_seconds_total") > 0 &&
-           metric(exposition, "perf_sampled_off_cpu_seconds_total") > 0;
+    return series_count(exposition, "perf_sampled_cpu_seconds_total") > 0 &&
+           series_count(exposition, "perf_sampled_off_cpu_seconds_total") > 0;
 }
 
 TEST(the_families_of_profiles) {

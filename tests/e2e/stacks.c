@@ -213,7 +213,7 @@ TEST(a_target_outside_the_selected_cgroups_has_its_functions_too) {
     const char *config = "events: [page-faults]\n"
                          "samplers: [{" FAULTS_BY_FUNCTION ", process: p}]\n"
                          "collectors:\n"
-                         "  cgroup: {include: [/b], engine: events}\n"
+                         "  cgroup: {include: [/b], engine: events, warm_up: 0s}\n"
                          "  profile: {" ROOMY ", stack_size: 1KiB, max_functions: 500}\n"
                          "  process: {targets: [{name: p, comm: profiled}]}\n";
     Exporter *exporter = EXPORTER(.config = config);

@@ -15,7 +15,8 @@
 // `settings` are keys of collectors.profile.
 static inline const char *profile_config(const char *samplers, const char *settings) {
     return TEXT("{presets: [], events: [page-faults], samplers: [%s], collectors: {cpu: {enabled: "
-                "false}, uncore: {enabled: false}, cgroup: {include: ['/**'], engine: events}, "
+                "false}, uncore: {enabled: false}, cgroup: {include: ['/**'], engine: events, "
+                "warm_up: 0s}, "
                 "profile: {%s}}}",
                 samplers, settings);
 }

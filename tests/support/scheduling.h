@@ -7,7 +7,7 @@
 
 #include "support/exporter.h"
 
-#define SCHEDULER_CONFIG "collectors: {scheduler: {enabled: true}}"
+#define SCHEDULER_CONFIG "collectors: {scheduler: {enabled: true}, cgroup: {warm_up: 0s}}"
 
 static inline double waited(const Exposition *exposition, const char *cgroup) {
     return metric(exposition, "perf_cgroup_runqueue_wait_seconds_sum{cgroup='%s'}", cgroup);

@@ -1,5 +1,4 @@
 // The pages' history and its rates, over more time and more cgroups than a test can wait for.
-#include "collectors/core/store/top_series.h"
 #include "exporter/pages/usage.h"
 #include "support/test.h"
 
@@ -173,33 +172,6 @@ TEST(no_two_series_share_an_id_once_the_ids_are_used_up) {
     assert_exactly(last_minute(old), 0);
 }
 
-static bool has_series(const char *culprit) {
-    const Series *series = NULL;
-    TAILQ_FOREACH (series, &cpu->series, link)
-        if (text_equal(series_label(series, "culprit"), culprit))
-            return true;
-    return false;
-}
-
-TEST(a_new_culprit_gets_a_slot_though_nobody_scrapes) {
-    open_all();
-    TopRules rules = {&store, cpu, {"by", "workload"}, "culprit", 1, 1, .idle_ns = UINT64_MAX};
-    TopSeries top;
-    REQUIRE(top_series_open(&top, &rules, NULL, 0) == 0);
-    top_series_add(&top, &rules, "first", 1);
-    top_series_settle(&top, &rules);
-    top_series_add(&top, &rules, "second", 100);
-    top_series_settle(&top, &rules);
-    bool has_waited_for_a_scrape = has_series("first") && !has_series("second");
-    cpu->delivered_ns -= 301 * NS_PER_SECOND;
-    top_series_add(&top, &rules, "second", 100);
-    top_series_settle(&top, &rules);
-    bool has_moved_on = !has_series("first") && has_series("second");
-    top_series_close(&top, &rules);
-    assert_true(has_waited_for_a_scrape);
-    assert_true(has_moved_on);
-}
-
 int main(void) {
     return RUN_CASES(CASE(a_minute_forgets_what_came_before_and_includes_this_moment),
                      CASE(it_keeps_15_minutes_and_nothing_for_the_idle),
@@ -207,6 +179,5 @@ int main(void) {
                      CASE(setting_the_clock_back_changes_no_rate),
                      CASE(what_was_withheld_or_turned_off_is_absent),
                      CASE(past_its_budget_the_oldest_intervals_go),
-                     CASE(no_two_series_share_an_id_once_the_ids_are_used_up),
-                     CASE(a_new_culprit_gets_a_slot_though_nobody_scrapes));
+                     CASE(no_two_series_share_an_id_once_the_ids_are_used_up));
 }

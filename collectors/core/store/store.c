@@ -286,6 +286,8 @@ static void restart(Store *store, Series *series, Subject *former, double now_se
         copy->count = series->count;
         copy->counts_per_unit = series->counts_per_unit;
         copy->is_withheld = series->is_withheld;
+        copy->warm_ns = series->warm_ns;
+        copy->cold_value = series->cold_value;
     }
     if (copy && series->histogram)
         SWAP(copy->histogram, series->histogram);
@@ -293,6 +295,10 @@ static void restart(Store *store, Series *series, Subject *former, double now_se
         histogram_clear(series->histogram);
     series->count = 0;
     series->created_seconds = now_seconds;
+    if (series->warm_ns) { // under its new labels it is a new series
+        series->warm_ns = 0;
+        series_warm_up(store, series, monotonic_ns());
+    }
 }
 
 void store_restart_subject(Store *store, Subject *subject, Subject *former, double now_seconds) {
@@ -351,6 +357,13 @@ void series_add(Series *series, double count, double counts_per_unit) {
     }
     if (count > 0)
         series->count += count;
+}
+
+void series_warm_up(const Store *store, Series *series, uint64_t now_ns) {
+    if (store->warm_up_ns == 0 || now_ns < series->warm_ns)
+        return;
+    series->cold_value = series_value(series);
+    series->warm_ns = now_ns + store->warm_up_ns;
 }
 
 void series_set(Series *series, double value) {

@@ -71,6 +71,9 @@ typedef struct Series {
     uint32_t holders;
     double created_seconds; // when it was zero
     uint64_t hidden_ns;
+    // Until then scrapes get this value in place of the true one; see series_warm_up.
+    uint64_t warm_ns;
+    double cold_value;
     LIST_ENTRY(Series) of_subject;
     // The pages' timeline keeps these.
     double recorded_value;
@@ -91,7 +94,9 @@ typedef struct {
     SeriesList hidden[2]; // oldest first: those of ended subjects apart, since they give way first
     size_t hidden_counts[2];
     size_t most_shown;
-    bool failed; // a store_put has
+    bool failed;         // a store_put has
+    bool is_scraped;     // by the server's clients; a command that prints it needs no warm-up
+    uint64_t warm_up_ns; // the config's if it is scraped, or else 0
 } Store;
 
 void store_init(Store *store);
@@ -141,6 +146,14 @@ void series_set(Series *series, double value);
 
 static inline double series_value(const Series *series) {
     return series->count / series->counts_per_unit;
+}
+
+// rate() sees only what a counter gains after its first scrape. So for the store's `warm_up_ns`,
+// scrapes get the value that it has now, and what it earns meanwhile comes late.
+void series_warm_up(const Store *store, Series *series, uint64_t now_ns);
+
+static inline double series_scraped_value(const Series *series, uint64_t now_ns) {
+    return now_ns < series->warm_ns ? series->cold_value : series_value(series);
 }
 
 static inline bool series_is_served(const Series *series) {

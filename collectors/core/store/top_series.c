@@ -6,17 +6,26 @@
 #include "base/error.h"
 #include "base/text.h"
 
-#define HALF_LIFE_SECONDS 15.0
-#define HOLDERS_ADVANTAGE 1.2 // so that equals don't take turns
+#define HALF_LIFE_SECONDS 60.0
 
-// After so long without a scrape no slot waits for one, or the pages would never name a newcomer.
+// To take a slot, a value must outweigh the holder by this factor, by this many standard deviations
+// beyond that, and have this share of all weight.
+#define HOLDERS_ADVANTAGE 1.5
+#define DEVIATIONS 3.0
+#define LEAST_SHARE 0.02
+
+// A series that doesn't grow ends after this long. A job that comes every hour keeps its own.
+#define IDLE_NS (4000 * NS_PER_SECOND)
+
+// After so long without a scrape no slot waits for one.
 #define UNSCRAPED_NS (300 * NS_PER_SECOND)
 
 // Values without a slot are weighed too, this many beyond the number of slots.
 enum { CHALLENGERS = 16 };
 
 static void give_to_other(TopSeries *top, const TopRules *rules, Contender *contender) {
-    series_add(top->other, contender->pending, rules->counts_per_unit);
+    if (contender->pending > 0)
+        series_add(top->other, contender->pending, rules->counts_per_unit);
     contender->pending = 0;
 }
 
@@ -62,7 +71,8 @@ static int adopt(TopSeries *top, const TopRules *rules, const Series *series) {
     Contender *contender = find(top, value) ?: enter(top, value);
     if (!contender)
         return -ENOMEM;
-    contender->added_ns = monotonic_ns();
+    contender->added_ns = MAX(monotonic_ns(), series->warm_ns);
+    contender->has_slot = true;
     if (!contender->series)
         contender->series = store_hold_existing(rules->store, rules->family, series->key.subject,
                                                 labels_for(rules, value, (LabelRoom){0}));
@@ -97,10 +107,12 @@ static Contender *find_or_enter(TopSeries *top, const TopRules *rules, const cha
         return enter(top, value);
     Contender *lightest = NULL;
     FOR_EACH (contender, top->contenders)
-        if (!contender->series && (!lightest || contender->weight < lightest->weight))
+        if (!contender->has_slot && !contender->series &&
+            (!lightest || contender->weight < lightest->weight))
             lightest = contender;
     if (lightest && lightest->weight >= amount) {
         lightest->weight -= amount;
+        lightest->fresh = MIN(lightest->fresh, lightest->weight);
         return NULL;
     }
     char *copy = lightest ? strdup(value) : NULL;
@@ -113,76 +125,136 @@ static Contender *find_or_enter(TopSeries *top, const TopRules *rules, const cha
 }
 
 void top_series_add(TopSeries *top, const TopRules *rules, const char *value, double amount) {
+    top->weight += amount;
+    top->fresh += amount;
     Contender *contender = value && rules->slots ? find_or_enter(top, rules, value, amount) : NULL;
     if (!contender) {
         series_add(top->other, amount, rules->counts_per_unit);
         return;
     }
     contender->weight += amount;
+    contender->fresh_variance += amount * (rules->grain > 0 ? MIN(amount, rules->grain) : amount);
+    contender->fresh += amount;
     contender->pending += amount;
 }
 
-static double standing_of(const Contender *contender) {
-    return contender->weight * (contender->series ? HOLDERS_ADVANTAGE : 1);
+// What came since the last settling counts in full.
+static void decay(TopSeries *top, uint64_t now_ns) {
+    double factor = exp2(-ns_to_seconds(now_ns - top->settled_ns) / HALF_LIFE_SECONDS);
+    top->settled_ns = now_ns;
+    top->weight = (top->weight - top->fresh) * factor + top->fresh;
+    top->fresh = 0;
+    FOR_EACH (contender, top->contenders) {
+        contender->weight = (contender->weight - contender->fresh) * factor + contender->fresh;
+        contender->variance = contender->variance * factor * factor + contender->fresh_variance;
+        contender->fresh = 0;
+        contender->fresh_variance = 0;
+    }
 }
 
-static int heavier_first(const void *a, const void *b) {
-    return (standing_of(a) < standing_of(b)) - (standing_of(a) > standing_of(b));
+static int heavier_first(const void *first, const void *second) {
+    const Contender *a = first;
+    const Contender *b = second;
+    return (a->weight < b->weight) - (a->weight > b->weight);
 }
 
-static bool is_idle(const Contender *contender, const TopRules *rules, uint64_t now_ns) {
-    return contender->pending == 0 && now_ns - contender->added_ns > rules->idle_ns;
+// The contenders must be sorted, and one of them have a slot.
+static Contender *lightest_holder(const TopSeries *top) {
+    Contender *holder = &top->contenders.items[top->contenders.count - 1];
+    while (!holder->has_slot)
+        holder--;
+    return holder;
 }
 
-// Returns how many slots are still taken.
+static bool displaces(const TopSeries *top, const Contender *challenger, const Contender *holder) {
+    double lead = challenger->weight - HOLDERS_ADVANTAGE * holder->weight;
+    return lead > DEVIATIONS * sqrt(challenger->variance + holder->variance) &&
+           challenger->weight >= LEAST_SHARE * top->weight;
+}
+
+static void give_out_slots(TopSeries *top, const TopRules *rules, uint64_t now_ns) {
+    qsort(top->contenders.items, top->contenders.count, sizeof(Contender), heavier_first);
+    size_t given = 0;
+    FOR_EACH (contender, top->contenders) {
+        bool is_idle = contender->pending == 0 && now_ns > contender->added_ns + IDLE_NS;
+        if (is_idle || given == rules->slots) // a reload may have left fewer slots
+            contender->has_slot = false;
+        if (contender->has_slot)
+            given++;
+    }
+    FOR_EACH (contender, top->contenders) {
+        if (contender->has_slot || contender->pending == 0)
+            continue;
+        if (given < rules->slots) {
+            contender->has_slot = true;
+            given++;
+            continue;
+        }
+        Contender *holder = lightest_holder(top);
+        if (displaces(top, contender, holder)) {
+            holder->has_slot = false;
+            contender->has_slot = true;
+        }
+    }
+}
+
+// Returns how many series are left.
 static size_t end_losers(TopSeries *top, const TopRules *rules, uint64_t now_ns) {
-    size_t taken = 0;
+    size_t left = 0;
     uint64_t delivered_ns = rules->family->delivered_ns;
-    for (size_t rank = 0; rank < top->contenders.count; rank++) {
-        Contender *contender = &top->contenders.items[rank];
-        bool has_lost = rank >= rules->slots || is_idle(contender, rules, now_ns);
-        if (has_lost &&
-            (delivered_ns >= contender->added_ns || now_ns - delivered_ns > UNSCRAPED_NS))
+    FOR_EACH (contender, top->contenders) {
+        bool has_stayed = now_ns >= contender->added_ns + rules->store->warm_up_ns;
+        bool was_seen = delivered_ns >= contender->added_ns || now_ns > delivered_ns + UNSCRAPED_NS;
+        if (!contender->has_slot && has_stayed && was_seen)
             store_release(rules->store, &contender->series);
         if (contender->series)
-            taken++;
+            left++;
     }
-    return taken;
+    return left;
+}
+
+static void begin_series(TopSeries *top, const TopRules *rules, Contender *contender,
+                         uint64_t now_ns) {
+    contender->series =
+        store_hold(rules->store, rules->family, top->other->key.subject,
+                   labels_for(rules, contender->value, (LabelRoom){0}), unix_time_seconds());
+    if (contender->series)
+        series_warm_up(rules->store, contender->series, now_ns);
+    else
+        contender->has_slot = false;
+}
+
+void top_series_settle_at(TopSeries *top, const TopRules *rules, uint64_t now_ns) {
+    decay(top, now_ns);
+    if (top->contenders.count == 0)
+        return;
+    give_out_slots(top, rules, now_ns);
+    size_t series_count = end_losers(top, rules, now_ns);
+    FOR_EACH (contender, top->contenders) {
+        if (contender->pending == 0)
+            continue;
+        if (contender->has_slot && !contender->series && series_count < rules->slots) {
+            begin_series(top, rules, contender, now_ns);
+            series_count++;
+        }
+        if (!contender->has_slot) {
+            give_to_other(top, rules, contender);
+        } else if (contender->series) {
+            series_add(contender->series, contender->pending, rules->counts_per_unit);
+            contender->pending = 0;
+            contender->added_ns = MAX(now_ns, contender->series->warm_ns);
+        }
+    }
 }
 
 void top_series_settle(TopSeries *top, const TopRules *rules) {
-    if (top->contenders.count == 0)
-        return;
-    uint64_t now_ns = monotonic_ns();
-    double decay = exp2(-ns_to_seconds(now_ns - top->settled_ns) / HALF_LIFE_SECONDS);
-    top->settled_ns = now_ns;
-    FOR_EACH (contender, top->contenders)
-        contender->weight = (contender->weight - contender->pending) * decay + contender->pending;
-    qsort(top->contenders.items, top->contenders.count, sizeof(Contender), heavier_first);
-
-    size_t taken = end_losers(top, rules, now_ns);
-    for (size_t rank = 0; rank < top->contenders.count; rank++) {
-        Contender *contender = &top->contenders.items[rank];
-        if (contender->pending == 0)
-            continue;
-        if (rank < rules->slots && !contender->series && taken < rules->slots) {
-            contender->series = store_hold(rules->store, rules->family, top->other->key.subject,
-                                           labels_for(rules, contender->value, (LabelRoom){0}),
-                                           unix_time_seconds());
-            taken++;
-        }
-        if (rank < rules->slots && contender->series) {
-            series_add(contender->series, contender->pending, rules->counts_per_unit);
-            contender->pending = 0;
-            contender->added_ns = now_ns;
-        }
-        give_to_other(top, rules, contender);
-    }
+    top_series_settle_at(top, rules, MAX(monotonic_ns(), top->settled_ns));
 }
 
 void top_series_close(TopSeries *top, const TopRules *rules) {
     top_series_settle(top, rules);
     FOR_EACH (contender, top->contenders) {
+        give_to_other(top, rules, contender); // what still waited for a series
         store_leave(rules->store, &contender->series);
         free(contender->value);
     }
@@ -193,8 +265,10 @@ void top_series_close(TopSeries *top, const TopRules *rules) {
 
 void top_series_drop(TopSeries *top, const TopRules *rules) {
     top_series_settle(top, rules);
-    FOR_EACH (contender, top->contenders)
+    FOR_EACH (contender, top->contenders) {
+        give_to_other(top, rules, contender);
         store_release(rules->store, &contender->series);
+    }
     store_release(rules->store, &top->other);
     top_series_close(top, rules);
 }

@@ -1,8 +1,12 @@
 // Series for the few values of a label that weigh most, and one for the rest, __other__.
 //
-// The slots follow recent weight, which halves every 15 s. A series that loses its slot ends, once
-// a scrape has had its last value; its total is not moved to __other__, where it would be a spike.
-// Each amount goes to exactly one series, so their increases add up to the whole's.
+// Each amount goes to exactly one series, and every scraper sees it as an increase:
+// - A series that gets a slot warms up (see store.h), so it is first served at 0.
+// - One that loses its slot stops growing, and ends a warm-up later, when each scraper has had its
+//   last value. Only then does the winner get its series, with what it has earned meanwhile.
+//
+// The slots follow recent weight, which halves every minute. One changes hands only for a
+// difference that chance doesn't explain, so steady and quiet workloads keep their series.
 #pragma once
 
 #include "collectors/core/store/store.h"
@@ -17,21 +21,27 @@ typedef struct {
     const char *label; // whose values compete
     size_t slots;      // with 0 there is one series, without the label
     double counts_per_unit;
-    uint64_t idle_ns; // after which a series that doesn't grow ends
-    LabelList more;   // further labels that they all have
+    double grain; // a larger amount is a sum of pieces of about this size; 0 if each is one sample
+    LabelList more; // further labels that they all have
 } TopRules;
 
 typedef struct {
     char *value;
     double weight;
+    double variance; // of the settled weight, if amounts come at random
+    double fresh;    // the part of the weight that came since the last settling
+    double fresh_variance;
     double pending; // not in any series yet
-    Series *series; // while it has a slot
-    uint64_t added_ns;
+    bool has_slot;
+    Series *series;    // it lags behind `has_slot`
+    uint64_t added_ns; // when scrapes get the series' last increase
 } Contender;
 
 typedef struct {
     VECTOR(Contender) contenders;
     Series *other;
+    double weight; // of all values
+    double fresh;
     uint64_t settled_ns;
 } TopSeries;
 
@@ -47,6 +57,7 @@ void top_series_add(TopSeries *top, const TopRules *rules, const char *value, do
 
 // Before a scrape: gives out the slots, and brings the series up to date.
 void top_series_settle(TopSeries *top, const TopRules *rules);
+void top_series_settle_at(TopSeries *top, const TopRules *rules, uint64_t now_ns);
 
 // Settles, and lets go of the series as store_leave does.
 void top_series_close(TopSeries *top, const TopRules *rules);
