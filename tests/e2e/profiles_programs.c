@@ -285,7 +285,8 @@ TEST(the_verdict_names_what_grew_and_not_what_is_largest) {
     if (!HAVE_BPF)
         skip_because("this build has no BPF");
     Exporter *exporter = PROFILING(FAST_CPU ", " OFF_CPU);
-    Process *sleeper = start_in("/sleeper", "sleepers=5", "sleep=100000");
+    // After each sleep it may wait some milliseconds for a CPU, which must not add up to much.
+    Process *sleeper = start_in("/sleeper", "sleepers=5", "long_sleep=100000");
     Process *spinner = start_in("/spinner", "sleepers=5", "second=100000");
     start_in("/steady", "sleepers=20", "first=0");
     // The older window is the first third of what is retained, and has to stay clear of the change.

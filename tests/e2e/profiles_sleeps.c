@@ -1,4 +1,4 @@
-// ./dev test profiles: known sleeps in the off-CPU profile, at its default frequency.
+// ./dev test profiles: known sleeps in the off-CPU profile.
 #include <sched.h>
 
 #include "support/building.h"
@@ -8,10 +8,11 @@
 
 enum { IDLERS = 5000 };
 
-static Exporter *with_scheduler(Arguments wrapper) {
-    return EXPORTER(.wrapper = wrapper, .config = "{presets: [], samplers: [" OFF
-                                                  "], collectors: {cgroup: {include: "
-                                                  "['/**']}, scheduler: {enabled: true}}}");
+static Exporter *with_scheduler(const char *sampler, Arguments wrapper) {
+    return EXPORTER(.wrapper = wrapper,
+                    .config = TEXT("{presets: [], samplers: [%s], collectors: {cgroup: {include: "
+                                   "['/**']}, scheduler: {enabled: true}}}",
+                                   sampler));
 }
 
 static void start_idlers(void) {
@@ -42,12 +43,15 @@ static void assert_naps(Exporter *exporter, Arguments actions) {
 }
 
 TEST(sleeps_of_50_us_5_ms_and_5_s_have_their_shares) {
-    assert_naps(with_scheduler(NULL), ARGS("naps=20"));
+    assert_naps(with_scheduler(OFF, NULL), ARGS("naps=20"));
 }
 
+// The default affords one sweep a second here. Chance alone would then put a share 5 points off in
+// one run of ten on a busy machine, where the thread of the shortest naps sleeps half of the time.
 TEST(also_beside_5000_idle_threads) {
     start_idlers();
-    assert_naps(with_scheduler(NULL), ARGS("naps=40"));
+    const char *sampler = "{name: off, event: off-cpu, frequency: 1500, by: [cgroup, function]}";
+    assert_naps(with_scheduler(sampler, NULL), ARGS("naps=40"));
 }
 
 // The sweep comes to the thread long after it has taken the CPU, and the thread is often running
@@ -57,7 +61,7 @@ TEST(also_on_the_cpu_of_the_sweeps) {
     cpu_set_t one = {0};
     CPU_SET(0, &one);
     run_profiled("/idle", profiled(), ARGS("idlers=500"));
-    Exporter *exporter = with_scheduler(ARGS("taskset", "-c", "0"));
+    Exporter *exporter = with_scheduler(OFF, ARGS("taskset", "-c", "0"));
     REQUIRE(sched_getaffinity(0, sizeof before, &before) == 0);
     REQUIRE(sched_setaffinity(0, sizeof one, &one) == 0); // for the workload to inherit
     assert_naps(exporter, ARGS("work_us=50", "naps=20"));

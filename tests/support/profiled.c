@@ -83,11 +83,11 @@ static APART void profiled_third(Work work, long amount) {
 }
 
 // Shares of 3, 2 and 1.
-static APART void profiled_all(Work work, long rounds) {
+static APART void profiled_all(Work work, long rounds, long unit) {
     for (long i = 0; i < rounds; i++) {
-        profiled_first(work, 15);
-        profiled_second(work, 10);
-        profiled_third(work, 5);
+        profiled_first(work, 3 * unit);
+        profiled_second(work, 2 * unit);
+        profiled_third(work, unit);
     }
 }
 
@@ -336,7 +336,9 @@ static APART void profiled_act(const char *action) {
     const char *text = strchrnul(action, '=') + 1;
     long number = text[-1] ? strtol(text, NULL, 10) : 0;
     if (IS("spin") || IS("sleep"))
-        profiled_all(IS("spin") ? SPIN : SLEEP, number);
+        profiled_all(IS("spin") ? SPIN : SLEEP, number, 5);
+    else if (IS("long_sleep"))
+        profiled_all(SLEEP, number, 100);
     else if (IS("first") || IS("touch_first"))
         profiled_first(IS("first") ? SPIN : TOUCH, number);
     else if (IS("second") || IS("touch_second"))
