@@ -8,7 +8,7 @@ build_packages=(clang gcc libcap2-bin libc6-dev meson pkg-config "${library_pack
 test_library_packages=(libcmocka-dev libcurl4-openssl-dev)
 test_packages=(curl linux-perf mount openssl prometheus python3-prometheus-client
     "${test_library_packages[@]}")
-probe_packages=(g++ golang-go postgresql)
+probe_packages=(g++ golang-go lld postgresql)
 profile_packages=(g++ golang-go lld nodejs postgresql python3 redis-server xz-utils)
 page_packages=(chromium chromium-driver python3-selenium)
 lint_packages=(clang-format clang-tidy eslint flake8 mypy node-typescript shellcheck)

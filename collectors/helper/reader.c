@@ -2,13 +2,14 @@
 
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/nearest.h"
 #include "base/passing.h"
 #include "base/text.h"
 #include "collectors/helper/address_spaces.h"
 #include "collectors/helper/budget.h"
-#include "collectors/helper/elf_file.h"
+#include "collectors/helper/symbols.h"
 
 typedef struct {
     const SiteQuery *query;
@@ -42,6 +43,23 @@ static bool find_offset(const ElfFile *file, uint64_t address, unsigned permissi
     return false;
 }
 
+// The kernel raises a semaphore in the first writable mapping that has its page of the file. lld
+// packs segments closely, so that can be the one before, whose copy the program never reads.
+static bool is_in_earlier_mapping(const ElfFile *file, uint64_t address, uint64_t offset) {
+    uint64_t page_size = (uint64_t)getpagesize();
+    uint64_t page = offset / page_size;
+    GElf_Phdr segment;
+    for (int i = 0; i < file->header.e_phnum && gelf_getphdr(file->elf, i, &segment); i++) {
+        if (segment.p_type != PT_LOAD || !(segment.p_flags & PF_W) || segment.p_filesz == 0)
+            continue;
+        bool has_page = segment.p_offset / page_size <= page &&
+                        page <= (segment.p_offset + segment.p_filesz - 1) / page_size;
+        if (has_page)
+            return offset - segment.p_offset + segment.p_vaddr != address;
+    }
+    return false;
+}
+
 // Takes the addresses that the file was linked for.
 static int add_site(SiteSearch *search, uint64_t code_address, uint64_t semaphore_address) {
     const char *name = search->query->name;
@@ -55,6 +73,11 @@ static int add_site(SiteSearch *search, uint64_t code_address, uint64_t semaphor
         return UNFIT(search,
                      "keeps the semaphore of '%s' where the kernel can't raise it; build "
                      "it with the semaphore in the section .probes",
+                     name);
+    if (semaphore_address && is_in_earlier_mapping(search->file, semaphore_address, semaphore))
+        return UNFIT(search,
+                     "has the semaphore of '%s' in a page that it maps twice, and the kernel would "
+                     "raise the wrong copy; link it with -Wl,-z,separate-loadable-segments",
                      name);
     for (size_t i = 0; i < sites->count; i++)
         if (sites->items[i].offset == offset)
@@ -76,14 +99,51 @@ static void offer_function(SiteSearch *search, const char *name) {
         memcpy(best, name, length + 1);
 }
 
+// What a symbol is to the function that is sought.
+typedef enum {
+    UNRELATED,
+    WHOLE, // the function, or a copy that the compiler made for some of its callers
+    PART,  // its tail, which gcc split off so that callers can inline the head
+} Kinship;
+
+// Compilers append words and numbers, as in f.part.0.constprop.1.
+static Kinship kinship_of(const char *symbol, const char *function) {
+    static const char *const copies[] = {"constprop", "isra",   "lto_priv", "specialized",
+                                         "llvm",      "__uniq", NULL};
+    Kinship kinship = WHOLE;
+    const char *rest = text_after(symbol, function);
+    while (rest && rest[0] == '.') {
+        char word[16] = "";
+        size_t length = strcspn(rest + 1, ".@");
+        memcpy(word, rest + 1, MIN(length, sizeof word - 1));
+        bool is_number = length > 0 && strspn(rest + 1, "0123456789") == length;
+        bool follows_a_word = rest > symbol + strlen(function);
+        if (text_equal(word, "part"))
+            kinship = PART;
+        else if (text_index(word, copies) < 0 && !(is_number && follows_a_word))
+            return UNRELATED; // such as f.cold, which no call enters
+        rest += 1 + length;
+    }
+    return rest && (rest[0] == '\0' || rest[0] == '@') ? kinship : UNRELATED;
+}
+
 static int take_function(void *data, const GElf_Sym *symbol, const char *name) {
     SiteSearch *search = data;
     search->is_go |= text_equal(name, "runtime.morestack");
-    const char *version = text_after(name, search->query->name);
-    if (!version || (version[0] && version[0] != '@')) {
+    const char *sought = search->query->name;
+    // To Go, main.f.part is a method.
+    Kinship kinship =
+        search->is_go && strcmp(name, sought) != 0 ? UNRELATED : kinship_of(name, sought);
+    if (kinship == UNRELATED) {
         offer_function(search, name);
         return 0;
     }
+    if (kinship == PART)
+        return UNFIT(search,
+                     "has '%s' split in two, and callers that inlined its start would be missed; "
+                     "probe '%s' for the calls that get past that, or build with "
+                     "-fno-partial-inlining",
+                     sought, name);
     if (GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC)
         return UNFIT(search,
                      "picks one of several functions for '%s' when a program starts (IFUNC), so "
@@ -98,6 +158,28 @@ static int search_symbols(SiteSearch *search, const char *section_name) {
     if (!elf_file_find(search->file, section_name, &table))
         return 0;
     return elf_file_each_function(search->file, &table, &names, take_function, search);
+}
+
+// A stripped Go program still has the table for its own tracebacks. There a function and the
+// wrapper that adapts its arguments have one name, and a call may pass through both.
+static int search_go_table(SiteSearch *search) {
+    CLEANUP(symbols_free) Symbols symbols = {0};
+    int result = symbols_read_go(&symbols, search->file);
+    if (result < 0)
+        return result == -ENOENT ? 0 : result;
+    for (size_t i = 0; i < symbols.count; i++) {
+        const char *name = symbols.names + symbols.items[i].name;
+        if (text_equal(name, search->query->name))
+            TRY(add_site(search, symbols.items[i].start, 0));
+        else
+            offer_function(search, name);
+    }
+    if (search->sites->count > 1)
+        return UNFIT(search,
+                     "is stripped and has several functions named '%s', which may call each other; "
+                     "probe a caller, or a build with symbols",
+                     search->query->name);
+    return 0;
 }
 
 // Three addresses, then the provider, the name and the arguments as strings.
@@ -169,6 +251,8 @@ static int find_functions(SiteSearch *search) {
                     has_section(search, ".go.buildinfo") || has_section(search, ".gopclntab");
     TRY(search_symbols(search, ".dynsym"));
     TRY(search_symbols(search, ".symtab"));
+    if (search->is_go && search->sites->count == 0 && !has_section(search, ".symtab"))
+        TRY(search_go_table(search));
     if (search->query->is_return && (search->sites->count > 0 || search->is_go))
         TRY(check_return(search));
     if (search->sites->count > 0)

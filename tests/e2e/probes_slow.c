@@ -53,6 +53,65 @@ TEST(a_go_program_gets_no_return_probe_and_survives) {
         "is a Go program");
 }
 
+static Exporter *count_event(const char *kind, const char *path, const char *name) {
+    return EXPORTER(.config = probe_config(entry_for(kind, path, name, "name: x"), ""));
+}
+
+static void assert_withheld(Exporter *exporter, const char *reason) {
+    assert_string_equal(probe_state_in(exporter), "failed");
+    assert_absent(metric(exporter->last, "perf_cpu_x_total"));
+    assert_contains(exporter_log(exporter), reason);
+}
+
+TEST(a_stripped_go_program_is_probed_by_its_own_table) {
+    const char *path = build_go("stripped", "-s -w");
+    cgroup_create("/a");
+    Exporter *exporter = count_event("uprobe", path, "main.grow");
+    probed_finish(probed_start("/a", ARGS(path)));
+    assert_exactly(hits_in(exporter, "/a"), 100);
+    assert_contains(process_err(process_run(ARGS(built_file("perf_event_exporter"), "explain",
+                                                 TEXT("uprobe:%s:grow", path)))),
+                    "Did you mean 'main.grow'");
+    // Assembly calls this one, through a wrapper.
+    assert_withheld(count_event("uprobe", path, "runtime.schedinit"), "several functions named");
+}
+
+static const char *build_c(const char *source, Arguments flags) {
+    static unsigned built;
+    const char *path = TEXT("%s/program%u", scratch_directory(), ++built);
+    process_output(join_arguments(ARGS("gcc", "-O2", "-D_GNU_SOURCE", "-I", source_file("."), "-o",
+                                       path, source_file(source)),
+                                  flags));
+    return path;
+}
+
+static double calls_of(const char *path, const char *function) {
+    Exporter *exporter = count_event("uprobe", path, function);
+    process_output(ARGS("sh", "-c", "exec \"$0\" </dev/null", path));
+    return metric(scrape(exporter), "perf_cpu_x_total");
+}
+
+TEST(a_function_that_gcc_copied_counts_each_call_and_one_that_it_split_is_withheld) {
+    const char *path = build_c("tests/support/cloned.c", ARGS("-fipa-cp-clone"));
+    const char *symbols = process_output(ARGS("readelf", "-Ws", path));
+    assert_contains(symbols, " copied.constprop.0\n");
+    assert_contains(symbols, " split.part.0\n");
+    assert_exactly(calls_of(path, "copied"), 1010);
+    assert_exactly(calls_of(path, "copied.constprop.0"), 1000);
+    assert_withheld(count_event("uprobe", path, "split"), "probe 'split.part.0'");
+    assert_exactly(calls_of(path, "split.part.0"), 1010);
+}
+
+TEST(a_semaphore_that_lld_put_in_a_page_with_relro_is_withheld_and_the_remedy_works) {
+    const char *packed = build_c("tests/support/probed.c", ARGS("-fuse-ld=lld"));
+    assert_withheld(count_event("usdt", packed, "test:mark"), "-Wl,-z,separate-loadable-segments");
+    const char *apart = build_c("tests/support/probed.c",
+                                ARGS("-fuse-ld=lld", "-Wl,-z,separate-loadable-segments"));
+    Exporter *exporter = count_event("usdt", apart, "test:mark");
+    process_output(ARGS(apart, "mark", "1000"));
+    assert_exactly(metric(scrape(exporter), "perf_cpu_x_total"), 3000);
+}
+
 static const char *build_throwing(void) {
     const char *path = TEXT("%s/throwing", scratch_directory());
     process_output(ARGS("g++", "-O1", "-o", path, source_file("tests/support/throwing.cc")));
@@ -247,12 +306,16 @@ TEST(postgres_shows_eight_clients_waiting_two_seconds_for_a_row) {
 
 int main(void) {
     require_root();
-    return RUN_CASES(CASE(a_go_program_gets_no_return_probe_and_survives),
-                     CASE(a_program_that_throws_gets_no_return_probe_and_survives),
-                     CASE(unsafe_allows_a_return_probe_in_such_a_program),
-                     CASE(a_replaced_file_stays_probed_just_while_a_process_runs_it),
-                     CASE(a_file_that_is_overwritten_is_probed_at_its_new_offsets),
-                     CASE(lost_hits_withhold_a_cgroups_count_but_not_the_cpus),
-                     CASE(a_reader_that_hangs_costs_only_its_probe_and_is_ended),
-                     CASE(postgres_shows_eight_clients_waiting_two_seconds_for_a_row));
+    return RUN_CASES(
+        CASE(a_stripped_go_program_is_probed_by_its_own_table),
+        CASE(a_function_that_gcc_copied_counts_each_call_and_one_that_it_split_is_withheld),
+        CASE(a_semaphore_that_lld_put_in_a_page_with_relro_is_withheld_and_the_remedy_works),
+        CASE(a_go_program_gets_no_return_probe_and_survives),
+        CASE(a_program_that_throws_gets_no_return_probe_and_survives),
+        CASE(unsafe_allows_a_return_probe_in_such_a_program),
+        CASE(a_replaced_file_stays_probed_just_while_a_process_runs_it),
+        CASE(a_file_that_is_overwritten_is_probed_at_its_new_offsets),
+        CASE(lost_hits_withhold_a_cgroups_count_but_not_the_cpus),
+        CASE(a_reader_that_hangs_costs_only_its_probe_and_is_ended),
+        CASE(postgres_shows_eight_clients_waiting_two_seconds_for_a_row));
 }
