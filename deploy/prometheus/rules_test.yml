@@ -95,6 +95,23 @@ tests:
             exp_annotations:
               summary: parse in n/web/c takes 1.00 CPUs more than an hour ago.
 
+  - name: a function that only came out of __other__ with more load doesn't alert; a new hot one does
+    interval: 1m
+    input_series:
+      - {series: 'perf_sampled_cpu_seconds_total{instance="a",cgroup="/load",function="get"}', values: 0+15x70 1110+60x29}
+      - {series: 'perf_sampled_cpu_seconds_total{instance="a",cgroup="/load",function="set"}', values: _x70 0+60x30}
+      - {series: 'perf_sampled_cpu_seconds_total{instance="a",cgroup="/load",function="__other__"}', values: 0+30x70 2160+60x29}
+      - {series: 'perf_sampled_cpu_seconds_total{instance="a",cgroup="/slow",function="get"}', values: 0+7.5x100}
+      - {series: 'perf_sampled_cpu_seconds_total{instance="a",cgroup="/slow",function="scan"}', values: _x70 0+60x30}
+      - {series: 'perf_sampled_cpu_seconds_total{instance="a",cgroup="/slow",function="__other__"}', values: 0+45x100}
+    alert_rule_test:
+      - eval_time: 100m
+        alertname: PerfFunctionGrew
+        exp_alerts:
+          - exp_labels: {severity: info, app: /slow on a, function: scan}
+            exp_annotations:
+              summary: scan in /slow on a takes 0.88 CPUs more than an hour ago.
+
   - name: an alert calls a pod's container, a Docker container and a unit by name
     interval: 1m
     input_series:

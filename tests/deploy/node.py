@@ -80,11 +80,11 @@ class Node(Lab):
 
 
 class Prometheus:
-    def __init__(self, cleanup, targets, *flags):
+    def __init__(self, cleanup, targets, *flags, interval="500ms", rules=True):
         home, self.address = directory(cleanup), f"127.0.0.1:{free_port()}"
-        (home / "rules.yml").write_text(shortened(RULES.read_text()))
+        (home / "rules.yml").write_text(shortened(RULES.read_text()) if rules else "")
         job = {"job_name": "perf", "static_configs": [{"targets": targets}]}
-        intervals = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
+        intervals = {"scrape_interval": interval, "evaluation_interval": "500ms"}
         config = {"global": intervals, "scrape_configs": [job], "rule_files": ["rules.yml"]}
         (home / "config.yml").write_text(json.dumps(config))
         flags += (f"--config.file={home}/config.yml", f"--storage.tsdb.path={home}/data")

@@ -63,8 +63,8 @@ groups:
           rate(perf_cgroup_runqueue_wait_seconds_sum[5m])
           or histogram_sum(rate(perf_cgroup_runqueue_wait_seconds[5m]))
 
-      # The part of it in which other workloads held the CPU. Adding up the culprits would miss
-      # short jobs, since rate() can't see a series' first amount.
+      # The part of it in which other workloads held the CPU. Adding up the culprits would be a
+      # minute late for a new one.
       - record: cgroup:perf_neighbour_delay_seconds:rate5m
         expr: |
           clamp_min(
@@ -107,7 +107,8 @@ groups:
               "app", "$1$2", "workload", "([^/]+/[^/]+?)(?:(?:-[^aeiou/-]{6,10})?-[^aeiou/-]{5})?(/.*)?"))
 
       # The functions that take more CPUs than an hour ago, and how many more. What is new counts in
-      # full, but only on nodes that were sampling for all of the earlier 5 minutes.
+      # full, but only on nodes that were sampling for all of the earlier 5 minutes. A function that
+      # had no series may have been in __other__, with about as much as the smallest series had.
       - record: app_function:perf_cpu_seconds:growth1h
         expr: |
           (
@@ -115,6 +116,11 @@ groups:
             - sum without (instance) (
               instance_app_function:perf_cpu_seconds:rate5m offset 1h
               and on (job, instance) instance_app_function:perf_cpu_seconds:rate5m offset 65m)
+            or sum without (instance) (instance_app_function:perf_cpu_seconds:rate5m{function!="__other__"})
+            - ignoring (function) group_left sum without (instance) (min without (function) (
+              instance_app_function:perf_cpu_seconds:rate5m offset 1h
+              and ignoring (function) instance_app_function:perf_cpu_seconds:rate5m{function="__other__"} offset 1h
+              and on (job, instance) instance_app_function:perf_cpu_seconds:rate5m offset 65m))
             or sum without (instance) (
               instance_app_function:perf_cpu_seconds:rate5m{function!="__other__"}
               and on (job, instance) instance_app_function:perf_cpu_seconds:rate5m offset 65m)
@@ -202,7 +208,9 @@ groups:
             sum without (instance) (instance_app_function:perf_cpu_seconds:rate5m)
             / ignoring (function) group_left
             sum without (instance, function) (instance_app_function:perf_cpu_seconds:rate5m)
-            < 2 * sum without (instance) (instance_app_function:perf_cpu_seconds:rate5m offset 1h)
+            < 2 * (
+              sum without (instance) (instance_app_function:perf_cpu_seconds:rate5m)
+              - app_function:perf_cpu_seconds:growth1h)
             / ignoring (function) group_left
             sum without (instance, function) (instance_app_function:perf_cpu_seconds:rate5m offset 1h)
         for: 15m
