@@ -180,6 +180,31 @@ static void check_stacks(Doctor *doctor) {
         ROW(doctor, "stacks", shortcoming ? NOTE : FINE, "%s", shortcoming ?: "the unwinder runs");
 }
 
+// What some distributions turn off or forbid, and no event's state would show.
+static void check_distribution(Doctor *doctor) {
+    const Runner *runner = &doctor->app->runner;
+    const char *procfs = doctor->context->paths->procfs;
+    char text[256];
+    FOR_EACH_INSTANCE (instance, runner)
+        if (text_equal(instance->type->section.name, "scheduler") &&
+            file_read_value(text, sizeof text, "%s/pressure/memory", procfs) < 0)
+            ROW(doctor, "pressure", NOTE,
+                "the kernel has no pressure stall information, so some waits for memory go unseen; "
+                "boot with psi=1");
+    if (!profiler_of(runner))
+        return;
+    long restriction = 0;
+    file_read_integer(&restriction, "%s/sys/kernel/kptr_restrict", procfs);
+    if (restriction >= 2)
+        ROW(doctor, "kernel symbols", NOTE,
+            "hidden, so the kernel's functions are all [kernel]; sysctl -w kernel.kptr_restrict=1");
+    if (file_read_value(text, sizeof text, "%s/self/attr/current", procfs) == 0 &&
+        strstr(text, ":container_t:"))
+        ROW(doctor, "SELinux", NOTE,
+            "the type container_t can't read other containers' programs, so their stacks have no "
+            "names; run as spc_t");
+}
+
 static void check_collectors(Doctor *doctor) {
     CLEANUP(arena_free) Arena arena = {0};
     FOR_EACH_INSTANCE (instance, &doctor->app->runner) {
@@ -227,6 +252,7 @@ int command_doctor(App *app, UNUSED WordList operands, Error *error) {
     check_limits(&doctor);
     check_collectors(&doctor);
     check_stacks(&doctor);
+    check_distribution(&doctor);
     buffer_add(out, load_rows.data, load_rows.length);
     out->failed |= load_rows.failed;
     result = command_print(out, error);

@@ -69,6 +69,32 @@ TEST(each_refusal_gets_its_command) {
                     "run 'ulimit -n ");
 }
 
+static const char *doctor_with(const char *pressure, const char *restriction, const char *label) {
+    static unsigned runs;
+    const char *name = TEXT("proc%u", ++runs);
+    scratch_file(TEXT("%s/sys/kernel/kptr_restrict", name), restriction);
+    scratch_file(TEXT("%s/self/attr/current", name), label);
+    if (pressure)
+        scratch_file(TEXT("%s/pressure/memory", name), pressure);
+    const char *procfs = TEXT("%s/%s", scratch_directory(), name);
+    process_output(ARGS("ln", "-s", "/proc/cpuinfo", "/proc/stat", procfs));
+    return process_out(process_run(exporter_command((Launch){
+        .config = "{presets: [], events: [cs], samplers: [{name: f, event: faults, stacks: true}]}",
+        .flags = ARGS("doctor", "--collector.scheduler", "--path.procfs", procfs)})));
+}
+
+TEST(what_a_distribution_turns_off_is_named_with_its_remedy) {
+    const char *strict = doctor_with(NULL, "2\n", "system_u:system_r:container_t:s0:c1,c2");
+    const char *plain = doctor_with("some avg10=0.00 avg60=0.00 avg300=0.00 total=0\n", "1\n",
+                                    "system_u:system_r:spc_t:s0");
+    assert_contains(plain, "the unwinder runs");
+    static const char *const remedies[] = {"psi=1", "kptr_restrict=1", "spc_t"};
+    for (size_t i = 0; i < ARRAY_SIZE(remedies); i++) {
+        assert_contains(strict, remedies[i]);
+        assert_lacks(plain, remedies[i]);
+    }
+}
+
 TEST(a_cgroups_name_cant_command_the_terminal) {
     const char *slice = "/a\033[2J\x9b.slice";
     cgroup_create(slice);
@@ -132,7 +158,8 @@ TEST(topdown_is_held_to_the_known_loop) {
 
 int main(void) {
     require_root();
-    return RUN_CASES(CASE(a_known_load_is_counted_in_a_cgroup_that_is_then_removed),
+    return RUN_CASES(CASE(what_a_distribution_turns_off_is_named_with_its_remedy),
+                     CASE(a_known_load_is_counted_in_a_cgroup_that_is_then_removed),
                      CASE(a_pmu_that_miscounts_fails), CASE(topdown_is_held_to_the_known_loop),
                      CASE(the_defaults_pass_whatever_hardware_there_is),
                      CASE(an_event_that_was_asked_for_and_cant_count_fails),
