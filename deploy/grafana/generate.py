@@ -33,11 +33,14 @@ WORKLOAD_LINK = {
     "title": "Pick this workload",
     "url": f"{HERE}&var-instance={INSTANCE}&var-cgroup={CGROUP}",
 }
-PAGE_LINK = {
-    "title": "Its flame graphs, on the node",
-    "url": f"http://${{__field.labels.address}}/workload?cgroup={CGROUP}",
-    "targetBlank": True,
-}
+# The chart opens no port on the node unless `hostPort` is set, so the first link is the one for it.
+PAGE_LINKS = [
+    {"title": title, "url": f"http://{address}/workload?cgroup={CGROUP}", "targetBlank": True}
+    for title, address in (
+        ("Its page, after kubectl port-forward to ${__field.labels.instance}", "localhost:9465"),
+        ("Its page, on the node's own port", "${__field.labels.address}"),
+    )
+]
 
 
 def graph(title: str, about: str, lines: dict[str, str], empty: str, **defaults: Any) -> Json:
@@ -80,7 +83,7 @@ def function_graph(title: str, about: str, metric: str) -> Json:
     functions = q.rate(metric, f'{q.PICKED},function!=""')
     query = q.addressed(q.named(f"topk(10, {functions})"))
     lines = {"{{function}} in {{workload}} on {{instance}}": query}
-    return graph(title, about, lines, NO_PROFILE, links=[WORKLOAD_LINK, PAGE_LINK])
+    return graph(title, about, lines, NO_PROFILE, links=[WORKLOAD_LINK, *PAGE_LINKS])
 
 
 def table(title: str, about: str, query: str, empty: str, labels: list[str], value: str) -> Json:

@@ -48,6 +48,8 @@ def api_server():
     flags += [f"--service-account-{key}-file={home}/key" for key in ("key", "signing-key")]
     # These two wait for controllers that the tests do without.
     flags += ["--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"]
+    # The node of tests/kubelet is named localhost, and its kubelet's port is forwarded from there.
+    flags += ["--kubelet-preferred-address-types=Hostname"]
     start(SUITE, "kube-apiserver", *flags, "--service-account-issuer=test")
     return home, port
 
@@ -145,6 +147,18 @@ def render(values, *flags):
 
 def pod_of(objects):
     return objects["DaemonSet"]["spec"]["template"]
+
+
+def test_stacks_and_the_nodes_port_are_opened_only_by_their_values(cleanup):
+    [container] = pod_of(render({"profiles": True}))["spec"]["containers"]
+    assert "pprof-address" not in str(container["args"]) and "hostPort" not in container["ports"][0]
+    objects = render({"profiles": True, "publicStacks": True, "hostPort": 9000})
+    pod, service = pod_of(objects), objects["Service"]["spec"]
+    [container] = pod["spec"]["containers"]
+    [port] = container["ports"]
+    assert f"--web.pprof-address=:{port['containerPort']}" in container["args"] and port["hostPort"] == 9000
+    assert service["internalTrafficPolicy"] == "Local" and service["selector"] == pod["metadata"]["labels"]
+    assert service["ports"][0]["targetPort"] == port["name"]
 
 
 def test_the_scheduler_collector_is_on_unless_a_value_says_otherwise(cleanup):

@@ -3,13 +3,15 @@
 import functools
 import json
 import re
+import urllib.parse
 
+import grafana
 import images
-from guest import IN_GUEST, node
-from kubernetes import CHART, cluster
+from guest import IN_GUEST, NAME, node
+from kubernetes import CHART, api_server, cluster
 from pods import PAGES, Pod, apparmor_denials, assert_counts_faults, is_ready, kubectl
 from pods import set_paranoid_level
-from support import SUITE, assert_faults, directory, run, values, wait_for
+from support import SUITE, assert_faults, directory, free_port, get, run, start, values, wait_for
 
 CART = ('namespace="shop"', 'pod="cart"', 'container="app"')
 
@@ -71,7 +73,6 @@ def agent():
     target = {"name": "legacy", "pid_file": "/host/run/legacy/pid"}
     settings = {
         "profiles": True,
-        "extraArgs": ["--web.pprof-address=:9465"],
         "config": {"collectors": {"process": {"targets": [target]}}},
         "extraVolumes": [{"name": "legacy", "hostPath": {"path": "/run/legacy"}}],
         "extraVolumeMounts": [{"name": "legacy", "mountPath": "/host/run/legacy", "readOnly": True}],
@@ -105,14 +106,43 @@ def test_two_threads_on_one_cpu_wait_for_each_other(cleanup):
     assert 0.75 * used < waited < 1.1 * charged, (used, waited, charged)
 
 
+@functools.cache
+def forwarded():
+    """The agent's address, by the command that the chart prints, but on a port that is free here."""
+    agent()
+    command = cluster()("helm", "get", "notes", "monitoring", "-n", "monitoring").strip().splitlines()[-1]
+    assert command.endswith(" 9465"), command
+    home, port = api_server()[0], free_port()
+    script = f"exec {command.removesuffix('9465')}{port}:9465"
+    start(SUITE, "env", f"HOME={home}", f"KUBECONFIG={home}/config", f"NODE={NAME}", "sh", "-c", script)
+    wait_for(lambda: get(f"http://localhost:{port}/-/healthy"), **IN_GUEST)
+    return f"localhost:{port}"
+
+
+def test_the_dashboards_link_leads_through_port_forward_to_what_a_stranger_is_refused(cleanup):
+    exporter, _ = agent(), cart()
+    found = wait_for(lambda: re.search(r'cgroup="([^"]+)",' + ",".join(CART), exporter.get("/metrics")), **IN_GUEST)
+    panels = {panel["title"]: panel for _, panel in grafana.panels(grafana.load())}
+    links = [link["url"] for link in panels["Hottest functions"]["fieldConfig"]["defaults"]["links"]]
+    [link] = [url for url in links if url.startswith("http://localhost:9465/")]
+    path = link.removeprefix("http://localhost:9465")
+    path = path.replace("${__field.labels.cgroup:percentencode}", urllib.parse.quote(found[1], safe=""))
+    refusal = "only to local and authenticated clients"
+    page = get(f"http://{forwarded()}{path}")
+    assert "shop/cart/app" in page and "flame" in page and refusal not in page, page
+    assert refusal in exporter.get(path)
+    for route in ("/debug/pprof/profile?last=5m", "/-/targets"):
+        assert " 403 " in node().run(f"wget -qO- 'http://{exporter.address}:9465{route}' || :")
+
+
 def test_a_pods_profile_names_its_functions(cleanup):
     def has_the_stack():
         app.work("burn 500")
-        profile = exporter.get("/debug/pprof/profile?last=5m&format=folded&namespace=shop&pod=cart")
+        profile = get(f"http://{address}/debug/pprof/profile?last=5m&format=folded&namespace=shop&pod=cart")
         assert ";main;" in profile and ";burn" in profile, profile
         return True
 
-    exporter, app = agent(), cart()
+    address, app = forwarded(), cart()
     wait_for(has_the_stack, **IN_GUEST)
 
 

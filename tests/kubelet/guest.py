@@ -16,6 +16,7 @@ from support import BUILD, ROOT, SUITE, directory, free_port, run, start, wait_f
 
 CACHE = ROOT / ".cache/node"
 API_ADDRESS = "10.0.2.100:443"
+NAME = "localhost"  # so that the API server reaches the kubelet, for port-forward
 PATIENCE = 600
 IN_GUEST = {"seconds": PATIENCE, "pause": 2}  # how to wait for it: asking seldom, since it needs the CPU
 
@@ -41,8 +42,7 @@ KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "cgroupDriver": "systemd",
-    "enableServer": False,
-    "authentication": {"webhook": {"enabled": False}},
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
     "makeIPTablesUtilChains": False,
     "localStorageCapacityIsolation": False,
@@ -53,8 +53,9 @@ KUBELET = {
 class Guest:
     def __init__(self, archives):
         """The archives are its disks /dev/nvme0n2, /dev/nvme0n3 and so on."""
-        self.port = free_port()
+        self.port, self.kubelet_port = free_port(), free_port()
         network = f"user,restrict=on,model=virtio-net-pci,hostfwd=tcp:127.0.0.1:{self.port}-:23"
+        network += f",hostfwd=tcp:127.0.0.1:{self.kubelet_port}-:{self.kubelet_port}"
         network += f",guestfwd=tcp:{API_ADDRESS}-cmd:busybox nc 127.0.0.1 {api_server()[1]}"
         machine = ["-accel", "tcg", "-cpu", "qemu64", "-m", "3G", "-nic", network]
         machine += ["-display", "none", "-serial", "stdio", "-no-reboot", "-snapshot"]
@@ -117,20 +118,20 @@ def join(guest, image_count):
     guest.run("tar -xf /dev/nvme0n2 -C /usr/local/bin")
     guest.write("/etc/containerd/config.toml", CONTAINERD)
     guest.write("/etc/cni/net.d/pods.conflist", json.dumps(NETWORK))
-    guest.write("/etc/kubelet/config", json.dumps(KUBELET))
+    guest.write("/etc/kubelet/config", json.dumps({**KUBELET, "port": guest.kubelet_port}))
     guest.write("/etc/kubelet/credentials", json.dumps(kubelets_credentials()))
     # A slow kubelet that has to make this itself gives up waiting for it.
-    own = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}}
+    own = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": NAME}}
     cluster()("kubectl", "create", "-f-", input=json.dumps(own))
     guest.spawn("containerd")
     wait_for(lambda: guest.run("test -S /run/containerd/containerd.sock && echo up"), **IN_GUEST)
     for number in range(image_count):
         guest.run(f"ctr -n k8s.io --connect-timeout=5m images import /dev/nvme0n{number + 3}")
     flags = ["--config=/etc/kubelet/config", "--kubeconfig=/etc/kubelet/credentials"]
-    flags += ["--hostname-override=node", "--node-ip=10.0.2.15", "--housekeeping-interval=5m"]
+    flags += [f"--hostname-override={NAME}", "--node-ip=10.0.2.15", "--housekeeping-interval=5m"]
     guest.spawn("kubelet", *flags)
     ready = '-ojsonpath={.status.conditions[?(@.type=="Ready")].status}'
-    wait_for(lambda: cluster()("kubectl", "get", "node/node", ready) == "True", **IN_GUEST)
+    wait_for(lambda: cluster()("kubectl", "get", f"node/{NAME}", ready) == "True", **IN_GUEST)
 
 
 @functools.cache

@@ -27,6 +27,10 @@ hostPID: false # for process targets, samplers of sched:sched_stat_*, and tasks 
 # Stack profiles of every container. It adds --collector.profile, hostPID, SYS_PTRACE,
 # DAC_READ_SEARCH, SYSLOG and IPC_LOCK, and takes up to 64Mi more; see docs/profiles.md.
 profiles: false
+# Serves stacks, pids and paths to whoever reaches the pods, as Alloy and Parca need, and adds a Service.
+# Otherwise they go only to kubectl port-forward and to clients with a password or a certificate.
+publicStacks: false
+hostPort: 0 # such as 9465: also listens on that port of each node
 
 # These two need the Prometheus Operator. `labels` are those that it selects by.
 podMonitor:

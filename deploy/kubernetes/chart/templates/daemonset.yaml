@@ -48,11 +48,14 @@ spec:
             {{- if .Values.profiles }}
             - --collector.profile
             {{- end }}
+            {{- if .Values.publicStacks }}
+            - --web.pprof-address=:9465
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
           ports:
-            - {name: metrics, containerPort: 9465}
+            - {name: metrics, containerPort: 9465{{ with .Values.hostPort }}, hostPort: {{ . }}{{ end }}}
           # Where the node refuses every event, this keeps the pod from being ready, and the pod's
           # events say why. It needs no certificate or password, and ends with its first success.
           startupProbe:
