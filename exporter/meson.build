@@ -16,6 +16,7 @@ sources = files(
   'commands/serve.c',
   'formats/folded.c',
   'formats/formats.c',
+  'formats/gzip.c',
   'formats/pprof.c',
   'formats/protobuf.c',
   'formats/text.c',

@@ -1,5 +1,6 @@
 // Requests for profiles. Each is a window of the history; one that lies ahead just waits, and costs
-// nothing meanwhile.
+// nothing meanwhile. One profile is written at a time, so many requests take no more memory than
+// one.
 #pragma once
 
 #include "collectors/profile/collector.h"
@@ -10,6 +11,8 @@
 typedef struct {
     const Runner *runner;
     HttpQueue waiting;
+    HttpQueue served; // the one whose profile a worker packs, unless its client has left
+    bool is_packing;
     Watch watch;
 } Profiles;
 

@@ -2,8 +2,6 @@
 #include "base/text.h"
 #include "exporter/formats/profile.h"
 
-enum { MAX_BYTES = 16 << 20 };
-
 // A name must not pass for two frames, or for two lines.
 static void add_name(Buffer *out, const char *name) {
     size_t start = out->length;
@@ -44,8 +42,38 @@ int folded_write(StackRows rows, Buffer *out) {
         }
         buffer_printf(out, "%llu\n", (unsigned long long)weight);
         weight = 0;
-        if (out->length > MAX_BYTES)
+        if (out->length > MAX_PROFILE_BYTES)
             return -EFBIG;
     }
     return out->failed ? -ENOMEM : 0;
+}
+
+typedef struct {
+    Arena arena;
+    Table by_stack;
+    StackRows rows; // without owners
+} StackSums;
+
+static int add_to_sum(void *data, const StackRow *part) {
+    StackSums *sums = data;
+    StackRow *row = table_get(&sums->by_stack, &part->stack, sizeof(Stack *));
+    if (!row) {
+        if (!(row = arena_alloc(&sums->arena, sizeof *row)))
+            return -ENOMEM;
+        row->stack = part->stack;
+        TRY(table_put(&sums->by_stack, &row->stack, sizeof(Stack *), row));
+        ARENA_APPEND(&sums->arena, sums->rows, row);
+    }
+    row->weight += part->weight;
+    return 0;
+}
+
+int folded_write_window(const StackHistory *history, const StackQuery *query, Buffer *out) {
+    StackSums sums = {0};
+    int result = history_visit(history, query, &sums.arena, add_to_sum, &sums);
+    table_free(&sums.by_stack);
+    if (result == 0)
+        result = folded_write(sums.rows, out);
+    arena_free(&sums.arena);
+    return result;
 }

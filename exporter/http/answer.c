@@ -3,6 +3,7 @@
 #include <microhttpd.h>
 
 #include "base/text.h"
+#include "exporter/formats/gzip.h"
 #include "exporter/http/clients.h"
 #include "exporter/http/message.h"
 #include "exporter/http/negotiate.h"

@@ -52,6 +52,3 @@ typedef void HttpHandler(void *data, HttpRequest *request);
 
 // Moves a request to the end of a queue; with NULL, out of the one that it is in.
 void http_requeue(HttpRequest *request, HttpQueue *queue);
-
-// Fills an empty buffer, which the caller frees either way.
-int gzip_compress(const Buffer *plain, Buffer *packed);

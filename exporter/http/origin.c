@@ -11,6 +11,10 @@ bool http_came_through(const HttpRequest *request, int listener) {
     return listen_has_accepted(listener, client_of_request(request)->fd);
 }
 
+bool http_uses_tls(const HttpRequest *request) {
+    return client_of_request(request)->rules->tls.credentials != NULL;
+}
+
 static bool is_loopback_v4(struct in_addr address) {
     return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
@@ -72,7 +76,7 @@ bool http_is_authenticated(const HttpRequest *request) {
     const WebConfig *config = &client->rules->config;
     if (config->users.count > 0)
         return true;
-    if (config->tls.client_auth < CLIENT_VERIFIED_IF_GIVEN || !client->rules->tls.credentials)
+    if (config->tls.client_auth < CLIENT_VERIFIED_IF_GIVEN || !http_uses_tls(request))
         return false;
     unsigned certificates = 0;
     gnutls_certificate_get_peers(client_tls_session(client), &certificates);

@@ -14,6 +14,7 @@ import profiles
 import sampling
 import scaling
 import scrape
+import sending
 import services
 import switches
 from support import Lab
@@ -33,6 +34,7 @@ BENCHMARKS = {
     "examples": calls.run_examples,
     "probes": probes.run,
     "profiles": profiles.run,
+    "sending": sending.run,
     "reloads": changes.run_reloads,
     "churn": changes.run_churn,
     "scaling": scaling.run,

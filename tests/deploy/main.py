@@ -1,4 +1,7 @@
-"""./dev test deploy [GLOB]: the image, the chart, the units, the package and the rules."""
+"""./dev test deploy [GLOB]: the image, the chart, the units, the package and the rules.
+
+./dev test deploy fifteen_minutes: the series by function, at their own pace.
+"""
 
 import sys
 
@@ -6,7 +9,10 @@ import containers
 import kubernetes
 import monitoring
 import packaging
+import series
+import stores
 from support import run_tests
 
 if __name__ == "__main__":
-    run_tests((monitoring, kubernetes, containers, packaging), *sys.argv[1:])
+    on_demand = [series.OnDemand] if sys.argv[1:] == ["fifteen_minutes"] else []
+    run_tests((monitoring, series, stores, kubernetes, containers, packaging, *on_demand), *sys.argv[1:])

@@ -21,7 +21,7 @@ TEST(the_flag_needs_no_file_and_a_request_waits_for_its_window_alone) {
     kill(later->pid, SIGUSR1);
 
     int waiting = tcp_connect(exporter->port, false);
-    tcp_send(waiting, "GET /debug/pprof/profile?seconds=600 HTTP/1.1\r\nHost: x\r\n\r\n");
+    tcp_send(waiting, "GET /debug/pprof/profile?seconds=600 HTTP/1.1\r\nHost: localhost\r\n\r\n");
     uint64_t asked_ns = monotonic_ns();
     Reply reply = assert_answer(exporter, "profile?seconds=1&format=folded", 200, "");
     assert_between(monotonic_ns() - asked_ns, 1e9, INFINITY);
@@ -38,6 +38,64 @@ TEST(the_flag_needs_no_file_and_a_request_waits_for_its_window_alone) {
     assert_contains(reply.headers, "Content-Type: application/octet-stream");
     assert_lacks(reply.headers, "Content-Encoding");
     assert_memory_equal(reply.body, "\x1f\x8b", 2);
+}
+
+static const char *rfc3339_in_india(double seconds) {
+    char text[32];
+    time_t local = (time_t)seconds + 19800;
+    strftime(text, sizeof text, "%FT%T", gmtime(&local));
+    return TEXT("%s.%03d+05:30", text, (int)(fmod(seconds, 1) * 1000));
+}
+
+TEST(from_and_until_give_just_that_window) {
+    Exporter *exporter = PROFILING("{name: f, event: page-faults, period: 1, stacks: true}");
+    double start = unix_time_seconds();
+    Process *work =
+        run_profiled("/a", profiled(), ARGS("touch_first=100", "wait", "touch_first=300"));
+    double done = unix_time_seconds();
+    WAIT_UNTIL(unix_time_seconds() > done + 0.01);
+    double middle = done + 0.005;
+    probed_step(work);
+    const struct {
+        const char *window;
+        double faults;
+    } cases[] = {
+        {TEXT("from=%.3f&until=%.3f", start, middle), 100},
+        {TEXT("until=%s", rfc3339_in_india(middle)), 100},
+        {TEXT("from=%s", rfc3339_in_india(middle)), 300},
+        {TEXT("from=0&until=%.3f", unix_time_seconds() + 0.1), 400},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        Reply reply =
+            assert_answer(exporter, TEXT("f?format=folded&cgroup=/a&%s", cases[i].window), 200, "");
+        assert_between(weight_of(reply.body, "*;profiled_first"), cases[i].faults,
+                       cases[i].faults + 10);
+    }
+    assert_answer(exporter, TEXT("f?until=%.0f", start - 600), 404, "the stacks reach back only");
+    assert_answer(exporter, TEXT("f?from=%.0f", start + 600), 400, "before until=");
+    assert_answer(exporter, TEXT("f?until=%.0f", start + 2000), 400, "at most 900 s ahead");
+    assert_answer(exporter, "f?from=yesterday", 400, "from= takes a time such as");
+    assert_answer(exporter, "f?from=0&last=1m", 400, "without seconds= or last=");
+}
+
+// Every other client leaves, some of them while their profile is being packed.
+TEST(requests_take_turns_and_a_cgroup_that_is_not_here_is_not_found) {
+    Exporter *exporter = PROFILING(FAST_CPU);
+    run_profiled("/kubepods/a", profiled(), ARGS("first=20"));
+    int clients[40];
+    for (size_t i = 0; i < ARRAY_SIZE(clients); i++) {
+        clients[i] = tcp_open(exporter->port, false);
+        tcp_send(clients[i], "GET /debug/pprof/cpu?last=1m HTTP/1.1\r\nHost: localhost\r\n\r\n");
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(clients); i += 2) {
+        assert_contains(tcp_receive(clients[i]), " 200 ");
+        close(clients[i]);
+        close(clients[i + 1]);
+    }
+    cgroup_create("/idle");
+    assert_answer(exporter, "cpu?last=1m&cgroup=/idle", 200, "");
+    assert_answer(exporter, "cpu?last=1m&cgroup=/kubepods/b", 404, "this node has no workload");
+    assert_answer(exporter, "cpu?last=1m&cgroup=/kube&format=folded", 404, "/-/targets");
 }
 
 TEST(once_and_doctor_have_stacks_too) {
@@ -132,6 +190,7 @@ TEST(filters_and_targets_go_by_the_workloads_labels) {
         "'__param_cgroup']))";
     const char *listed = process_output(ARGS("/usr/bin/python3", "-c", script, targets));
     assert_contains(listed, TEXT("127.0.0.1:%d shop/web cart-1 %s\n", exporter->port, container));
+    assert_lacks(read_text(targets), "__scheme__");
     assert_contains(listed, " /\"quoted\" None /\"quoted\"\n");
     assert_contains(exporter->last->text, "cgroup=\"/not\uFFFDff\"");
     assert_contains(read_text(targets), "\"__param_cgroup\": \"/not\uFFFDff\"");
@@ -281,6 +340,8 @@ TEST(a_tracepoint_is_charged_to_the_function_that_called_into_the_kernel) {
 int main(void) {
     require_root();
     return RUN_CASES(
+        CASE(from_and_until_give_just_that_window),
+        CASE(requests_take_turns_and_a_cgroup_that_is_not_here_is_not_found),
         CASE(the_flag_needs_no_file_and_a_request_waits_for_its_window_alone),
         CASE(once_and_doctor_have_stacks_too),
         CASE(a_bad_request_is_told_why_in_a_form_that_pprof_prints),

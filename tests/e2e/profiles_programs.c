@@ -183,7 +183,8 @@ TEST(go_tool_pprof_fetches_profiles_and_agrees_with_the_series) {
                     1e-4);
     }
     const char *raw = go(TEXT("tool pprof -raw '%s&last=5m'", url));
-    assert_contains(raw, TEXT("cgroup:[/a] comm:[profiled] pid:[%d]", work->pid));
+    assert_contains(raw, "cgroup:[/a] comm:[profiled]\n");
+    assert_contains(raw, TEXT(" pid:[%d]", work->pid));
     assert_contains(raw, "Period: 1001001");
     assert_contains(raw, TEXT("/profiled %s",
                               shell(TEXT("readelf -n %s | sed -n 's/.*Build ID: //p' | tr -d '\\n'",

@@ -473,6 +473,8 @@ TEST(stacks_go_to_whom_the_web_config_has_authenticated) {
         assert_gets_stacks(tls_client(cases[i].certificate),
                            TEXT("https://127.0.0.1:%d", exporter->port),
                            ARGS("X-Forwarded-For: " OTHER_ADDRESS), cases[i].gets);
+        assert_contains(over_tls(exporter, tls_client("client"), "/-/targets").body,
+                        "\"__scheme__\": \"https\"");
         assert_int_equal(process_stop(exporter->process, SIGTERM), 0);
     }
 }

@@ -128,8 +128,10 @@ bool fuzz_stack_answer(const char *text, size_t size) {
     REQUIRE(count_occurrences(buffer_string(&out), ";") == unwound.count);
     REQUIRE(count_occurrences(buffer_string(&out), "\n") == 1);
     REQUIRE(text_ends_with(buffer_string(&out), " 42\n"));
-    REQUIRE(pprof_write(&(ProfileInfo){.type = "cpu", .unit = "nanoseconds"}, rows, 1, 1, &out) ==
-            0);
+    CLEANUP(pprof_free) PprofDraft draft;
+    REQUIRE(pprof_gather(&draft, &history, &(StackQuery){.until_ns = 1},
+                         &(ProfileInfo){.type = "cpu", .unit = "nanoseconds"}) == 0);
+    REQUIRE(pprof_pack(&draft, &out) == 0);
     history_drop_before(&history, 1);
     REQUIRE(history.bytes == 0);
     return true;
