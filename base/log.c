@@ -16,6 +16,7 @@ const char *const log_level_names[] = {"debug", "info", "warn", "error", NULL};
 const char *const log_format_names[] = {"logfmt", "json", NULL};
 
 enum { MAX_MESSAGE_BYTES = 2048, MAX_QUEUED_BYTES = 256 << 10 };
+enum { MAX_FIELD_BYTES = 8 * MAX_MESSAGE_BYTES }; // of one line; a byte's longest escape has six
 
 typedef struct Line {
     STAILQ_ENTRY(Line) link;
@@ -138,11 +139,8 @@ void log_stop_waiting(void) {
 }
 
 // JSON's escapes, which logfmt readers take too. Names from the host can't forge a line.
-static void add_escaped(Buffer *out, const char *message) {
-    CLEANUP(buffer_free) Buffer text = {0};
-    text_add_utf8(&text, message);
-    out->failed |= text.failed;
-    for (const char *c = buffer_string(&text); *c; c++) {
+static void add_escaped(Buffer *out, const char *text) {
+    for (const char *c = text; *c; c++) {
         if (*c == '"' || *c == '\\')
             buffer_printf(out, "\\%c", *c);
         else if (text_c1_control(c))
@@ -163,6 +161,44 @@ static void format_time(char *text, size_t size) {
     snprintf(text + length, size - length, ".%03uZ", (unsigned)(now_ns / NS_PER_MS % 1000));
 }
 
+static void add_field(Buffer *line, const char *name, const char *value) {
+    buffer_printf(line, line_format == LOG_AS_JSON ? ",\"%s\":\"" : " %s=\"", name);
+    add_escaped(line, value);
+    buffer_add_char(line, '"');
+}
+
+// `rest` is the message and the other fields, as add_field writes them.
+static void log_line(LogLevel level, const char *rest) {
+    char time[40];
+    format_time(time, sizeof time);
+    const char *name = log_level_names[level];
+    char line[MAX_FIELD_BYTES + 128];
+    if (line_format == LOG_AS_JSON)
+        snprintf(line, sizeof line, "{\"time\":\"%s\",\"level\":\"%s\"%s}\n", time, name, rest);
+    else
+        snprintf(line, sizeof line, "time=%s level=%s%s\n", time, name, rest);
+    if (is_queueing)
+        queue_line(line, strlen(line));
+    else
+        write_line(line, strlen(line));
+}
+
+void log_with_fields(LogLevel level, const char *message, const char *const *fields) {
+    if (level < lowest_level)
+        return;
+    CLEANUP(buffer_free) Buffer rest = {0};
+    add_field(&rest, "msg", message);
+    for (; fields[0]; fields += 2)
+        if (fields[1])
+            add_field(&rest, fields[0], fields[1]);
+    if (rest.length > MAX_FIELD_BYTES)
+        dropped_lines++;
+    else if (rest.failed)
+        log_line(level, line_format == LOG_AS_JSON ? ",\"msg\":\"out of memory\"" : " msg=\"out of memory\"");
+    else
+        log_line(level, buffer_string(&rest));
+}
+
 void log_message(LogLevel level, const char *format, ...) {
     if (level < lowest_level)
         return;
@@ -171,21 +207,8 @@ void log_message(LogLevel level, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-
-    char time[40];
-    format_time(time, sizeof time);
-    CLEANUP(buffer_free) Buffer escaped = {0};
-    add_escaped(&escaped, message);
-    const char *text = escaped.failed ? "out of memory" : buffer_string(&escaped);
-    const char *name = log_level_names[level];
-    char line[6 * MAX_MESSAGE_BYTES + 128]; // a byte's longest escape has six
-    if (line_format == LOG_AS_JSON)
-        snprintf(line, sizeof line, "{\"time\":\"%s\",\"level\":\"%s\",\"msg\":\"%s\"}\n", time,
-                 name, text);
-    else
-        snprintf(line, sizeof line, "time=%s level=%s msg=\"%s\"\n", time, name, text);
-    if (is_queueing)
-        queue_line(line, strlen(line));
-    else
-        write_line(line, strlen(line));
+    CLEANUP(buffer_free) Buffer text = {0};
+    text_add_utf8(&text, message);
+    log_with_fields(level, text.failed ? "out of memory" : buffer_string(&text),
+                    (const char *[]){NULL});
 }

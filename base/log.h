@@ -20,6 +20,10 @@ void log_configure(LogLevel level, LogFormat format);
 void log_mute(void); // until log_configure
 void log_message(LogLevel level, const char *format, ...) PRINTF_LIKE(2);
 
+// With fields that a log store can search: a name and a value in turn, up to a NULL name. A field
+// whose value is NULL is left out. The values and the message must be UTF-8 already.
+void log_with_fields(LogLevel level, const char *message, const char *const *fields);
+
 // Turns the queue on. At exit it is written out, for as long as stderr takes a line a second.
 void log_stop_waiting(void);
 

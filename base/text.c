@@ -176,6 +176,13 @@ void text_add_duration(Buffer *out, uint64_t ns) {
     }
 }
 
+const char *text_from_time(char text[TIME_TEXT_SIZE], double unix_seconds) {
+    struct tm utc = {0};
+    gmtime_r(&(time_t){(time_t)unix_seconds}, &utc);
+    strftime(text, TIME_TEXT_SIZE, "%FT%TZ", &utc);
+    return text;
+}
+
 void text_add_utf8(Buffer *out, const char *bytes) {
     while (*bytes) {
         int length = u8_strmblen((const uint8_t *)bytes);
@@ -191,6 +198,13 @@ void text_add_utf8(Buffer *out, const char *bytes) {
 unsigned text_c1_control(const char *text) {
     const unsigned char *bytes = (const unsigned char *)text;
     return bytes[0] == 0xc2 && bytes[1] >= 0x80 && bytes[1] <= 0x9f ? bytes[1] : 0;
+}
+
+const char *text_as_utf8(Arena *arena, const char *bytes) {
+    CLEANUP(buffer_free) Buffer text = {0};
+    text_add_utf8(&text, bytes);
+    arena->failed |= text.failed;
+    return arena_printf(arena, "%s", buffer_string(&text));
 }
 
 void text_add_printable(Buffer *out, const char *text) {

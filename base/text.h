@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "base/arena.h"
 #include "base/buffer.h"
 
 static inline bool text_equal(const char *a, const char *b) {
@@ -34,9 +35,14 @@ void text_add_duration(Buffer *out, uint64_t ns);
 // offset's +, which is what a query makes of it.
 int text_to_time(const char *text, double *unix_seconds);
 
+// RFC 3339 in UTC, to the second; returns `text`.
+enum { TIME_TEXT_SIZE = 32 };
+const char *text_from_time(char text[TIME_TEXT_SIZE], double unix_seconds);
+
 // Appends `bytes` as valid UTF-8. Each byte that isn't becomes U+FFFD and two hex digits, and so
 // do the bytes of a real U+FFFD, so different names stay different.
 void text_add_utf8(Buffer *out, const char *bytes);
+const char *text_as_utf8(Arena *arena, const char *bytes);
 
 // The C1 control that the UTF-8 text starts with, from 0x80 to 0x9f; or 0.
 unsigned text_c1_control(const char *text);

@@ -77,6 +77,18 @@ const Format *negotiate_format(const char *accept) {
     return best;
 }
 
+bool negotiate_json(const char *accept) {
+    double json = 0;
+    double text = 0;
+    for (Offer offer = {""}; take_offer(&accept, &offer);) {
+        if (is_token(offer.text, "application/json"))
+            json = quality(&offer);
+        if (is_token(offer.text, "text/plain"))
+            text = quality(&offer);
+    }
+    return json > 0 && json >= text;
+}
+
 bool negotiate_gzip(const char *accept_encoding) {
     bool by_wildcard = false;
     for (Offer offer = {""}; take_offer(&accept_encoding, &offer);) {

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-Labels *labels_new(LabelList pairs) {
+static Labels *make(LabelList pairs, void (*add_value)(Buffer *, const char *)) {
     CLEANUP(buffer_free) Buffer strings = {0}; // each name and value, ended by a NUL
     CLEANUP(buffer_free) Buffer text = {0};
     size_t count = 0;
@@ -11,7 +11,7 @@ Labels *labels_new(LabelList pairs) {
             continue;
         buffer_add(&strings, pair->name, strlen(pair->name) + 1);
         size_t value_start = strings.length;
-        text_add_utf8(&strings, pair->value);
+        add_value(&strings, pair->value);
         buffer_add_char(&strings, '\0');
         if (strings.failed)
             return NULL;
@@ -37,6 +37,14 @@ Labels *labels_new(LabelList pairs) {
         next = strchr(pair->value, '\0') + 1;
     }
     return labels;
+}
+
+Labels *labels_new(LabelList pairs) {
+    return make(pairs, text_add_utf8);
+}
+
+Labels *labels_of_utf8(LabelList pairs) {
+    return make(pairs, buffer_add_text);
 }
 
 const char *labels_value(const Labels *labels, const char *name) {

@@ -34,6 +34,13 @@ typedef struct {
 // One block that borrows nothing, for free(); NULL when memory runs out.
 Labels *labels_new(LabelList pairs);
 
+// The same for values that are UTF-8 already, and must not be marked a second time.
+Labels *labels_of_utf8(LabelList pairs);
+
+static inline Labels *labels_copy(const Labels *labels) {
+    return labels_of_utf8((LabelList){labels->pairs.items, labels->pairs.count});
+}
+
 // NULL if it is missing or empty.
 const char *labels_value(const Labels *labels, const char *name);
 
