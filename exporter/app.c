@@ -228,9 +228,15 @@ static void describe(const App *app, CollectorMask wanted, Store *facts) {
 }
 
 void app_render(App *app, CollectorMask wanted, const Format *format, Buffer *out) {
+    CLEANUP(arena_free) Arena arena = {0};
     CLEANUP(store_free) Store facts;
     store_init(&facts);
     describe(app, wanted, &facts);
+    // With the cgroup collector, so that jobs which split the collectors don't each get them.
+    CollectorMask cgroups = ALL_COLLECTORS;
+    runner_find(&app->runner, "cgroup", &cgroups, &(Error){0});
+    if (wanted & cgroups)
+        diagnosis_describe(&app->diagnosis, &facts, &arena);
     format_write(format, &app->runner.context.store, wanted, out);
     format_write(format, &facts, ALL_COLLECTORS, out);
     buffer_add_text(out, format->ending);
@@ -271,7 +277,7 @@ void app_measure(App *app, uint64_t duration_ns, Buffer *out) {
 bool app_close(App *app) {
     if (!jobs_close())
         return false;
-    timeline_close(&app->timeline);
+    diagnosis_close(&app->diagnosis);
     policy_close(&app->policy);
     own_cost_close(&app->own_cost);
     reloader_close(&app->reloader);

@@ -3,10 +3,10 @@
 
 #include "collectors/core/counting/own_cost.h"
 #include "collectors/core/reload.h"
+#include "exporter/diagnosis/diagnosis.h"
 #include "exporter/formats/formats.h"
 #include "exporter/http/policy.h"
 #include "exporter/options.h"
-#include "exporter/pages/timeline.h"
 #include "exporter/sandbox/privileges.h"
 
 typedef struct {
@@ -28,7 +28,7 @@ typedef struct {
     void (*on_read)(void *data);
     void *read_data;
     OwnCost own_cost;
-    Timeline timeline; // empty unless it serves
+    Diagnosis diagnosis; // all zeros unless it serves, or is asked why
 } App;
 
 // Loads and checks the configuration that the options name. Call app_close either way.

@@ -29,6 +29,8 @@ typedef struct {
 
 static const Command commands[] = {
     {"", "", 0, 0, command_serve, "without a command: serve metrics"},
+    {"why", "[WORDS...]", 0, SIZE_MAX, command_why,
+     "measure for --duration; say why workloads, or those with these words, are slow"},
     {"once", "[-- COMMAND...]", 0, 0, command_once,
      "measure the host for --duration, or a command; print the result"},
     {"check-config", "FILE", 0, 1, command_check_config,
@@ -74,8 +76,6 @@ static int find_command(WordList *arguments, const Command **found, Error *error
 
 static int prepare(const Command **command, Error *error) {
     TRY(find_command(&options.arguments, command, error));
-    if ((*command)->run != command_once && options.format != OUTPUT_UNSET)
-        return FAIL(error, -EINVAL, "--format is for 'once', as in 'once --format=table'");
     if ((*command)->run == command_check_config) {
         if (options.arguments.count > 0)
             options.config_file = options.arguments.items[0].text;

@@ -14,6 +14,7 @@ sources = files(
   'commands/print.c',
   'commands/ready.c',
   'commands/serve.c',
+  'commands/why.c',
   'formats/folded.c',
   'formats/formats.c',
   'formats/gzip.c',
@@ -41,7 +42,9 @@ sources = files(
   'sandbox/privileges.c',
   'sandbox/syscall_filter.c',
   'scrapes.c',
+  'why.c',
 )
+subdir('diagnosis')
 subdir('pages')
 sources += files(libsystemd.found() ? 'systemd.c' : 'systemd_absent.c')
 main_source = files('main.c')

@@ -88,7 +88,10 @@ typedef enum { FLAG_SWITCH, FLAG_TEXT, FLAG_LIST, FLAG_CHOICE, FLAG_DURATION, FL
 
 #define DURATION_UNSET UINT64_MAX
 
-static const char *const output_format_names[] = {"prometheus", "table", NULL};
+static const char *const output_format_names[] = {"prometheus", "table", "text", "json", NULL};
+
+// What --collector.all turns on: those that say why a workload is slow.
+static const char *const diagnosing_collectors[] = {"scheduler", "profile", NULL};
 
 typedef struct {
     const char *name;
@@ -113,9 +116,9 @@ static const Flag flags[] = {
          "events as for perf stat, in place of the top-level presets and events; repeatable",
          .letter = 'e'),
     FLAG("duration", FLAG_DURATION, duration_ns, "1s",
-         "how long 'once' measures the host; Ctrl-C prints the totals so far"),
+         "how long 'once' measures the host, or 'why' (10s); Ctrl-C prints the totals so far"),
     FLAG("format", FLAG_CHOICE, format, "prometheus",
-         "prometheus or table, as the output of 'once'", output_format_names),
+         "prometheus or table for 'once', and text or json for 'why'", output_format_names),
     FLAG("repeat", FLAG_COUNT, repeat, "N",
          "run the command of 'once' N times, and print a table of the mean and the spread"),
     FLAG("web.listen-address", FLAG_LIST, listen_addresses, DEFAULT_LISTEN_ADDRESS,
@@ -157,6 +160,7 @@ void options_print_flags(FILE *out) {
         fprintf(out, "%s%s\n        %s\n", flag->operand ? "=" : "", flag->operand ?: "",
                 flag->help);
     }
+    fputs("  --collector.all\n        turn on all that /why needs: the scheduler and profiles\n", out);
     fputs("  --collector.NAME, --no-collector.NAME\n        turn a collector on or off, whatever "
           "the config says:",
           out);
@@ -166,7 +170,24 @@ void options_print_flags(FILE *out) {
     fputc('\n', out);
 }
 
+// Before the other flags, so that --no-collector.NAME takes one away wherever it stands.
+static void enable_diagnosing_collectors(Options *options) {
+    __auto_type others = options->collector_flags;
+    options->collector_flags = (__typeof__(others)){0};
+    ConfigSections sections = registry_sections();
+    FOR_EACH (section, sections)
+        if (text_index((*section)->name, diagnosing_collectors) >= 0)
+            ARENA_APPEND(&options->arena, options->collector_flags,
+                         (CollectorFlag){.section = *section, .enables = true});
+    FOR_EACH (flag, others)
+        ARENA_APPEND(&options->arena, options->collector_flags, *flag);
+}
+
 static bool take_collector_flag(Options *options, const char *argument) {
+    if (text_equal(argument, "--collector.all")) {
+        enable_diagnosing_collectors(options);
+        return true;
+    }
     const char *enabled = text_after(argument, "--collector.");
     const char *name = enabled ?: text_after(argument, "--no-collector.");
     ConfigSections sections = registry_sections();
@@ -312,6 +333,22 @@ static int check_web_options(Options *options, Error *error) {
     return 0;
 }
 
+static bool is_command(const Options *options, const char *name) {
+    return options->arguments.count > 0 && text_equal(options->arguments.items[0].text, name);
+}
+
+static int check_format(const Options *options, Error *error) {
+    if (options->format == OUTPUT_UNSET)
+        return 0;
+    bool is_for_why = options->format == OUTPUT_TEXT || options->format == OUTPUT_JSON;
+    const char *command = is_for_why ? "why" : "once";
+    const char *format = output_format_names[options->format];
+    if (is_command(options, command))
+        return 0;
+    return FAIL(error, -EINVAL, "--format=%s is for '%s', as in '%s --format=%s'", format, command,
+                command, format);
+}
+
 static int check_once_options(Options *options, Error *error) {
     if (options->command && !options->command[0])
         return FAIL(error, -EINVAL, "name a command after '--', as in 'once -- make'");
@@ -322,12 +359,12 @@ static int check_once_options(Options *options, Error *error) {
     if (options->repeat > 0 && !options->command)
         return FAIL(error, -EINVAL, "--repeat needs a command, as in 'once --repeat=5 -- make'");
     if (options->duration_ns == DURATION_UNSET)
-        options->duration_ns = NS_PER_SECOND;
-    return 0;
+        options->duration_ns = (is_command(options, "why") ? 10 : 1) * NS_PER_SECOND;
+    return check_format(options, error);
 }
 
 static bool is_once(const Options *options) {
-    return options->arguments.count == 1 && text_equal(options->arguments.items[0].text, "once");
+    return options->arguments.count == 1 && is_command(options, "once");
 }
 
 int options_parse(Options *options, int argc, char **argv, Error *error) {
@@ -347,6 +384,8 @@ int options_parse(Options *options, int argc, char **argv, Error *error) {
         else
             ARENA_APPEND(&options->arena, options->arguments, (Word){*cursor, "the command line"});
     }
+    if (is_command(options, "why"))
+        enable_diagnosing_collectors(options);
     TRY(check_web_options(options, error));
     TRY(check_once_options(options, error));
     return options->arena.failed ? FAIL_NO_MEMORY(error) : 0;

@@ -13,7 +13,7 @@ typedef struct {
     bool enables;
 } CollectorFlag;
 
-typedef enum { OUTPUT_PROMETHEUS, OUTPUT_TABLE, OUTPUT_UNSET } OutputFormat;
+typedef enum { OUTPUT_PROMETHEUS, OUTPUT_TABLE, OUTPUT_TEXT, OUTPUT_JSON, OUTPUT_UNSET } OutputFormat;
 
 typedef struct {
     Arena arena;
@@ -34,7 +34,7 @@ typedef struct {
     bool help;
     bool version;
 
-    // For `once`.
+    // For `once` and `why`.
     uint64_t duration_ns;
     OutputFormat format;
     uint64_t repeat;      // 0 when not given

@@ -7,6 +7,7 @@
 #include "exporter/http/origin.h"
 #include "exporter/pages/assets.h"
 #include "exporter/readiness.h"
+#include "exporter/why.h"
 
 typedef struct {
     const char *glob;
@@ -101,11 +102,16 @@ static const char *stacks_refusal(const Routes *routes, const HttpRequest *reque
            "listen address.";
 }
 
+static void serve_why(Routes *routes, HttpRequest *request) {
+    why_serve(&routes->app->diagnosis, request, !stacks_refusal(routes, request));
+}
+
 void routes_handle(void *data, HttpRequest *request) {
     Routes *routes = data;
     const Route table[] = {
         {routes->app->options->telemetry_path, .serve = serve_metrics},
         {"/", .write_page = overview_write},
+        {"/why", .serve = serve_why},
         {"/workload", .write_page = workload_page_write},
         {"/workload/stacks", .write_page = flame_data_write, .shows_stacks = true},
         {"/-/healthy", .serve = serve_healthy},

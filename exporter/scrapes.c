@@ -5,6 +5,9 @@
 // How long a request whose client has probably hung up waits for others to share a reading with.
 #define ABANDONED_WAIT_NS (250 * NS_PER_MS)
 
+// Judging waits this long after its reading, so that the scrapes' answers are sent first.
+#define JUDGING_DELAY_NS (20 * NS_PER_MS)
+
 // A time that is past, so that the watch fires in this turn of the loop.
 enum { AT_ONCE = 1 };
 
@@ -18,7 +21,7 @@ static void render(App *app, const HttpRequest *request, HttpResponse *response)
         app_render(app, scrape->wanted, scrape->format, &response->text);
     } else {
         PageSource source = {.runner = &app->runner,
-                             .timeline = &app->timeline,
+                             .diagnosis = &app->diagnosis,
                              .telemetry_path = app->options->telemetry_path,
                              .may_see_stacks = scrape->may_see_stacks,
                              .stacks_refusal = scrape->stacks_refusal};
@@ -43,30 +46,25 @@ static void answer_alike(Scrapes *scrapes) {
     }
 }
 
-static CollectorMask timeline_collectors(const Runner *runner) {
-    CollectorMask cgroup = 0;
-    CollectorMask scheduler = 0;
-    runner_find(runner, "cgroup", &cgroup, &(Error){0});
-    runner_find(runner, "scheduler", &scheduler, &(Error){0});
-    return cgroup | scheduler;
-}
-
-static void feed_timeline(Scrapes *scrapes) {
-    App *app = scrapes->app;
-    const Context *context = &app->runner.context;
-    uint64_t now_ns = monotonic_ns();
-    if (now_ns - timeline_recorded_ns(&app->timeline) >= SHORTEST_INTERVAL_NS &&
-        (timeline_collectors(&app->runner) & ~scrapes->being_read) == 0)
-        timeline_record(&app->timeline, context->workloads, now_ns,
-                        cpus_read_times(context->paths));
-    scrapes->timeline_due.due_ns = timeline_recorded_ns(&app->timeline) + LONGEST_INTERVAL_NS;
+static bool has_page(const Scrapes *scrapes) {
+    const HttpRequest *request = NULL;
+    TAILQ_FOREACH (request, &scrapes->served, link)
+        if (((const Scrape *)request->note)->write_page)
+            return true;
+    return false;
 }
 
 static void on_read(void *data) {
     Scrapes *scrapes = data;
-    feed_timeline(scrapes);
+    Diagnosis *diagnosis = &scrapes->app->diagnosis;
+    bool is_whole = (recorder_collectors(&diagnosis->recorder) & ~scrapes->being_read) == 0;
+    if (is_whole && diagnosis_is_ripe(diagnosis) && !scrapes->judging.due_ns)
+        scrapes->judging.due_ns = monotonic_ns() + JUDGING_DELAY_NS;
+    if (has_page(scrapes) || (is_whole && scrapes->judging.due_ns))
+        recorder_take(&diagnosis->recorder);
     while (!TAILQ_EMPTY(&scrapes->served))
         answer_alike(scrapes);
+    scrapes->interval_due.due_ns = scrapes->judging.due_ns ? 0 : diagnosis_due_ns(diagnosis);
     scrapes->is_reading = false;
     if (!TAILQ_EMPTY(&scrapes->waiting))
         scrapes->start.due_ns = AT_ONCE;
@@ -113,28 +111,35 @@ static void start_reading(void *data) {
 }
 
 // Not through app_read, since this is no part of what scrapes cost.
-static void read_for_timeline(void *data) {
+static void read_for_diagnosis(void *data) {
     Scrapes *scrapes = data;
     if (scrapes->is_reading) // its end sets the watch again
         return;
     scrapes->is_reading = true;
-    scrapes->being_read = timeline_collectors(&scrapes->app->runner);
+    scrapes->being_read = recorder_collectors(&scrapes->app->diagnosis.recorder);
     runner_read(&scrapes->app->runner, scrapes->being_read, on_read, scrapes);
 }
 
+static void judge(void *data) {
+    Scrapes *scrapes = data;
+    diagnosis_end_interval(&scrapes->app->diagnosis);
+    scrapes->interval_due.due_ns = diagnosis_due_ns(&scrapes->app->diagnosis);
+}
+
 void scrapes_open(Scrapes *scrapes, App *app) {
-    uint64_t now_ns = monotonic_ns();
+    diagnosis_open(&app->diagnosis, &app->runner);
     *scrapes = (Scrapes){.app = app,
+                         .judging = {.fd = -1, .fire = judge, .data = scrapes},
                          .start = {.fd = -1, .fire = start_reading, .data = scrapes},
-                         .timeline_due = {.fd = -1,
-                                          .due_ns = now_ns + LONGEST_INTERVAL_NS,
-                                          .fire = read_for_timeline,
+                         .interval_due = {.fd = -1,
+                                          .due_ns = diagnosis_due_ns(&app->diagnosis),
+                                          .fire = read_for_diagnosis,
                                           .data = scrapes}};
     TAILQ_INIT(&scrapes->waiting);
     TAILQ_INIT(&scrapes->served);
-    timeline_open(&app->timeline, now_ns, cpus_read_times(&app->options->paths));
     loop_add(&app->loop, &scrapes->start);
-    loop_add(&app->loop, &scrapes->timeline_due);
+    loop_add(&app->loop, &scrapes->judging);
+    loop_add(&app->loop, &scrapes->interval_due);
 }
 
 void scrapes_add(Scrapes *scrapes, HttpRequest *request, Scrape scrape) {

@@ -2,7 +2,7 @@
 // which begins after the last of them has arrived and covers only what they ask for. Those that ask
 // for the same metrics also share one body.
 //
-// The readings feed the pages' timeline too. When none comes in time, it takes one of its own.
+// The readings feed the diagnosis too. When none comes in time, it takes one of its own.
 #pragma once
 
 #include "exporter/app.h"
@@ -16,7 +16,8 @@ typedef struct {
     bool is_reading;
     CollectorMask being_read;
     Watch start;
-    Watch timeline_due;
+    Watch interval_due;
+    Watch judging;
 } Scrapes;
 
 void scrapes_open(Scrapes *scrapes, App *app);

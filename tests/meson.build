@@ -19,6 +19,7 @@ support = declare_dependency(
     'support/http.c',
     'support/judges.c',
     'support/machine.c',
+    'support/made_up.c',
     'support/process.c',
     'support/prometheus.c',
     'support/test.c',
@@ -91,11 +92,11 @@ foreach name : units
 endforeach
 
 # The slowest come first.
-together = ['http', 'sampling', 'web', 'exhaustion', 'judges', 'events', 'lifecycle', 'names', 'profiles', 'probes']
+together = ['docs', 'http', 'sampling', 'web', 'exhaustion', 'judges', 'events', 'lifecycle', 'names', 'profiles', 'probes']
 together += has_bpf ? ['limits', 'bpf', 'model', 'collectors'] : []
 together += ['stalls', 'sharing', 'endurance', 'reload', 'process', 'log', 'since', 'config', 'presets', 'interrupts', 'release']
-together += ['totals', 'sample_labels', 'quirks', 'docs', 'hints', 'machines', 'event_names', 'refusals', 'excluded_cpus']
-together += ['once', 'once_table', 'runtimes', 'continuity', 'confinement', 'rdpmc', 'scripted', 'mounts']
+together += ['totals', 'sample_labels', 'quirks', 'hints', 'machines', 'event_names', 'refusals', 'excluded_cpus']
+together += ['once', 'once_table', 'runtimes', 'continuity', 'confinement', 'rdpmc', 'scripted', 'mounts', 'why']
 # These hold a CPU at real-time priority, or compare times that such a neighbour would disturb.
 alone = ['counts', 'doctor', 'ordering', 'pages', 'pod', 'stacks'] + (has_bpf ? ['blocked', 'culprits', 'scheduler'] : [])
 foreach name : together + alone
@@ -122,6 +123,10 @@ executable('e2e_probes_slow', 'e2e/probes_slow.c', dependencies: support)
 foreach name : ['profiles_files', 'profiles_programs', 'profiles_sleeps']
   executable('e2e_' + name, 'e2e' / name + '.c', dependencies: support)
 endforeach
+
+# ./dev test drills
+executable('simulation', 'drills/simulation.c', dependencies: support)
+executable('bank', 'drills/bank.c', c_args: '-fno-optimize-sibling-calls', dependencies: threads, override_options: unsanitized + 'optimization=2')
 
 # These run in the emulated guest alone: ./dev test vm
 foreach name : ['hardware', 'kernel', 'kprobes', 'memory', 'sleeps', 'system', 'writeback']

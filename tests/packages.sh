@@ -6,11 +6,12 @@ library_packages=(libbpf-dev libcap-dev libcrypt-dev libdw-dev libelf-dev libgnu
     libsystemd-dev libtraceevent-dev libunistring-dev libyajl-dev libyaml-dev)
 build_packages=(clang gcc libcap2-bin libc6-dev meson pkg-config "${library_packages[@]}")
 test_library_packages=(libcmocka-dev libcurl4-openssl-dev)
-test_packages=(curl linux-perf mount openssl prometheus python3-prometheus-client
+test_packages=(curl linux-perf mount openssl prometheus python3-jsonschema python3-prometheus-client
     "${test_library_packages[@]}")
 probe_packages=(g++ golang-go lld postgresql)
 profile_packages=(g++ golang-go lld nodejs postgresql python3 redis-server xz-utils)
 page_packages=(chromium chromium-driver python3-selenium)
+drill_packages=(golang-go nginx postgresql redis-server wrk)
 lint_packages=(clang-format clang-tidy eslint flake8 mypy node-typescript shellcheck)
 vm_packages=(busybox-static cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm
     qemu-system-x86)

@@ -175,15 +175,27 @@ const Profiler *profiler_of(const Runner *runner) {
                                             : NULL;
 }
 
+static int fitness(const ProfileInfo *info) {
+    return 2 * info->is_of_all + (info->status->state == STATE_COUNTING);
+}
+
+const ProfileInfo *profiler_main(const Profiler *profiler, bool is_on_cpu) {
+    const ProfileInfo *best = NULL;
+    const ProfileInfo *info = NULL;
+    TAILQ_FOREACH (info, &profiler->stacks->profiles, link) {
+        bool is_of_that_kind = is_on_cpu ? info->is_on_cpu : info->is_off_cpu;
+        if (is_of_that_kind && (!best || fitness(info) > fitness(best)))
+            best = info;
+    }
+    return best;
+}
+
 const ProfileInfo *profiler_find(const Profiler *profiler, const char *name) {
     const ProfileInfo *info = NULL;
     TAILQ_FOREACH (info, &profiler->stacks->profiles, link)
         if (text_equal(info->name, name))
             return info;
-    TAILQ_FOREACH (info, &profiler->stacks->profiles, link)
-        if (info->is_on_cpu && text_equal(name, "profile"))
-            return info;
-    return NULL;
+    return text_equal(name, "profile") ? profiler_main(profiler, true) : NULL;
 }
 
 const Collector profile_collector = {

@@ -19,5 +19,9 @@ extern const Collector profile_collector;
 // NULL while no sampler has stacks.
 const Profiler *profiler_of(const Runner *runner);
 
-// By the sampler's name; "profile" is the first one that samples time on the CPU. Or NULL.
+// The one that speaks for the machine's time on the CPU, or off it: one that works and samples all
+// tasks, if there is such a one. NULL if there is none at all.
+const ProfileInfo *profiler_main(const Profiler *profiler, bool is_on_cpu);
+
+// By the sampler's name; "profile" is the main one for time on the CPU. Or NULL.
 const ProfileInfo *profiler_find(const Profiler *profiler, const char *name);

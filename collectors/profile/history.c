@@ -33,6 +33,7 @@ typedef struct SampleChunk {
     TAILQ_ENTRY(SampleChunk) link;
     size_t first;
     size_t end;
+    uint64_t latest_ns;
     KeptSample samples[CHUNK_SAMPLES];
 } SampleChunk;
 
@@ -138,7 +139,7 @@ static void drop_oldest(StackHistory *history) {
 }
 
 // NULL when memory runs out.
-static KeptSample *append(StackHistory *history) {
+static KeptSample *append(StackHistory *history, uint64_t time_ns) {
     SampleChunk *chunk = TAILQ_LAST(&history->chunks, SampleChunks);
     if (!chunk || chunk->end == CHUNK_SAMPLES) {
         if (!(chunk = calloc(1, sizeof *chunk)))
@@ -146,11 +147,12 @@ static KeptSample *append(StackHistory *history) {
         TAILQ_INSERT_TAIL(&history->chunks, chunk, link);
         history->bytes += sizeof *chunk;
     }
+    chunk->latest_ns = MAX(chunk->latest_ns, time_ns);
     return &chunk->samples[chunk->end++];
 }
 
 static void keep(StackHistory *history, KeptSample sample) {
-    KeptSample *place = sample.stack && sample.owner ? append(history) : NULL;
+    KeptSample *place = sample.stack && sample.owner ? append(history, sample.time_ns) : NULL;
     if (place) {
         *place = sample;
     } else {
@@ -268,6 +270,7 @@ static const SampleOwner *owner_of(RowSearch *search, const KeptSample *sample) 
     if (!(owner = arena_alloc(search->arena, sizeof *owner)))
         return NULL;
     *owner = (SampleOwner){.kept = sample->owner,
+.path = sample->owner->texts,
                            .pid = sample->owner->pid,
                            .comm = sample->owner->comm,
                            .reason = sample->owner->reason,
@@ -282,7 +285,7 @@ static const SampleOwner *owner_of(RowSearch *search, const KeptSample *sample) 
 static StackRow part_within(const KeptSample *sample, bool goes_on, const StackQuery *query) {
     if (sample->sweeps == 0) {
         bool is_within = sample->time_ns >= query->from_ns && sample->time_ns < query->until_ns;
-        return (StackRow){.count = is_within, .weight = sample->weight};
+        return (StackRow){.count = is_within, .weight = sample->weight, .firsts = is_within};
     }
     uint64_t from_ns = MAX(sample->time_ns - sample->weight, query->from_ns);
     uint64_t until_ns = goes_on ? query->until_ns : MIN(sample->time_ns, query->until_ns);
@@ -314,6 +317,7 @@ static int add_to_rows(RowSearch *search, const KeptSample *sample, bool goes_on
     }
     row->count += part.count;
     row->weight += part.weight;
+    row->firsts += part.firsts;
     return 0;
 }
 
@@ -322,9 +326,12 @@ int history_select(const StackHistory *history, const StackQuery *query, Arena *
     RowSearch search = {.query = query, .arena = arena};
     int result = 0;
     const SampleChunk *chunk = NULL;
-    TAILQ_FOREACH (chunk, &history->chunks, link)
+    TAILQ_FOREACH (chunk, &history->chunks, link) {
+        if (chunk->latest_ns < query->from_ns)
+            continue;
         for (size_t i = chunk->first; i < chunk->end && result == 0; i++)
             result = add_to_rows(&search, &chunk->samples[i], false, rows);
+    }
     const StackSpan *span = NULL;
     LIST_FOREACH (span, &history->spans, link) {
         KeptSample sample = sample_of(span);

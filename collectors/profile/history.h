@@ -46,9 +46,11 @@ typedef struct {
     const struct SampleOwner *owner;
     uint64_t count;
     uint64_t weight;
+    uint64_t firsts; // of `count`: all but those that found a thread still in the same sleep
 } StackRow;
 
 typedef struct SampleOwner {
+    const char *path;     // of the workload, or ""
     VECTOR(Label) labels; // of the workload
     uint32_t pid;
     const char *comm;

@@ -200,6 +200,7 @@ static void describe(ProfileInfo *info, const Sampler *sampler) {
     info->name = sampler->config->name.text;
     info->is_on_cpu = is_clock || is_cycles;
     info->is_off_cpu = sampler->off_cpu_rate > 0;
+    info->is_of_all = sampler->by_cgroup && !sampler->process && !attr->exclude_user;
     info->type = is_clock ? "cpu" : info->name;
     info->unit = sampler->family.unit ?: "count";
     if (text_equal(info->unit, "seconds"))

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "collectors/core/wait_observer.h"
 #include "collectors/core/workloads/naming.h"
 #include "collectors/linux/bpf/reasons.h"
 
@@ -104,7 +105,7 @@ size_t waits_series_count(const SchedulerSettings *settings) {
 
 static void add_blocked(Instance *self, Waits *waits, size_t reason, uint64_t ns) {
     const WaitsPlan *plan = self->state;
-    if (ns == 0 || reason >= BLOCKED_REASONS || !plan->families[BLOCKED])
+    if (ns == 0 || !plan->families[BLOCKED])
         return;
     if (!waits->blocked[reason])
         waits->blocked[reason] =
@@ -117,6 +118,18 @@ static void add_blocked(Instance *self, Waits *waits, size_t reason, uint64_t ns
         self->read_errors++;
 }
 
+static void add_times(Instance *self, Waits *waits, const WaitTimes *times) {
+    series_add(waits->series[WAITS], (double)times->waited_ns, 1e9);
+    series_add(waits->series[DELAY_BY_SELF], (double)times->behind_self_ns, 1e9);
+    series_add(waits->series[DELAY_BY_SYSTEM], (double)times->behind_system_ns, 1e9);
+    series_add(waits->series[THROTTLED], (double)times->throttled_ns, 1e9);
+    for (size_t reason = 0; reason < BLOCKED_REASONS; reason++)
+        add_blocked(self, waits, reason, times->blocked_ns[reason]);
+    const WaitObserver *observer = self->context->wait_observer;
+    if (observer)
+        observer->add_times(observer->data, waits->record.workload, times);
+}
+
 static void on_row(void *data, uint64_t cgroup_id, UNUSED int cpu, const void *words) {
     Instance *self = data;
     const WaitsPlan *plan = self->state;
@@ -124,24 +137,36 @@ static void on_row(void *data, uint64_t cgroup_id, UNUSED int cpu, const void *w
     Waits *waits = feed_find(&plan->feed, cgroup_id);
     if (!waits)
         return;
-    series_add(waits->series[WAITS], (double)row->waited_ns, 1e9);
-    series_add(waits->series[DELAY_BY_SELF], (double)row->waited_for_self_ns, 1e9);
-    series_add(waits->series[DELAY_BY_SYSTEM], (double)row->waited_for_system_ns, 1e9);
-    series_add(waits->series[THROTTLED], (double)row->throttled_ns, 1e9);
+    WaitTimes times = {.waited_ns = row->waited_ns,
+                       .behind_self_ns = row->waited_for_self_ns,
+                       .behind_system_ns = row->waited_for_system_ns,
+                       .throttled_ns = row->throttled_ns};
+    memcpy(times.blocked_ns, row->blocked_ns, sizeof times.blocked_ns);
     series_add(waits->series[CAUSED], (double)row->preemptions[CAUSED_BY_IT], 1);
-    for (size_t i = 0; i < PREEMPTOR_KINDS; i++)
+    // Each wait follows a wake-up or a preemption.
+    for (size_t i = 0; i < PREEMPTOR_KINDS; i++) {
         series_add(waits->series[PREEMPTED + i], (double)row->preemptions[i], 1);
-    for (size_t reason = 0; reason < BLOCKED_REASONS; reason++)
-        add_blocked(self, waits, reason, row->blocked_ns[reason]);
-    for (size_t cell = 0; cell < ARRAY_SIZE(plan->cell_limits_ns); cell++)
-        if (row->waits[cell] > 0)
-            histogram_observe(waits->series[WAITS]->histogram,
-                              ns_to_seconds(plan->cell_limits_ns[cell]), row->waits[cell]);
+        times.wakeups -= (int64_t)row->preemptions[i];
+    }
+    const uint64_t *limits = plan->cell_limits_ns;
+    uint64_t short_ns = 0;
+    for (size_t cell = 0; cell < ARRAY_SIZE(plan->cell_limits_ns); cell++) {
+        if (row->waits[cell] == 0)
+            continue;
+        histogram_observe(waits->series[WAITS]->histogram, ns_to_seconds(limits[cell]),
+                          row->waits[cell]);
+        times.wakeups += (int64_t)row->waits[cell];
+        if (limits[cell] <= LONG_WAIT_NS)
+            short_ns += row->waits[cell] * limits[cell];
+    }
+    times.long_ns = times.waited_ns - MIN(short_ns, times.waited_ns);
+    add_times(self, waits, &times);
 }
 
 typedef struct {
-    bool is_self;     // a part of the workload that waited
-    const char *name; // NULL if it can't or may not be named
+    bool is_self; // a part of the workload that waited
+    const char *path;
+    const Labels *labels; // NULL if it can't or may not be named
 } Culprit;
 
 static bool lies_within(const char *path, const char *ancestor) {
@@ -151,43 +176,47 @@ static bool lies_within(const char *path, const char *ancestor) {
     return rest && (rest[0] == '\0' || rest[0] == '/');
 }
 
-// Names whoever held the CPU that `victim` waited for. `holder` is the id of a cgroup, and
-// `counted` its workload if the collector has it. The name may lie in `text`.
+// Finds whoever held the CPU that `victim` waited for. `holder` is the id of a cgroup, and
+// `counted` its workload if the collector has it. The labels may be those in `*made`.
 static Culprit find_culprit(const Workload *victim, uint64_t holder, const Workload *counted,
-                            Buffer *text) {
+                            Labels **made) {
     const Workloads *workloads = victim->workloads;
     Cgroup *cgroup = counted ? NULL : index_find(&workloads->index, holder);
     const Workload *workload = cgroup ? workloads_owner(workloads, cgroup) : counted;
     if (workload && lies_within(workload->path, victim->path))
         return (Culprit){.is_self = true};
     if (workload)
-        return (Culprit){.name = workload->subject.labels
-                                     ? naming_short_name(workload->subject.labels, text)
-                                     : NULL};
+        return (Culprit){.path = workload->path, .labels = workload->subject.labels};
     // What a sidecar hasn't selected lies outside its pod.
     if (!cgroup || workloads->tree.pod.view != POD_UNUSED)
         return (Culprit){0};
     // One that is left out by its name.
     if (cgroup->workload && cgroup->workload->subject.labels)
-        return (Culprit){.name = naming_short_name(cgroup->workload->subject.labels, text)};
-    CLEANUP(labels_free)
-    Labels *labels = naming_labels(&workloads->tree, cgroup->path, (ContainerName){0});
-    return (Culprit){.name = labels ? naming_short_name(labels, text) : NULL};
+        return (Culprit){.path = cgroup->path, .labels = cgroup->workload->subject.labels};
+    *made = naming_labels(&workloads->tree, cgroup->path, (ContainerName){0});
+    return (Culprit){.path = cgroup->path, .labels = *made};
 }
 
-static void add_delay(const WaitsPlan *plan, Waits *waits, uint64_t holder_id, uint64_t ns) {
+static void add_delay(Instance *self, Waits *waits, uint64_t holder_id, uint64_t ns) {
+    const WaitsPlan *plan = self->state;
     if (holder_id == HOLDER_SYSTEM) {
-        series_add(waits->series[DELAY_BY_SYSTEM], (double)ns, 1e9);
+        add_times(self, waits, &(WaitTimes){.behind_system_ns = ns});
         return;
     }
+    const Workload *victim = waits->record.workload;
     const CgroupRecord *holder = feed_find(&plan->feed, holder_id);
+    CLEANUP(labels_free) Labels *made = NULL;
+    Culprit culprit = find_culprit(victim, holder_id, holder ? holder->workload : NULL, &made);
+    if (culprit.is_self) {
+        add_times(self, waits, &(WaitTimes){.behind_self_ns = ns});
+        return;
+    }
     CLEANUP(buffer_free) Buffer text = {0};
-    Culprit culprit =
-        find_culprit(waits->record.workload, holder_id, holder ? holder->workload : NULL, &text);
-    if (culprit.is_self)
-        series_add(waits->series[DELAY_BY_SELF], (double)ns, 1e9);
-    else
-        top_series_add(&waits->culprits, &plan->culprit_rules, culprit.name, (double)ns);
+    const char *name = culprit.labels ? naming_short_name(culprit.labels, &text) : NULL;
+    top_series_add(&waits->culprits, &plan->culprit_rules, name, (double)ns);
+    const WaitObserver *observer = self->context->wait_observer;
+    if (observer && culprit.labels)
+        observer->add_delay(observer->data, victim, culprit.path, culprit.labels, ns);
 }
 
 static void on_sum(void *data, const SumKey *key, uint64_t ns) {
@@ -196,14 +225,17 @@ static void on_sum(void *data, const SumKey *key, uint64_t ns) {
     Waits *waits = feed_find(&plan->feed, key->cgroup_id);
     if (!waits)
         return;
-    if (key->kind == SUM_SLEEP)
-        add_blocked(self, waits, key->detail, ns);
+    WaitTimes times = {0};
+    if (key->kind == SUM_SLEEP && key->detail < BLOCKED_REASONS)
+        times.blocked_ns[key->detail] = ns;
     if (key->kind == SUM_THROTTLING)
-        series_add(waits->series[THROTTLED], (double)ns, 1e9);
+        times.throttled_ns = ns;
     if (key->kind == SUM_WAIT)
-        series_add(waits->series[WAITS], (double)ns, 1e9);
+        times.waited_ns = times.long_ns = ns;
+    if (key->kind != SUM_CULPRIT)
+        add_times(self, waits, &times);
     if (key->kind == SUM_WAIT || key->kind == SUM_CULPRIT)
-        add_delay(plan, waits, key->detail, ns);
+        add_delay(self, waits, key->detail, ns);
 }
 
 void waits_listen(Instance *self, CgroupMap *map) {

@@ -13,6 +13,7 @@ enum {
 typedef int CommandFunction(App *app, WordList operands, Error *error);
 
 CommandFunction command_serve;
+CommandFunction command_why;
 CommandFunction command_once;
 CommandFunction command_check_config;
 CommandFunction command_list;

@@ -4,18 +4,18 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "exporter/formats/profile.h"
-#include "exporter/pages/findings.h"
+#include "exporter/pages/details.h"
 
 typedef struct {
     const ProfileInfo *info;
     const char *cgroup;
     uint64_t length_ns;
-} Window;
+} FlameWindow;
 
-static int add_window(Page *page, const Window *window, uint64_t until_ns, Error *error) {
+static int add_window(Page *page, const FlameWindow *window, uint64_t until_ns, Error *error) {
     StackRows rows = {0};
-    double seconds = findings_select_samples(page, window->info, window->cgroup, until_ns,
-                                             window->length_ns, &rows);
+    double seconds = details_select_samples(page, window->info, window->cgroup, until_ns,
+                                            window->length_ns, &rows);
     CLEANUP(buffer_free) Buffer folded = {0};
     int result = folded_write(rows, &folded);
     if (result == -EFBIG)
@@ -35,8 +35,8 @@ static int add_windows(Page *page, const HttpRequest *request, Error *error) {
     const Profiler *profiler = page->profiler;
     const char *sampler = request_argument(request, "sampler");
     const char *last = request_argument(request, "last");
-    Window window = {.info = profiler ? profiler_find(profiler, sampler) : NULL,
-                     .cgroup = request_argument(request, "cgroup")};
+    FlameWindow window = {.info = profiler ? profiler_find(profiler, sampler) : NULL,
+                          .cgroup = request_argument(request, "cgroup")};
     if (!window.info)
         return FAIL(error, -ENOENT, "no sampler '%.64s' has stacks; load the page again", sampler);
     if (window.info->status->state != STATE_COUNTING)
@@ -59,7 +59,8 @@ static int add_windows(Page *page, const HttpRequest *request, Error *error) {
 
 void flame_data_write(const PageSource *source, const HttpRequest *request,
                       HttpResponse *response) {
-    CLEANUP(page_close) Page page = page_open(source, "common.html", response);
+    CLEANUP(page_close) Page page;
+    page_open(&page, source, "common.html", response);
     response->content_type = "application/json";
     Error error;
     int result = add_windows(&page, request, &error);

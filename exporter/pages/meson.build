@@ -1,12 +1,9 @@
 sources += files(
   'assets.c',
-  'change.c',
-  'findings.c',
+  'details.c',
   'flame_data.c',
   'overview.c',
   'page.c',
-  'timeline.c',
-  'usage.c',
   'verdict.c',
   'workload.c',
 )

@@ -4,9 +4,9 @@
 
 #include "base/text.h"
 #include "exporter/missing.h"
-#include "exporter/pages/page.h"
+#include "exporter/pages/verdict.h"
 
-enum { MAX_ROWS = 100, MAX_SEARCH_WORDS = 8 };
+enum { MAX_ROWS = 100, MAX_FINDINGS = 20 };
 
 typedef enum { CPU, WAITING, THROTTLED, BLOCKED, FAULTS, IPC, NAME } OverviewColumn;
 
@@ -15,8 +15,7 @@ static const char *const keys[] = {"cpu",    "waiting", "throttled", "blocked",
                                    "faults", "ipc",     "name",      NULL};
 
 typedef struct {
-    const Workload *workload;
-    const char *name;
+    const Answer *answer;
     double values[NAME];
     bool stands_out[NAME];
 } Row;
@@ -26,7 +25,6 @@ typedef struct {
     OverviewColumn sort;
     bool is_reversed;
     const char *search;
-    VECTOR(const char *) words; // of the search
     bool is_measured[NAME];
     double full_bars[NAME];
     size_t total;
@@ -34,64 +32,71 @@ typedef struct {
 } Overview;
 
 static void find_columns(Overview *overview) {
-    const Family *const *of = overview->page.moment.families.of;
+    const Page *page = &overview->page;
     bool *is_measured = overview->is_measured;
-    is_measured[CPU] = of[KIND_CPU];
-    is_measured[WAITING] = of[KIND_WAITING];
-    is_measured[THROTTLED] = of[KIND_THROTTLED];
-    is_measured[BLOCKED] = of[KIND_BLOCKED];
-    is_measured[FAULTS] = of[KIND_FAULTS];
-    is_measured[IPC] = of[KIND_INSTRUCTIONS] && of[KIND_CYCLES];
+    is_measured[CPU] = page_measures(page, KIND_CPU);
+    is_measured[WAITING] = page_measures(page, KIND_WAITING);
+    is_measured[THROTTLED] = page_measures(page, KIND_THROTTLED);
+    is_measured[BLOCKED] = page_measures(page, KIND_BLOCKED);
+    is_measured[FAULTS] = page_measures(page, KIND_FAULTS);
+    is_measured[IPC] = page_measures(page, KIND_INSTRUCTIONS) && page_measures(page, KIND_CYCLES);
 }
 
-// False for a column or an order that doesn't exist.
-static bool take_arguments(Overview *overview, const HttpRequest *request) {
-    Arena *arena = &overview->page.arena;
+static int take_arguments(Overview *overview, const HttpRequest *request, Error *error) {
     overview->search = page_utf8(&overview->page, request_argument(request, "q"));
-    for (const char *rest = overview->search;
-         *(rest += strspn(rest, " ")) && overview->words.count < MAX_SEARCH_WORDS;) {
-        size_t length = strcspn(rest, " ");
-        ARENA_APPEND(arena, overview->words, arena_text(arena, rest, length));
-        rest += length;
-    }
+    TRY(page_read_query(&overview->page, request, error));
+    find_columns(overview);
     const char *sort = request_argument(request, "sort");
     const char *order = request_argument(request, "order");
     int column = sort[0] ? text_index(sort, keys) : CPU;
     if (column < 0 || (order[0] && !text_equal(order, "reverse")))
-        return false;
+        return FAIL(error, -EINVAL,
+                    "sort= takes name, cpu, waiting, throttled, blocked, faults or ipc, and order= "
+                    "takes reverse");
     while (column < NAME && !overview->is_measured[column])
         column++;
     overview->sort = (OverviewColumn)column;
     overview->is_reversed = order[0];
-    return true;
+    return 0;
 }
 
-static bool matches(const Overview *overview, const char *name, const char *cgroup) {
-    FOR_EACH (word, overview->words)
-        if (!strcasestr(name, *word) && !strcasestr(cgroup, *word))
-            return false;
-    return true;
+// The column that shows a cause's loss; NAME if none does.
+static OverviewColumn column_of(Cause cause) {
+    switch (cause) {
+    case CAUSE_FUNCTION:
+        return CPU;
+    case CAUSE_THROTTLED:
+        return THROTTLED;
+    case CAUSE_NEIGHBOUR:
+    case CAUSE_SYSTEM:
+    case CAUSE_OWN_THREADS:
+        return WAITING;
+    case CAUSE_MEMORY:
+    case CAUSE_DISK:
+    case CAUSE_LOCK:
+        return BLOCKED;
+    default:
+        return NAME;
+    }
 }
 
-static void take_workload(Overview *overview, const Workload *workload) {
+static void take_workload(Overview *overview, const Answer *answer) {
     Page *page = &overview->page;
-    Usage usage = usage_of(&page->moment, workload, page->minute);
-    const double *rates = usage.rates;
-    if (workload->state == WORKLOAD_LINGERING && !(rates[KIND_CPU] > 0 || rates[KIND_WAITING] > 0))
+    if (!answer->track)
         return;
-    overview->total++;
-    const char *name = page_name(page, workload);
-    if (!matches(overview, name, cgroup_label(workload)))
+    Usage usage = timeline_usage(page->timeline, answer->track, page->minute);
+    const double *rates = usage.rates;
+    if (answer->ended && !(rates[KIND_CPU] > 0 || rates[KIND_WAITING] > 0))
         return;
     Row *row = arena_alloc(&page->arena, sizeof *row);
     if (!row)
         return;
-    *row = (Row){.workload = workload,
-                 .name = name,
+    *row = (Row){.answer = answer,
                  .values = {rates[KIND_CPU], rates[KIND_WAITING], rates[KIND_THROTTLED],
-                            usage.stuck, rates[KIND_FAULTS], usage.ipc}};
-    for (OverviewColumn column = WAITING; column <= BLOCKED; column++)
-        row->stands_out[column] = usage_stands_out(&usage, row->values[column]);
+                            usage_blocked(&usage), rates[KIND_FAULTS], usage_ipc(&usage)}};
+    FOR_EACH (finding, answer->findings)
+        if (column_of((*finding)->cause) < NAME)
+            row->stands_out[column_of((*finding)->cause)] = true;
     for (OverviewColumn column = 0; column < NAME; column++)
         overview->full_bars[column] = fmax(overview->full_bars[column], row->values[column]);
     ARENA_APPEND(&page->arena, overview->rows, row);
@@ -104,7 +109,7 @@ static int compare_rows(const void *first, const void *second, void *data) {
     const Row *b = *(Row *const *)second;
     int direction = overview->is_reversed ? -1 : 1;
     if (overview->sort == NAME)
-        return direction * strverscmp(a->name, b->name);
+        return direction * strverscmp(a->answer->name, b->answer->name);
     double x = a->values[overview->sort];
     double y = b->values[overview->sort];
     if (!isnan(x) != !isnan(y))
@@ -113,7 +118,7 @@ static int compare_rows(const void *first, const void *second, void *data) {
         return -direction;
     if (x < y)
         return direction;
-    return strverscmp(a->name, b->name);
+    return strverscmp(a->answer->name, b->answer->name);
 }
 
 static void add_heading(Overview *overview, OverviewColumn column) {
@@ -128,10 +133,11 @@ static void add_heading(Overview *overview, OverviewColumn column) {
 
 static void add_row(Overview *overview, const Row *row) {
     Page *page = &overview->page;
-    const char *cgroup = cgroup_label(row->workload);
-    PAGE_ADD(page, "row", {"name", row->name}, {"cgroup", cgroup},
-             {"path", text_equal(cgroup, row->name) ? "" : cgroup},
-             {"state", row->workload->state == WORKLOAD_LIVE ? "live" : "removed"});
+    const Answer *answer = row->answer;
+    const char *cgroup = cgroup_label(answer->labels);
+    PAGE_ADD(page, "row", {"name", answer->name}, {"cgroup", cgroup},
+             {"path", text_equal(cgroup, answer->name) ? "" : cgroup},
+             {"state", answer->ended ? "removed" : "live"});
     for (OverviewColumn column = 0; column < NAME; column++) {
         double value = row->values[column];
         if (overview->is_measured[column])
@@ -202,29 +208,63 @@ static void add_collectors(Page *page) {
     PAGE_ADD(page, "collectors-end");
 }
 
+static void add_findings(Page *page, const Answers *answers) {
+    const size_t *counts = answers->counts;
+    PAGE_ADD(page, "findings",
+             {"findings", arena_printf(&page->arena, "%zu", counts[ANSWER_FINDINGS])},
+             {"calm", arena_printf(&page->arena, "%zu", counts[ANSWER_CALM])},
+             {"unknown", arena_printf(&page->arena, "%zu", counts[ANSWER_UNKNOWN])});
+    for (size_t i = 0; i < counts[ANSWER_FINDINGS] && i < MAX_FINDINGS; i++) {
+        const Answer *answer = answers->answers.items[i];
+        PAGE_ADD(page, "findings-of", {"name", answer->name},
+                 {"cgroup", cgroup_label(answer->labels)});
+        verdict_add_findings(page, answer);
+    }
+    if (counts[ANSWER_FINDINGS] > MAX_FINDINGS)
+        PAGE_ADD(page, "more-findings");
+    PAGE_ADD(page, "findings-end");
+}
+
+static void add_workloads(Overview *overview) {
+    Page *page = &overview->page;
+    const Diagnosis *diagnosis = page->source->diagnosis;
+    Answers answers = answers_for(&diagnosis->judge, &page->query, &page->arena);
+    FOR_EACH (answer, answers.answers)
+        take_workload(overview, *answer);
+    overview->total = overview->rows.count;
+    if (query_selects(&page->query))
+        overview->total =
+            MAX(overview->total, dict_count(&page->timeline->tracks) - page->timeline->ended_count);
+    PAGE_ADD(page, "start");
+    if (overview->total > 0 || answers.answers.count > 0) {
+        add_findings(page, &answers);
+        add_table(overview);
+    } else {
+        PAGE_ADD(page, "no-workload");
+    }
+    const char *key = NULL;
+    size_t unmeasured = why_unmeasured(diagnosis, &key);
+    if (unmeasured > 0)
+        PAGE_ADD(page, "unmeasured", {"count", arena_printf(&page->arena, "%zu", unmeasured)},
+                 {"key", key});
+    add_collectors(page);
+}
+
 void overview_write(const PageSource *source, const HttpRequest *request, HttpResponse *response) {
-    Overview overview = {.page = page_open(source, "overview.html", response),
-                         .full_bars = {1, 1, 1, 1, 1000, 4}};
+    Overview overview = {.full_bars = {1, 1, 1, 1, 1000, 4}};
     Page *page = &overview.page;
-    find_columns(&overview);
-    bool is_valid = take_arguments(&overview, request);
+    page_open(page, source, "overview.html", response);
+    Error error;
+    int result = take_arguments(&overview, request, &error);
     page->fields = LABELS({"search", overview.search}, {"sort", keys[overview.sort]},
                           {"order", overview.is_reversed ? "reverse" : ""});
     PAGE_ADD(page, "head", {"title", "Workloads"}, {"version", EXPORTER_VERSION},
              {"metrics", source->telemetry_path});
-    if (is_valid) {
-        WorkloadList workloads = page_workloads(page);
-        FOR_EACH (workload, workloads)
-            take_workload(&overview, *workload);
-        PAGE_ADD(page, "start");
-        if (overview.total > 0)
-            add_table(&overview);
-        else
-            PAGE_ADD(page, "no-workload");
-        add_collectors(page);
+    if (result == 0) {
+        add_workloads(&overview);
     } else {
         response->status = 400;
-        PAGE_ADD(page, "bad-sort");
+        PAGE_ADD(page, "bad-address", {"problem", page_utf8(page, error.message)});
     }
     PAGE_ADD(page, "foot");
     page_close(page);

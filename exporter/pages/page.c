@@ -3,31 +3,52 @@
 #include <ctype.h>
 #include <math.h>
 
+#include "base/clock.h"
 #include "base/text.h"
-#include "collectors/core/workloads/naming.h"
 #include "exporter/pages/assets.h"
 
 #define PART_MARK "<!-- part "
 #define DASH "\u2013"
 
-Page page_open(const PageSource *source, const char *template, HttpResponse *response) {
-    const Context *context = &source->runner->context;
-    Moment moment = {.timeline = source->timeline,
-                     .families = families_find(&context->store),
-                     .now_ns = monotonic_ns(),
-                     .unix_seconds = ns_to_seconds(clock_ns(CLOCK_REALTIME)),
-                     .times = cpus_read_times(context->paths)};
+void page_open(Page *page, const PageSource *source, const char *template, HttpResponse *response) {
+    const Timeline *timeline = &source->diagnosis->timeline;
     response->status = 200;
     response->content_type = "text/html; charset=utf-8";
     response->is_page = true;
-    return (Page){.source = source,
-                  .context = context,
-                  .profiler = profiler_of(source->runner),
-                  .moment = moment,
-                  .kernel_now_ns = kernel_monotonic_ns(),
-                  .minute = timeline_latest(source->timeline, MINUTE_NS, moment.now_ns),
-                  .parts = assets_find(template),
-                  .out = &response->text};
+    *page = (Page){.source = source,
+                   .context = &source->runner->context,
+                   .profiler = profiler_of(source->runner),
+                   .timeline = timeline,
+                   .now = timeline->intervals[timeline->open].end,
+                   .kernel_now_ns = kernel_monotonic_ns(),
+                   .minute = timeline_before(timeline, timeline->open + 1, MINUTE_SECONDS),
+                   .parts = assets_find(template),
+                   .out = &response->text};
+    page->wording = diagnosis_wording(source->diagnosis, source->may_see_stacks, &page->arena);
+}
+
+void page_go_back(Page *page, double time) {
+    const Timeline *timeline = page->timeline;
+    size_t end = timeline->open + 1;
+    while (end > 0 && timeline->intervals[end - 1].start >= time)
+        end--;
+    page->kernel_now_ns -= MIN((uint64_t)((page->now - time) * 1e9), page->kernel_now_ns);
+    page->now = time;
+    page->minute = timeline_before(timeline, end, MINUTE_SECONDS);
+}
+
+int page_read_query(Page *page, const HttpRequest *request, Error *error) {
+    TRY(why_read_query(page->source->diagnosis, request, &page->query, &page->arena, error));
+    if (page->query.at != 0 && page->query.at < page->now)
+        page_go_back(page, page->query.at);
+    return 0;
+}
+
+bool page_measures(const Page *page, Kind kind) {
+    for (size_t i = page->minute.first; i < page->minute.end; i++)
+        if (page->timeline->intervals[i].measured >> kind & 1)
+            return true;
+    return false;
 }
 
 void page_close(Page *page) {
@@ -97,41 +118,16 @@ void page_add_part(Page *page, const char *name, LabelList fields) {
     buffer_add(page->out, text, (size_t)(end - text));
 }
 
-static const char *keep(Page *page, Buffer *text) {
-    page->arena.failed |= text->failed;
-    return arena_printf(&page->arena, "%s", buffer_string(text));
-}
-
 const char *page_utf8(Page *page, const char *bytes) {
-    CLEANUP(buffer_free) Buffer text = {0};
-    text_add_utf8(&text, bytes);
-    return keep(page, &text);
-}
-
-const char *page_name(Page *page, const Workload *workload) {
-    CLEANUP(buffer_free) Buffer text = {0};
-    naming_short_name(workload->subject.labels, &text);
-    return keep(page, &text);
+    return text_as_utf8(&page->arena, bytes);
 }
 
 const char *page_duration(Page *page, double seconds) {
-    if (seconds < 90)
-        return arena_printf(&page->arena, "%.*f s", seconds < 1 ? 1 : 0, seconds);
-    return arena_printf(&page->arena, "%.0f min", seconds / 60);
+    return words_of_duration(&page->arena, seconds);
 }
 
 const char *page_amount(Page *page, double value) {
-    if (isnan(value))
-        return DASH;
-    if (value == 0)
-        return "0";
-    if (value < 0.005)
-        return "<0.01";
-    if (value < 10)
-        return arena_printf(&page->arena, "%.2f", value);
-    if (value < 100)
-        return arena_printf(&page->arena, "%.1f", value);
-    return arena_printf(&page->arena, "%.0f", value);
+    return isnan(value) ? DASH : words_of_amount(&page->arena, value);
 }
 
 const char *page_count(Page *page, double value) {
@@ -147,11 +143,7 @@ const char *page_count(Page *page, double value) {
 }
 
 const char *page_percent(Page *page, double share) {
-    if (isnan(share))
-        return DASH;
-    if (share > 0 && share < 0.005)
-        return "<1%";
-    return arena_printf(&page->arena, "%.0f%%", 100 * share);
+    return isnan(share) ? DASH : words_of_share(&page->arena, share);
 }
 
 const char *page_number(Page *page, double value) {
@@ -159,20 +151,11 @@ const char *page_number(Page *page, double value) {
 }
 
 const char *page_window(Page *page) {
-    uint64_t start_ns = span_start_ns(&page->moment, page->minute);
-    return page_duration(page, ns_to_seconds(page->moment.now_ns - start_ns));
-}
-
-WorkloadList page_workloads(Page *page) {
-    const Workloads *workloads = page->context->workloads;
-    WorkloadList list = {0};
-    for (WorkloadState state = WORKLOAD_LIVE; workloads && state <= WORKLOAD_LINGERING; state++) {
-        const Workload *workload = NULL;
-        TAILQ_FOREACH (workload, &workloads->lists[state], link)
-            if (workload->subject.labels)
-                ARENA_APPEND(&page->arena, list, workload);
-    }
-    return list;
+    if (page->minute.end == 0)
+        return page_duration(page, 0);
+    const Interval *intervals = page->timeline->intervals;
+    return page_duration(page,
+                         intervals[page->minute.end - 1].end - intervals[page->minute.first].start);
 }
 
 const char *request_argument(const HttpRequest *request, const char *name) {

@@ -6,13 +6,12 @@
 #pragma once
 
 #include "collectors/profile/collector.h"
-#include "exporter/http/message.h"
-#include "exporter/pages/usage.h"
+#include "exporter/why.h"
 
 // What the pages are made from.
 typedef struct {
     const Runner *runner;
-    const Timeline *timeline;
+    const Diagnosis *diagnosis;
     const char *telemetry_path;
     bool may_see_stacks;
     const char *stacks_refusal; // if not: why, and the remedy, as whole sentences
@@ -30,16 +29,26 @@ typedef struct {
     const PageSource *source;
     const Context *context;
     const Profiler *profiler; // or NULL
-    Moment moment;
+    const Timeline *timeline;
+    Wording wording; // its arena is the page's
+    Query query;
+    double now;             // the moment that it shows, on the timeline's clock
     uint64_t kernel_now_ns; // the same moment, on the samples' clock
-    Span minute;
-    const char *parts; // its own template
-    LabelList fields;  // that every part may use
+    Span minute;            // that ends then
+    const char *parts;      // its own template
+    LabelList fields;       // that every part may use
     Arena arena;
     Buffer *out;
 } Page;
 
-Page page_open(const PageSource *source, const char *template, HttpResponse *response);
+// It must stay at its address.
+void page_open(Page *page, const PageSource *source, const char *template, HttpResponse *response);
+
+// Takes the selectors and `at` of /why.
+int page_read_query(Page *page, const HttpRequest *request, Error *error);
+
+// Makes it show an earlier moment.
+void page_go_back(Page *page, double time);
 
 // Marks the text as failed if memory ran out on the way.
 void page_close(Page *page);
@@ -50,7 +59,6 @@ void page_add_part(Page *page, const char *name, LabelList fields);
 
 // These texts last as long as the page. page_utf8 makes any bytes UTF-8, as label values are.
 const char *page_utf8(Page *page, const char *bytes);
-const char *page_name(Page *page, const Workload *workload);
 const char *page_duration(Page *page, double seconds);
 
 // A dash for NAN.
@@ -64,12 +72,18 @@ const char *page_number(Page *page, double value);
 // The length of the last minute, which is a whole number of intervals.
 const char *page_window(Page *page);
 
-// Those that are served and have their names.
-typedef VECTOR(const Workload *) WorkloadList;
-WorkloadList page_workloads(Page *page);
+static inline const char *cgroup_label(const Labels *labels) {
+    return labels_value(labels, "cgroup");
+}
 
-static inline const char *cgroup_label(const Workload *workload) {
-    return labels_value(workload->subject.labels, "cgroup");
+// Whether some interval of the last minute has it.
+bool page_measures(const Page *page, Kind kind);
+
+// Instructions for each cycle, or NAN.
+static inline double usage_ipc(const Usage *usage) {
+    double instructions = usage->rates[KIND_INSTRUCTIONS];
+    double cycles = usage->rates[KIND_CYCLES];
+    return instructions > 0 && cycles > 0 ? instructions / cycles : NAN;
 }
 
 // The last one of that name, or "".

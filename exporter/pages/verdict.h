@@ -1,7 +1,10 @@
-// The first sentences of a workload's page: the ways in which it loses time, the largest first, or
-// that none stands out. They never clear a workload of what wasn't measured.
+// An answer of the diagnosis as markup. Its sentences are those of /why.
 #pragma once
 
-#include "exporter/pages/findings.h"
+#include "exporter/pages/page.h"
 
-void verdict_add(Page *page, const Findings *findings);
+// Each finding with its next step, then the context and what couldn't be judged.
+void verdict_add(Page *page, const Answer *answer);
+
+// Only the findings' sentences.
+void verdict_add_findings(Page *page, const Answer *answer);

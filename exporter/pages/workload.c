@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "exporter/pages/details.h"
 #include "exporter/pages/verdict.h"
 
 // A workload's last 15 minutes as small charts, with a bar for each interval of the timeline. An
@@ -23,23 +24,22 @@ typedef struct {
 
 typedef VECTOR(Bar) Bars;
 
-static Bars measure(Page *page, const Workload *workload) {
-    const Moment *moment = &page->moment;
+static Bars measure(Page *page, const Track *track) {
+    const Timeline *timeline = page->timeline;
     Bars bars = {0};
-    for (size_t i = 0; i <= moment->timeline->open; i++) {
-        Span span = {i, i};
-        double start_seconds = ns_to_seconds(moment->now_ns - span_start_ns(moment, span));
-        double end_seconds = ns_to_seconds(moment->now_ns - span_end_ns(moment, span));
-        if (i > 0 && start_seconds < 2) // so short an interval would show noise
+    for (size_t i = 0; i < page->minute.end; i++) {
+        const Interval *interval = &timeline->intervals[i];
+        Span span = {.first = i, .end = i + 1};
+        if (i > 0 && interval->end - interval->start < 2) // so short an interval would show noise
             break;
-        Usage usage = usage_of(moment, workload, span);
+        Usage usage = timeline_usage(timeline, track, span);
         const double *rates = usage.rates;
         ARENA_APPEND(&page->arena, bars,
-                     (Bar){.start_seconds = start_seconds,
-                           .end_seconds = end_seconds,
+                     (Bar){.start_seconds = page->now - interval->start,
+                           .end_seconds = fmax(page->now - interval->end, 0),
                            .values = {rates[KIND_CPU], rates[KIND_WAITING], rates[KIND_THROTTLED],
-                                      usage.stuck, rates[KIND_FAULTS], usage.ipc,
-                                      steal_of(moment, span).cpus}});
+                                      usage_blocked(&usage), rates[KIND_FAULTS], usage_ipc(&usage),
+                                      timeline_steal(timeline, span).cpus}});
     }
     return bars;
 }
@@ -64,8 +64,7 @@ static void add_chart(Page *page, Chart chart, Bars bars) {
         if (isnan(value))
             continue;
         double height = fmax(100 * value / top, 2);
-        PAGE_ADD(page, "bar",
-                 {"x", page_number(page, ns_to_seconds(TIMELINE_LENGTH_NS) - bar->start_seconds)},
+        PAGE_ADD(page, "bar", {"x", page_number(page, TIMELINE_SECONDS - bar->start_seconds)},
                  {"width", page_number(page, bar->start_seconds - bar->end_seconds)},
                  {"y", page_number(page, 100 - height)}, {"height", page_number(page, height)},
                  {"text", format(page, chart, value)},
@@ -74,20 +73,29 @@ static void add_chart(Page *page, Chart chart, Bars bars) {
     PAGE_ADD(page, "chart-end");
 }
 
-static void charts_add(Page *page, const Workload *workload) {
-    Bars bars = measure(page, workload);
-    if (bars.count == 0)
-        return;
-    double kept_seconds = fmin(bars.items[0].start_seconds, ns_to_seconds(TIMELINE_LENGTH_NS));
+static void charts_add(Page *page, const Track *track) {
+    Bars bars = measure(page, track);
+    double kept_seconds = bars.items ? fmin(bars.items[0].start_seconds, TIMELINE_SECONDS) : 0;
     PAGE_ADD(page, "charts", {"kept", page_duration(page, kept_seconds)});
-    for (Chart chart = 0; chart < CHARTS; chart++)
+    for (Chart chart = 0; chart < CHARTS && bars.items; chart++)
         add_chart(page, chart, bars);
     PAGE_ADD(page, "charts-end");
 }
 
+// NULL unless it is exported.
+static const Family *family_of(const Page *page, Kind kind) {
+    static const char *const names[KIND_DELAY + 1] = {
+        [KIND_WAITING] = "perf_cgroup_runqueue_wait_seconds",
+        [KIND_THROTTLED] = "perf_cgroup_runqueue_throttled_seconds",
+        [KIND_BLOCKED] = "perf_cgroup_blocked_seconds",
+        [KIND_DELAY] = "perf_cgroup_runqueue_delay_seconds"};
+    const Store *store = &page->context->store;
+    return kind < COUNTER_KINDS ? recorder_family(store, kind) : store_family(store, names[kind]);
+}
+
 // The name of that kind's counter, or "".
 static const char *metric_of(Page *page, Kind kind) {
-    const Family *family = page->moment.families.of[kind];
+    const Family *family = family_of(page, kind);
     if (!family)
         return "";
     return arena_printf(&page->arena, "%s_%s", family->spec.name,
@@ -103,7 +111,7 @@ static const char *quoted(Page *page, const char *text) {
 }
 
 static void add_query(Page *page, const char *part, Kind kind) {
-    if (page->moment.families.of[kind])
+    if (family_of(page, kind))
         PAGE_ADD(page, part, {"metric", metric_of(page, kind)});
 }
 
@@ -134,22 +142,22 @@ static void add_rows(Page *page, const Ranking *shares, bool has_amounts, const 
     PAGE_ADD(page, "shares-end");
 }
 
-static void add_history(Page *page, const Workload *workload) {
-    charts_add(page, workload);
+static void add_history(Page *page, const Track *track) {
+    charts_add(page, track);
     PAGE_ADD(page, "queries");
     add_query(page, "query-rate", KIND_CPU);
     add_query(page, "query-rate", KIND_WAITING);
     add_query(page, "query-rate", KIND_THROTTLED);
     add_query(page, "query-stuck", KIND_BLOCKED);
     add_query(page, "query-rate", KIND_FAULTS);
-    if (page->moment.families.of[KIND_INSTRUCTIONS] && page->moment.families.of[KIND_CYCLES])
+    if (family_of(page, KIND_INSTRUCTIONS) && family_of(page, KIND_CYCLES))
         PAGE_ADD(page, "query-ratio", {"metric", metric_of(page, KIND_INSTRUCTIONS)},
                  {"whole", metric_of(page, KIND_CYCLES)});
     PAGE_ADD(page, "queries-end");
 }
 
-static void add_thread_time(Page *page, const Findings *findings) {
-    const double *rates = findings->usage.rates;
+static void add_thread_time(Page *page, const Details *details) {
+    const double *rates = details->usage.rates;
     PAGE_ADD(page, "threads");
     if (isnan(rates[KIND_WAITING])) {
         PAGE_ADD(page, "needs-scheduler");
@@ -159,18 +167,13 @@ static void add_thread_time(Page *page, const Findings *findings) {
                              {"state-waiting", "", "", rates[KIND_WAITING]},
                              {"state-throttled", "", "", rates[KIND_THROTTLED]}};
     // Without one of the states there are no shares of the whole.
-    double whole =
-        rates[KIND_CPU] + rates[KIND_WAITING] + rates[KIND_THROTTLED] + rates[KIND_BLOCKED];
+    double whole = rates[KIND_CPU] + rates[KIND_WAITING] + rates[KIND_THROTTLED] +
+                   usage_asleep(&details->usage);
     PAGE_ADD(page, "shares");
     for (size_t i = 0; i < ARRAY_SIZE(states); i++)
         add_row(page, &states[i], whole, true);
-    FOR_EACH (reason, findings->blocked) {
-        Ranked row = {.part = arena_printf(&page->arena, "state-%s", reason->name),
-                      .name = "",
-                      .detail = "",
-                      .amount = reason->amount};
-        add_row(page, &row, whole, true);
-    }
+    FOR_EACH (reason, details->blocked)
+        add_row(page, reason, whole, true);
     PAGE_ADD(page, "shares-end");
     PAGE_ADD(page, isnan(rates[KIND_BLOCKED]) ? "needs-blocked" : "threads-note");
     PAGE_ADD(page, "queries");
@@ -181,31 +184,31 @@ static void add_thread_time(Page *page, const Findings *findings) {
     PAGE_ADD(page, "queries-end");
 }
 
-static void add_neighbours(Page *page, const Findings *findings) {
-    bool is_measured = !isnan(findings->usage.rates[KIND_WAITING]);
+static void add_neighbours(Page *page, const Details *details) {
+    bool is_measured = !isnan(details->usage.rates[KIND_WAITING]);
     PAGE_ADD(page, "culprits");
-    add_rows(page, &findings->culprits, true, is_measured ? "no-culprit" : "needs-scheduler");
+    add_rows(page, &details->culprits, true, is_measured ? "no-culprit" : "needs-scheduler");
     if (is_measured)
         add_queries(page, "query-culprits", KIND_DELAY);
     PAGE_ADD(page, "victims");
-    add_rows(page, &findings->victims, true, is_measured ? "no-victim" : "needs-scheduler");
+    add_rows(page, &details->victims, true, is_measured ? "no-victim" : "needs-scheduler");
     if (is_measured)
         add_queries(page, "query-victims", KIND_DELAY);
-    PAGE_ADD(page, isnan(findings->steal.cpus) ? "steal-unknown" : "steal",
-             {"amount", page_amount(page, findings->steal.cpus)},
-             {"share", page_percent(page, findings->steal.share)});
+    PAGE_ADD(page, isnan(details->steal.cpus) ? "steal-unknown" : "steal",
+             {"amount", page_amount(page, details->steal.cpus)},
+             {"share", page_percent(page, details->steal.share)});
 }
 
-static void add_topdown(Page *page, const Findings *findings) {
+static void add_topdown(Page *page, const Details *details) {
     static const char *const parts[KINDS] = {[KIND_RETIRING] = "retiring",
                                              [KIND_BAD_SPEC] = "bad-spec",
                                              [KIND_FE_BOUND] = "fe-bound",
                                              [KIND_BE_BOUND] = "be-bound",
                                              [KIND_SMT_CONTENTION] = "smt-contention"};
-    const double *rates = findings->usage.rates;
+    const double *rates = details->usage.rates;
     PAGE_ADD(page, "topdown");
     if (!(rates[KIND_SLOTS] > 0)) {
-        PAGE_ADD(page, page->moment.families.of[KIND_SLOTS] ? "no-slots" : "needs-topdown");
+        PAGE_ADD(page, family_of(page, KIND_SLOTS) ? "no-slots" : "needs-topdown");
         return;
     }
     PAGE_ADD(page, "shares");
@@ -223,13 +226,22 @@ static void add_topdown(Page *page, const Findings *findings) {
     PAGE_ADD(page, "queries-end");
 }
 
+// The value of one of its own labels, or NULL.
+static const char *series_label(const Series *series, const char *name) {
+    return series->key.shared ? labels_value(series->key.shared->labels, name) : NULL;
+}
+
 // Only a sampler that is by cgroup and function has such series.
-static void add_function_query(Page *page, const Findings *findings, const ProfileInfo *info) {
+static void add_function_query(Page *page, const Details *details, const ProfileInfo *info) {
     const char *unit = text_equal(info->unit, "nanoseconds") ? "seconds" : info->unit;
     const char *plain = arena_printf(&page->arena, "perf_sampled_%s", info->name);
     const char *with_unit = arena_printf(&page->arena, "%s_%s", plain, unit);
+    const char *path = details->track->path;
+    const Workload *workload = workloads_find(page->context->workloads, path, strlen(path));
+    if (!workload)
+        return;
     const Series *series = NULL;
-    LIST_FOREACH (series, &findings->workload->subject.series, of_subject) {
+    LIST_FOREACH (series, &workload->subject.series, of_subject) {
         const FamilySpec *spec = &series->key.family->spec;
         if (series->place != SERIES_SHOWN || !series_label(series, "function") ||
             !(text_equal(spec->name, plain) || text_equal(spec->name, with_unit)))
@@ -241,14 +253,14 @@ static void add_function_query(Page *page, const Findings *findings, const Profi
     }
 }
 
-static void add_hottest(Page *page, const Findings *findings) {
-    PAGE_ADD(page, "processes", {"samples", page_count(page, (double)findings->samples)},
-             {"sampled", page_duration(page, findings->sampled_seconds)});
-    add_rows(page, &findings->processes, false, "no-sample");
-    PAGE_ADD(page, "processes-query", {"sampler", findings->on_cpu->name});
+static void add_hottest(Page *page, const Details *details) {
+    PAGE_ADD(page, "processes", {"samples", page_count(page, (double)details->samples)},
+             {"sampled", page_duration(page, details->sampled_seconds)});
+    add_rows(page, &details->processes, false, "no-sample");
+    PAGE_ADD(page, "processes-query", {"sampler", details->on_cpu->name});
     PAGE_ADD(page, "functions");
-    add_rows(page, &findings->functions, false, "no-sample");
-    add_function_query(page, findings, findings->on_cpu);
+    add_rows(page, &details->functions, false, "no-sample");
+    add_function_query(page, details, details->on_cpu);
 }
 
 static void add_lost_samples(Page *page, const ProfileInfo *info) {
@@ -260,7 +272,7 @@ static void add_lost_samples(Page *page, const ProfileInfo *info) {
             PAGE_ADD(page, "flame-lossy", {"lost", page_count(page, series_value(series))});
 }
 
-static void add_stacks(Page *page, const Findings *findings) {
+static void add_stacks(Page *page, const Details *details) {
     const Profiler *profiler = page->profiler;
     if (!profiler) {
         PAGE_ADD(page, "needs-profile");
@@ -270,8 +282,8 @@ static void add_stacks(Page *page, const Findings *findings) {
         PAGE_ADD(page, "stacks-elsewhere", {"refusal", page->source->stacks_refusal});
         return;
     }
-    if (findings->on_cpu)
-        add_hottest(page, findings);
+    if (details->on_cpu)
+        add_hottest(page, details);
     else
         PAGE_ADD(page, "needs-cpu-profile");
     const ProfileInfo *info = NULL;
@@ -283,41 +295,65 @@ static void add_stacks(Page *page, const Findings *findings) {
                  {"state", event_state_names[status->state]},
                  {"reason", page_utf8(page, status->reason)});
         add_lost_samples(page, info);
-        add_function_query(page, findings, info);
+        add_function_query(page, details, info);
     }
     PAGE_ADD(page, "flame-script");
 }
 
+static void add_workload(Page *page, const Answer *answer) {
+    const char *cgroup = cgroup_label(answer->labels);
+    page->fields = LABELS({"cgroup", cgroup}, {"quoted_cgroup", quoted(page, cgroup)},
+                          {"quoted_name", quoted(page, answer->name)});
+    PAGE_ADD(page, "start", {"name", answer->name},
+             {"path", text_equal(cgroup, answer->name) ? "" : cgroup},
+             {"state", answer->ended ? "removed" : "live"});
+    verdict_add(page, answer);
+    if (!answer->track)
+        return;
+    if (answer->ended && answer->ended < page->now)
+        page_go_back(page, answer->ended);
+    Details details = details_gather(page, answer->track);
+    // A young workload's figures are of its life so far.
+    PAGE_ADD(page, "window", {"window", page_duration(page, details.usage.seconds)});
+    add_history(page, answer->track);
+    add_thread_time(page, &details);
+    add_neighbours(page, &details);
+    add_topdown(page, &details);
+    add_stacks(page, &details);
+    PAGE_ADD(page, "end");
+}
+
+// Several may match. The page is of the worst, and a live one comes before one that has ended.
+static int find_answer(Page *page, const HttpRequest *request, const Answer **answer,
+                       Error *error) {
+    const Diagnosis *diagnosis = page->source->diagnosis;
+    TRY(page_read_query(page, request, error));
+    if (!query_selects(&page->query))
+        return FAIL(error, -EINVAL,
+                    "give its path or its name, as in workload?cgroup=/system.slice/db.service or "
+                    "workload?q=db");
+    Answers answers = answers_for(&diagnosis->judge, &page->query, &page->arena);
+    if (answers.answers.count == 0)
+        return why_fail_unknown(diagnosis, &page->query, error);
+    *answer = answers.answers.items[0];
+    return 0;
+}
+
 void workload_page_write(const PageSource *source, const HttpRequest *request,
                          HttpResponse *response) {
-    CLEANUP(page_close) Page opened = page_open(source, "workload.html", response);
+    CLEANUP(page_close) Page opened;
     Page *page = &opened;
-    const char *cgroup = request_argument(request, "cgroup");
-    const Workload *workload = findings_find_workload(page, cgroup);
-    PAGE_ADD(page, "head", {"title", workload ? page_name(page, workload) : "No such workload"},
+    page_open(page, source, "workload.html", response);
+    const Answer *answer = NULL;
+    Error error;
+    int result = find_answer(page, request, &answer, &error);
+    PAGE_ADD(page, "head", {"title", answer ? answer->name : "No such workload"},
              {"version", EXPORTER_VERSION}, {"metrics", source->telemetry_path});
-    if (!workload) {
-        response->status = cgroup[0] ? 404 : 400;
-        PAGE_ADD(page, cgroup[0] ? "unknown" : "unnamed", {"cgroup", page_utf8(page, cgroup)});
-        PAGE_ADD(page, "foot");
-        return;
+    if (answer) {
+        add_workload(page, answer);
+    } else {
+        response->status = result == -ENOENT ? 404 : 400;
+        PAGE_ADD(page, "unknown", {"problem", page_utf8(page, error.message)});
     }
-    Findings findings = findings_gather(page, workload);
-    page->fields = LABELS({"cgroup", cgroup}, {"quoted_cgroup", quoted(page, cgroup)},
-                          {"quoted_name", quoted(page, findings.name)});
-    // A young workload's figures are of its life so far.
-    double seconds = fmax(findings.usage.seconds[KIND_CPU], findings.usage.seconds[KIND_WAITING]);
-    PAGE_ADD(page, "start", {"name", findings.name},
-             {"path", text_equal(cgroup, findings.name) ? "" : cgroup},
-             {"state", workload->state == WORKLOAD_LIVE ? "live" : "removed"});
-    verdict_add(page, &findings);
-    PAGE_ADD(page, "window",
-             {"window", isnan(seconds) ? page_window(page) : page_duration(page, seconds)});
-    add_history(page, workload);
-    add_thread_time(page, &findings);
-    add_neighbours(page, &findings);
-    add_topdown(page, &findings);
-    add_stacks(page, &findings);
-    PAGE_ADD(page, "end");
     PAGE_ADD(page, "foot");
 }

@@ -64,6 +64,12 @@ static void add_families(Exporter *exporter, NameList *names) {
 TEST(the_manual_lists_exactly_the_exported_families) {
     const char *container = TEXT("/docker/%s", container_id('a'));
     cgroup_create(container);
+    // A finding takes a while to be confirmed.
+    cgroup_create("/locked");
+    process_start(ARGS(built_file("tests/blocker"), cgroup_directory("/locked"), "flock", "0",
+                       scratch_file("lock", "")));
+    Exporter *judging =
+        EXPORTER(.config = "{presets: [], collectors: {scheduler: {enabled: true}}}");
     NameList exported = {0};
     for (int is_histogram = 0; is_histogram < 2; is_histogram++) {
         Exporter *exporter =
@@ -93,6 +99,10 @@ TEST(the_manual_lists_exactly_the_exported_families) {
     if (metric(scrape(EXPORTER(.config = "events: ['no:such']")), "perf_event_tracepoint_missing") >
         0)
         ARENA_APPEND(&test_arena, exported, "perf_event_tracepoint_missing");
+    WAIT_UNTIL(strstr(exporter_log(judging), "finding begins"));
+    assert_near(metric(scrape(judging), "perf_cgroup_finding{cgroup='/locked',cause='lock'}"), 1,
+                10);
+    ARENA_APPEND(&test_arena, exported, "perf_cgroup_finding");
     assert_documented("docs/metrics.md", documented_families(), exported);
 }
 

@@ -259,7 +259,7 @@ TEST(bad_usage_names_the_remedy) {
     assert_bad_usage(ONCE("--duration=1s", "--", "true"), "drop --duration");
     assert_bad_usage(ONCE("--format=json"), "prometheus or table");
     assert_bad_usage(exporter_command((Launch){.flags = ARGS("list", "--format=table")}),
-                     "--format is for 'once'");
+                     "--format=table is for 'once'");
 }
 
 int main(void) {

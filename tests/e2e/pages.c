@@ -38,7 +38,7 @@ TEST(rates_are_of_the_whole_window_whoever_looked_before) {
     assert_contains(page(exporter, "/?q=c2+c1"), "No workload has all of these words");
     assert_int_equal(count_occurrences(overview, "--collector.scheduler"), 1);
     assert_lacks(overview, "sort=waiting");
-    assert_contains(verdict(exporter, "/c2"), "Whether it waits isn't measured");
+    assert_contains(verdict(exporter, "/c2"), "Whether it waits isn&#39;t measured");
     assert_lacks(verdict(exporter, "/c2"), "Nothing stands out");
     assert_contains(page(exporter, "/workload?cgroup=/c2"), "--collector.profile");
 }
@@ -85,7 +85,6 @@ TEST(top_down_and_steal_have_known_shares) {
     assert_exactly(bar_after(workload, "bad speculation"), 0);
     assert_lacks(workload, "SMT contention");
     assert_contains(workload, "which is 75% of the time");
-    assert_contains(verdict(exporter, "/a"), "The hypervisor steals 75% of the time");
     machine_set("proc/stat", "cpu  nonsense");
     assert_contains(page(exporter, "/workload?cgroup=/a"), "a readable <code>/proc/stat");
 }
@@ -98,7 +97,7 @@ static void block(const char *cgroup, const char *way) {
                strstr(read_text(TEXT("/proc/%d/stat", blocker->pid)), ") S "));
 }
 
-TEST(the_verdict_tells_a_limit_and_a_lock_from_sleep) {
+TEST(the_overview_tells_a_limit_and_a_lock_from_sleep) {
     if (!HAVE_BPF)
         skip_because("this build has no BPF");
     block("/idle", "futex");
@@ -107,18 +106,10 @@ TEST(the_verdict_tells_a_limit_and_a_lock_from_sleep) {
     const char *limited = give_quota("/limited", 20);
     Exporter *exporter = EXPORTER(.config = CGROUPS_ONLY("scheduler: {enabled: true}"));
     work_finish(work_urgently("/limited", ARGS("join", limited, "burn", "100")));
-    assert_contains(verdict(exporter, "/limited"), "Its own CPU limit holds it back for 0.");
-    const char *locked = verdict(exporter, "/locked");
-    assert_true(text_after(locked, "It is blocked for "));
-    assert_contains(locked, "100% of it&#32;on a file lock");
-    const char *idle = verdict(exporter, "/idle");
-    assert_true(text_after(idle, "Nothing stands out"));
-    assert_contains(idle, "It uses 0 CPUs, and its threads sleep.");
-
     const char *overview = page(exporter, "/");
     assert_between(cell(overview, "/locked", "blocked"), 0.5, 1.5);
     assert_exactly(cell(overview, "/idle", "blocked"), 0);
-    assert_int_equal(count_occurrences(overview, "class=\"blocked high\""), 1);
+    assert_between(cell(overview, "/limited", "throttled"), 0.05, 1);
 }
 
 TEST(stacks_stay_on_their_address) {
@@ -138,7 +129,6 @@ TEST(stacks_stay_on_their_address) {
     assert_contains(public, "--web.pprof-address");
     assert_lacks(public, "secretive");
     assert_lacks(public, "Hottest functions");
-    assert_lacks(verdict(exporter, "/a"), "of that in");
 
     const char *stacks = "/workload/stacks?cgroup=/a&sampler=f&last=1m";
     assert_contains(page(&private, stacks), "burn");
@@ -153,10 +143,11 @@ TEST(bad_addresses_get_a_reason_and_stay_text) {
         const char *path;
         long status;
         const char *text;
-    } cases[] = {{"/workload", 400, "Give its path"},
-                 {"/workload?cgroup=%3Cb%3E%FF", 404, "<code>&#60;b&#62;\ufffdff</code>"},
-                 {"/?sort=size", 400, "<code>sort=</code> takes"},
-                 {"/?order=up", 400, "<code>order=</code> takes"},
+    } cases[] = {{"/workload", 400, "give its path"},
+                 {"/workload?cgroup=%3Cb%3E%FF", 404, "no workload matches"},
+                 {"/workload?q=a&at=%3Cb%3E%FF", 400, "&#60;b&#62;\ufffdff"},
+                 {"/?sort=size", 400, "sort= takes"},
+                 {"/?order=up", 400, "order= takes"},
                  {"/?q=%22%3E%7B%7Bsort%7D%7D", 200, "value=\"&#34;&#62;{{sort}}\""},
                  {"/workload/stacks?sampler=cpu", 404, "no sampler 'cpu' has stacks"},
                  {"/assets/overview.html", 404, "not found"},
@@ -188,6 +179,6 @@ int main(void) {
     return RUN_CASES(
         CASE(rates_are_of_the_whole_window_whoever_looked_before),
         CASE(a_column_that_is_not_measured_is_left_out), CASE(top_down_and_steal_have_known_shares),
-        CASE(the_verdict_tells_a_limit_and_a_lock_from_sleep), CASE(stacks_stay_on_their_address),
+        CASE(the_overview_tells_a_limit_and_a_lock_from_sleep), CASE(stacks_stay_on_their_address),
         CASE(bad_addresses_get_a_reason_and_stay_text));
 }

@@ -2,7 +2,6 @@
 #include <glob.h>
 
 #include "support/building.h"
-#include "support/pages.h"
 
 // Debug files that happen to be installed are left out.
 static Exporter *profile_stripped(void) {
@@ -261,53 +260,6 @@ TEST(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_fa
     WAIT_UNTIL(unwinder_bytes(exporter) < MAX(peak - (4 << 20), at_start + (6 << 20)));
 }
 
-#define OFF_CPU "{name: off_cpu, event: off-cpu, frequency: 999, stacks: true}"
-
-// It does `first` at once, and `then` after SIGUSR1.
-static Process *start_in(const char *cgroup, const char *first, const char *then) {
-    cgroup_create(cgroup);
-    return probed_start(cgroup, ARGS(profiled(), first, "wait", then));
-}
-
-static const char *verdict_after_a_pause(const Exporter *exporter, const char *cgroup) {
-    usleep(200000); // a page is too dear to ask for a hundred times a second
-    return verdict(exporter, cgroup);
-}
-
-// Once the window is full, that is its one thread.
-static bool sleeps_all_the_time(const char *text) {
-    const char *mark = "It sleeps more in profiled_all: about ";
-    double seconds = strstr(text, mark) ? strtod(after(text, mark), NULL) : 0;
-    return seconds > 0.8 && seconds < 1.2;
-}
-
-// tests/unit/diagnosis.c has the rules. Real stacks have to cover 15 s before any applies.
-TEST(the_verdict_names_what_grew_and_not_what_is_largest) {
-    if (!HAVE_BPF)
-        skip_because("this build has no BPF");
-    Exporter *exporter = PROFILING(FAST_CPU ", " OFF_CPU);
-    // After each sleep it may wait some milliseconds for a CPU, which must not add up to much.
-    Process *sleeper = start_in("/sleeper", "sleepers=5", "long_sleep=100000");
-    Process *spinner = start_in("/spinner", "sleepers=5", "second=100000");
-    start_in("/steady", "sleepers=20", "first=0");
-    // The older window is the first third of what is retained, and has to stay clear of the change.
-    uint64_t started_ns = monotonic_ns();
-    WAIT_UNTIL(monotonic_ns() - started_ns > 12 * NS_PER_SECOND);
-    assert_lacks(verdict(exporter, "/sleeper"), " more in ");
-
-    REQUIRE(kill(sleeper->pid, SIGUSR1) == 0 && kill(spinner->pid, SIGUSR1) == 0);
-    const char *text = NULL;
-    WAIT_UNTIL(strstr(text = verdict_after_a_pause(exporter, "/spinner"), " more in "));
-    assert_contains(text, "It runs more in profiled_second and what that calls");
-    assert_contains(text, "up from 0 some");
-    kill(spinner->pid, SIGKILL);
-
-    // None of the three functions that it calls has most of the sleep, and five idle threads more.
-    WAIT_UNTIL(sleeps_all_the_time(text = verdict_after_a_pause(exporter, "/sleeper")));
-    assert_contains(text, "up from 0 some");
-    assert_lacks(verdict(exporter, "/steady"), " more in ");
-}
-
 int main(void) {
     require_root();
     return RUN_CASES(
@@ -317,7 +269,6 @@ int main(void) {
         CASE(cxx_and_rust_names_are_demangled),
         CASE(two_nodes_with_pid_1_get_their_own_names_also_for_later_code),
         CASE(go_tool_pprof_fetches_profiles_and_agrees_with_the_series),
-        CASE(the_verdict_names_what_grew_and_not_what_is_largest),
         CASE(series_stay_bounded_and_follow_the_hot_function),
         CASE(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_falls));
 }

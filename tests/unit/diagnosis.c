@@ -1,435 +1,582 @@
-// What a workload's page concludes, from made-up histories of counters and of stacks.
-#include "collectors/helper/frame.h"
-#include "exporter/pages/assets.h"
-#include "exporter/pages/change.h"
-#include "exporter/pages/verdict.h"
+// What the diagnosis concludes from made-up histories. Each story is told with several seeds.
+#include "support/made_up.h"
 #include "support/test.h"
 
-enum { NOW_SECONDS = 10000 }; // on every clock
+enum { SEEDS = 5 };
 
-static const char *const family_names[KINDS] = {
-    [KIND_CPU] = "perf_cgroup_cpu_clock_seconds",
-    [KIND_WAITING] = "perf_cgroup_runqueue_wait_seconds",
-    [KIND_THROTTLED] = "perf_cgroup_runqueue_throttled_seconds",
-    [KIND_DELAY] = "perf_cgroup_runqueue_delay_seconds",
-    [KIND_BLOCKED] = "perf_cgroup_blocked_seconds"};
+#define SERVE "main;serve;"
+#define IDLE(threads, rate)                                                                        \
+    { SERVE "wait_for_request;libc:recv", threads, "network", rate }
+#define WORK(function, cpus)                                                                       \
+    { SERVE "handle;" function, cpus }
+#define POOL "libc:start_thread;worker;"
+#define JOBLESS(threads, rate)                                                                     \
+    { POOL "take_job;libc:pthread_cond_wait", threads, "futex", rate }
+#define LOCKED(threads, rate)                                                                      \
+    { POOL "update;libc:pthread_mutex_lock", threads, "futex", rate }
+#define PG "main;PostmasterMain;postgres+0x1;"
+#define PG_IDLE(threads, rate)                                                                     \
+    {                                                                                              \
+        PG "PostgresMain;pq_getbyte;secure_read;WaitEventSetWait;libc:epoll_wait", threads,        \
+            "poll", rate                                                                           \
+    }
+#define PG_RUN PG "PostgresMain;PortalRun;standard_ExecutorRun;"
+#define PG_AUX(stack)                                                                              \
+    {                                                                                              \
+        PG "AuxiliaryProcessMain;CheckpointerMain;" stack                                          \
+           "WaitLatch;WaitEventSetWait;libc:epoll_wait",                                           \
+            1, "poll", 0                                                                           \
+    }
+#define PYTHON "Py_RunMain;_PyEval_EvalFrameDefault;"
+#define LOAD(...)                                                                                  \
+    {                                                                                              \
+        .activities = { __VA_ARGS__ }                                                              \
+    }
 
+// A minute of one load, and then another.
 typedef struct {
-    Context context;
-    Family *families[KINDS];
-    Workloads workloads;
-    Timeline timeline;
-    Stacks stacks;
-    Profiler profiler;
-    ProfileInfo on_cpu;
-    ProfileInfo off_cpu;
-    PageSource source;
-    Buffer html;
-    Page page;
-} MadeUpNode;
+    const char *name;
+    Load before;
+    Load after;
+    const char *finding; // the first, as "CAUSE FUNCTION"; NULL if there must never be one
+    const char *words;   // a part of what is said in the end, or NULL
+} Story;
 
-static MadeUpNode node;
-
-static uint64_t ago_ns(double seconds) {
-    return (uint64_t)((NOW_SECONDS - seconds) * 1e9);
+static const char *first_finding(const MadeUpNode *node, const Track *track) {
+    const Answer *answer = node_answer(node, track, 0);
+    if (answer->findings.count == 0)
+        return NULL;
+    const Finding *finding = answer->findings.items[0];
+    const char *name = finding->culprit ?: finding->function;
+    return TEXT("%s%s%s", cause_names[finding->cause], name ? " " : "", name ?: "");
 }
 
-static void close_node(UNUSED void *data) {
-    if (!node.page.out)
-        return;
-    page_close(&node.page);
-    buffer_free(&node.html);
-    history_close(&node.profiler.history);
-    timeline_close(&node.timeline);
-    for (Kind kind = 0; kind < KINDS; kind++)
-        if (node.families[kind])
-            store_undeclare(&node.context.store, node.families[kind]);
-    store_free(&node.context.store);
-    node = (MadeUpNode){0};
-}
-
-static void add_profile(ProfileInfo *info, bool is_on_cpu) {
-    static const EventStatus counting = {.state = STATE_COUNTING};
-    *info = (ProfileInfo){.id = is_on_cpu ? 1 : 2,
-                          .status = &counting,
-                          .is_on_cpu = is_on_cpu,
-                          .is_off_cpu = !is_on_cpu,
-                          .unit = "nanoseconds"};
-    TAILQ_INSERT_TAIL(&node.stacks.profiles, info, link);
-}
-
-// A node whose counters cover the last minute, and whose stacks cover `known_seconds`.
-static void open_node(double known_seconds) {
-    close_node(NULL);
-    test_defer(close_node, NULL);
-    store_init(&node.context.store);
-    node.context.workloads = &node.workloads;
-    for (WorkloadState state = 0; state < WORKLOAD_STATES; state++)
-        TAILQ_INIT(&node.workloads.lists[state]);
-    timeline_open(&node.timeline, ago_ns(60), (CpuTimes){0});
-
-    node.profiler.stacks = &node.stacks;
-    history_open(&node.profiler.history);
-    node.profiler.history.max_bytes = SIZE_MAX;
-    node.profiler.history.whole_since_ns = ago_ns(known_seconds);
-    TAILQ_INIT(&node.stacks.profiles);
-    add_profile(&node.on_cpu, true);
-    add_profile(&node.off_cpu, false);
-
-    node.source.may_see_stacks = true;
-    node.source.stacks_refusal = "Not here.";
-    node.page = (Page){
-        .source = &node.source,
-        .context = &node.context,
-        .profiler = &node.profiler,
-        .moment = {.timeline = &node.timeline, .now_ns = ago_ns(0), .unix_seconds = NOW_SECONDS},
-        .kernel_now_ns = ago_ns(0),
-        .parts = assets_find("workload.html"),
-        .out = &node.html};
-}
-
-static void keep(UNUSED Subject *subject) {
-}
-
-static void free_labels(void *labels) {
-    free(labels);
-}
-
-// `unit` may be NULL.
-static Workload *add_workload(const char *path, const char *unit) {
-    Workload *workload = arena_alloc(&test_arena, sizeof *workload + strlen(path) + 1);
-    Labels *labels = labels_new(LABELS({"cgroup", path}, {"unit", unit}));
-    REQUIRE(workload && labels);
-    test_defer(free_labels, labels);
-    memcpy(workload->path, path, strlen(path) + 1);
-    workload->subject = (Subject){.labels = labels, .is_served = true, .on_empty = keep};
-    workload->state = WORKLOAD_LIVE;
-    TAILQ_INSERT_TAIL(&node.workloads.lists[WORKLOAD_LIVE], workload, link);
-    return workload;
-}
-
-// A series that has grown by so many seconds a second for a minute. With NAN it isn't measured.
-static void add_rate(Workload *workload, Kind kind, LabelList labels, double rate) {
-    static FamilySpec specs[KINDS];
-    Store *store = &node.context.store;
-    if (isnan(rate))
-        return;
-    if (!node.families[kind]) {
-        specs[kind] = (FamilySpec){.name = family_names[kind], .type = METRIC_COUNTER, .help = ""};
-        REQUIRE((node.families[kind] = store_declare(store, &specs[kind])));
-        store_export(node.families[kind], &specs[kind], 1);
+static void tell(const Story *story, uint64_t seed) {
+    MadeUpNode *node = node_open(seed);
+    Track *track = node_add(node, "/service", NO_LABELS);
+    node_run(node, track, &story->before, 60);
+    const char *first = NULL;
+    for (int seconds = 0; seconds < 90; seconds += 5) {
+        node_run(node, track, &story->after, 5);
+        first = first ?: first_finding(node, track);
     }
-    Series *series =
-        store_hold(store, node.families[kind], &workload->subject, labels, NOW_SECONDS - 60);
-    REQUIRE(series);
-    series_add(series, 60 * rate, 1);
-    node.page.moment.families = families_find(store);
+    const char *words = node_words(node, track);
+    if (!text_equal(first, story->finding) || !text_equal(first_finding(node, track), first))
+        FAIL_TEST("%s: %s at first, not %s; now:\n%s", story->name, first ?: "none",
+                  story->finding ?: "none", words);
+    if (story->words && !strstr(words, story->words))
+        FAIL_TEST("%s: '%s' is not in:\n%s", story->name, story->words, words);
 }
 
-static void add_culprit(Workload *victim, const char *culprit, double rate) {
-    add_rate(victim, KIND_DELAY, LABELS({"by", "workload"}, {"culprit", culprit}), rate);
+#define TELL_ALL(stories)                                                                          \
+    for (size_t i = 0; i < ARRAY_SIZE(stories) * SEEDS; i++)                                       \
+    tell(&(stories)[i / SEEDS], i + 1)
+
+static const Story grown_functions[] = {
+    {.name = "a share goes from 30% to 95%, with no sleep at all",
+     LOAD(WORK("parse", 0.3), WORK("render", 0.7)),
+     LOAD(WORK("parse", 0.95), WORK("render", 0.05)),
+     "function parse"},
+    {.name = "one of three takes 20 times as long",
+     LOAD(IDLE(1, 100), WORK("parse", 0.02), WORK("render", 0.02), WORK("log", 0.01)),
+     LOAD(IDLE(0.6, 100), WORK("parse;libc:memmove", 0.4), WORK("render", 0.02), WORK("log", 0.01)),
+     "function parse",
+     "takes more CPU for the same work: 0.4"},
+    {.name = "the only one does, and the baseline has hardly a sample",
+     LOAD(IDLE(1, 50), WORK("parse", 0.005)),
+     LOAD(IDLE(0.9, 50), WORK("parse", 0.1)),
+     "function parse"},
+    {.name = "it saturates its thread",
+     LOAD(IDLE(0.9, 100), WORK("parse", 0.09), WORK("log", 0.01)),
+     LOAD(IDLE(0, 0), WORK("parse", 0.995), WORK("log", 0.005)),
+     "function parse",
+     "check that requests haven't just risen"},
+    {.name = "a release adds a function, as traffic doubles",
+     LOAD(IDLE(1, 100), WORK("parse", 0.05)),
+     LOAD(IDLE(0.3, 200), WORK("parse", 0.1), WORK("validate;match", 0.6)),
+     "function match"},
+    {.name = "a lost index, with parallel workers",
+     LOAD(PG_IDLE(8, 100), {PG_RUN "ExecScan;btgettuple", 0.005},
+          {PG "PostgresMain;pg_plan_query", 0.025}),
+     LOAD(PG_IDLE(7, 300), {PG_RUN "ExecScan;postgres+0x2", 0.3},
+          {PG_RUN "ExecScan;heapgetpage", 0.2},
+          {PG "ParallelWorkerMain;ExecScan;postgres+0x2", 0.3},
+          {PG "ParallelWorkerMain;ExecScan;heapgetpage", 0.2}, {PG "libc:fork", 0.3},
+          {PG "PostgresMain;pg_plan_query", 0.025}),
+     "function ExecScan"},
+    {.name = "an interpreter gets no name",
+     LOAD({PYTHON "sock_recv;libc:recv", 1, "network", 100},
+          {PYTHON "PyObject_Call;_PyEval_EvalFrameDefault", 0.03}),
+     LOAD({PYTHON "sock_recv;libc:recv", 0.4, "network", 100},
+          {PYTHON "PyObject_Call;_PyEval_EvalFrameDefault", 0.4},
+          {PYTHON "PyObject_Call;_PyEval_EvalFrameDefault;PyNumber_Add", 0.2}),
+     "function",
+     "Code whose functions have no names"},
+    {.name = "it then waits behind its own threads",
+     LOAD(IDLE(8, 100), WORK("parse", 0.05), WORK("log", 0.05)),
+     {.activities = {IDLE(3, 100), WORK("parse", 1.9), WORK("log", 0.05)}, .behind_self = 3},
+     "function parse",
+     "So its threads wait 3.00 s a second"},
+    {.name = "it then meets its limit",
+     LOAD(IDLE(1, 100), WORK("parse", 0.05), WORK("log", 0.05)),
+     {.activities = {WORK("parse", 0.45), WORK("log", 0.03)}, .throttled = 0.5},
+     "function parse"},
+    {.name = "it holds a mutex meanwhile",
+     LOAD(JOBLESS(8, 100), {POOL "update;index", 0.05}, {POOL "log", 0.05}),
+     LOAD(LOCKED(7, 90), {POOL "update;index", 0.95}, {POOL "log", 0.04}),
+     "function index"},
+};
+
+TEST(the_most_specific_function_that_costs_more_for_the_same_work_is_named) {
+    TELL_ALL(grown_functions);
 }
 
-// Samples of one stack, evenly spread over a time.
-typedef struct {
-    const char *stack;   // the innermost first, with spaces between; k: is the kernel, c: is libc
-    double from_seconds; // ago
-    double until_seconds;
-    double rate;    // seconds a second
-    int per_second; // 100 unless given
-    uint32_t pid;
-    const char *comm;
-} Samples;
+static const Story same_functions[] = {
+    {.name = "the same mix at 7 times the traffic",
+     LOAD(IDLE(1, 100), WORK("parse", 0.06), WORK("render", 0.04)),
+     LOAD(IDLE(0.3, 700), WORK("parse", 0.42), WORK("render", 0.28)),
+     NULL,
+     "more work, at the same cost for each"},
+    {.name = "7 times the requests at each wake-up",
+     LOAD(IDLE(1, 100), WORK("parse", 0.06), WORK("render", 0.04)),
+     LOAD(IDLE(0.3, 100), WORK("parse", 0.42), WORK("render", 0.28)),
+     NULL,
+     "no one function explains that"},
+    {.name = "one function, nearly saturated by requests that come at random",
+     LOAD(IDLE(0.86, 86), WORK("parse", 0.14)),
+     LOAD(IDLE(0.16, 96), WORK("parse", 0.84))},
+    {.name = "traffic rises beside steady work and timers",
+     LOAD(IDLE(1, 100), WORK("parse", 0.05), {POOL "tick;libc:nanosleep", 0.9, "sleep", 100},
+          {POOL "tick", 0.1}),
+     LOAD(IDLE(0.6, 700), WORK("parse", 0.35), {POOL "tick;libc:nanosleep", 0.9, "sleep", 100},
+          {POOL "tick", 0.1})},
+    {.name = "traffic falls beside steady work",
+     LOAD(IDLE(0.3, 700), WORK("parse", 0.7), {POOL "tick", 0.2}),
+     LOAD(IDLE(1, 10), WORK("parse", 0.01), {POOL "tick", 0.2}),
+     NULL,
+     "down from 700"},
+    {.name = "it has loaded, and serves",
+     LOAD({"main;load", 1}),
+     LOAD(IDLE(0.7, 100), WORK("parse", 0.3)),
+     NULL,
+     "Nothing stands out"},
+    {.name = "a batch job goes on to its next step",
+     LOAD({"main;load", 1}),
+     LOAD({"main;compress", 1})},
+    {.name = "generated code gets its names",
+     LOAD(IDLE(0.5, 100), {SERVE "[jit];[jit]", 0.5}),
+     LOAD(IDLE(0.5, 100), {SERVE "jit:Server.run;jit:Parser.parse", 0.48},
+          {SERVE "[jit];[jit]", 0.02})},
+    {.name = "a job starts in the background",
+     LOAD(IDLE(1, 100), WORK("parse", 0.1)),
+     LOAD(IDLE(1, 100), WORK("parse", 0.1), {"libc:start_thread;compact", 0.6}),
+     NULL,
+     "can't be compared"},
+};
 
-static const Frame *make_frame(const char *name) {
-    CLEANUP(buffer_free) Buffer bytes = {0};
-    frame_write(&bytes, &(Frame){.is_kernel = text_after(name, "k:") != NULL}, name,
-                text_after(name, "c:") ? "/lib/libc.so.6" : "/bin/app", "");
-    Frame *frame = arena_alloc(&test_arena, bytes.length);
-    REQUIRE(frame && !bytes.failed);
-    return memcpy(frame, bytes.data, bytes.length);
+TEST(other_traffic_and_other_work_are_no_slower_function) {
+    TELL_ALL(same_functions);
 }
 
-static void add_samples(const Workload *workload, const ProfileInfo *info, Samples samples) {
-    Unwound unwound = {.is_complete = true};
-    char *rest = (char *)TEXT("%s", samples.stack);
-    while (rest)
-        unwound.frames[unwound.count++] = make_frame(strsep(&rest, " "));
-    int per_second = samples.per_second ?: 100;
-    SampleFacts facts = {.profile_id = info->id,
-                         .weight = (uint64_t)llround(1e9 * samples.rate / per_second),
-                         .pid = samples.pid,
-                         .workload = workload};
-    snprintf(facts.comm, sizeof facts.comm, "%s", samples.comm ?: "app");
-    long count = lround((samples.from_seconds - samples.until_seconds) * per_second);
-    for (long i = 0; i < count; i++) {
-        facts.time_ns = ago_ns(samples.from_seconds - ((double)i + 0.5) / per_second);
-        history_add_sample(&node.profiler.history, &facts, &unwound);
+static const Story stuck_threads[] = {
+    {.name = "a mutex is never released",
+     LOAD(JOBLESS(3.8, 200), {POOL "update", 0.2}),
+     LOAD(LOCKED(4, 0)),
+     "stuck update",
+     "wait for a mutex for 4.00 s a second, up from 0."},
+    {.name = "likewise in a pool that was never idle",
+     LOAD({POOL "update", 2}),
+     LOAD(LOCKED(2, 0)),
+     "stuck update"},
+    {.name = "it hung before the exporter started",
+     LOAD(LOCKED(4, 0)),
+     LOAD(LOCKED(4, 0)),
+     "stuck update",
+     "at least"},
+    {.name = "a table's lock",
+     LOAD(PG_IDLE(8, 100), PG_AUX(""), {PG_RUN "ExecScan", 0.03}),
+     LOAD(PG_AUX("CheckPointGuts;BufferSync;CheckpointWriteDelay;"),
+          {PG "PostgresMain;parse_analyze;table_open;LockAcquire;ProcSleep;WaitLatch;"
+              "WaitEventSetWait;libc:epoll_wait",
+           8, "poll", 0}),
+     "stuck ProcSleep"},
+    {.name = "a server answers 20 times as slowly",
+     LOAD(JOBLESS(3.8, 100), {POOL "handle;ask;libc:recv", 0.15, "network", 100},
+          {POOL "handle", 0.05}),
+     LOAD(JOBLESS(0.95, 100), {POOL "handle;ask;libc:recv", 3, "network", 100},
+          {POOL "handle", 0.05}),
+     "stuck ask"},
+    {.name = "it does, and the clients wait for their answers",
+     LOAD(IDLE(3.8, 100), {SERVE "handle;ask;libc:recv", 0.15, "network", 100},
+          WORK("parse", 0.05)),
+     LOAD(IDLE(0.3, 10), {SERVE "handle;ask;libc:recv", 3.7, "network", 10}, WORK("parse", 0.005)),
+     "stuck ask"},
+    {.name = "a pool of connections has run dry",
+     LOAD(IDLE(8, 100), WORK("parse", 0.05)),
+     LOAD({SERVE "handle;borrow;libc:pthread_cond_wait", 8, "futex", 0}),
+     "stuck borrow"},
+    {.name = "a release sleeps in each request",
+     LOAD(IDLE(1, 100), WORK("parse", 0.05)),
+     LOAD(IDLE(0.45, 100), {SERVE "handle;retry;libc:nanosleep", 0.5, "sleep", 100},
+          WORK("parse", 0.05)),
+     "stuck retry"},
+    {.name = "it is stopped",
+     LOAD(IDLE(1, 100), WORK("parse", 0.05)),
+     LOAD({SERVE "wait_for_request;libc:recv;kernel:get_signal;kernel:schedule", 1, "other", 0}),
+     "stuck",
+     "stopped by a signal"},
+};
+
+TEST(threads_that_leave_their_idle_place_for_a_new_one_are_stuck) {
+    TELL_ALL(stuck_threads);
+}
+
+static const Story idle_threads[] = {
+    {.name = "a pool that was never idle goes quiet",
+     LOAD({POOL "update", 2}),
+     LOAD(JOBLESS(2, 0))},
+    {.name = "one that mostly waited for a server does",
+     LOAD(JOBLESS(0.2, 10), {POOL "handle;ask;libc:recv", 3.7, "network", 100},
+          {POOL "handle", 0.1}),
+     LOAD(JOBLESS(4, 0))},
+    {.name = "a pool gains threads",
+     LOAD(JOBLESS(2, 100), {POOL "update", 0.1}),
+     LOAD(JOBLESS(40, 100), {POOL "update", 0.1})},
+    {.name = "traffic to a server rises 7 times",
+     LOAD(JOBLESS(3.8, 100), {POOL "handle;ask;libc:recv", 0.15, "network", 100}),
+     LOAD(JOBLESS(2.9, 700), {POOL "handle;ask;libc:recv", 1.05, "network", 700})},
+    {.name = "a checkpoint, while traffic rises",
+     LOAD(PG_IDLE(8, 100), PG_AUX("")),
+     LOAD(PG_IDLE(7.3, 300), PG_AUX("CheckPointGuts;BufferSync;CheckpointWriteDelay;"))},
+    {.name = "sleeping code gets its names",
+     LOAD({"JavaThread::run;[jit];[jit];Unsafe_Park;libc:pthread_cond_wait", 8, "futex", 100}),
+     LOAD({"JavaThread::run;jit:Worker.run;jit:Pool.getTask;jit:Queue.take;Unsafe_Park;libc:"
+           "pthread_cond_wait",
+           7, "futex", 90},
+          {"JavaThread::run;[jit];[jit];Unsafe_Park;libc:pthread_cond_wait", 1, "futex", 10})},
+    {.name = "it has waited for its database, and serves",
+     LOAD({"main;connect;libc:nanosleep", 1, "sleep", 10}),
+     LOAD(IDLE(1, 100))},
+    {.name = "idle threads queue to accept",
+     LOAD({POOL "update", 4}),
+     LOAD({POOL "next;libc:pthread_mutex_lock", 3, "futex", 0},
+          {POOL "next;libc:accept;kernel:inet_csk_accept", 1, "network", 0})},
+};
+
+TEST(threads_that_lack_work_are_not) {
+    TELL_ALL(idle_threads);
+}
+
+#define SERVING .activities = {IDLE(1, 100), WORK("parse", 0.1)}
+#define SYNCING(seconds, rate)                                                                     \
+    LOAD(IDLE(1, rate), {SERVE "commit;libc:fsync", seconds, "disk", rate},                        \
+         WORK("parse", rate / 5e3))
+
+static const Story waits[] = {
+    {.name = "unnamed neighbours",
+     {SERVING},
+     {SERVING, .behind_others = 0.3},
+     "neighbour",
+     "workloads that it can't name"},
+    {.name = "too little", {SERVING}, {SERVING, .behind_others = 0.04}, NULL, "Nothing stands out"},
+    {.name = "little beside its use",
+     LOAD(WORK("parse", 2)),
+     {.activities = {WORK("parse", 2)}, .behind_others = 0.4}},
+    {.name = "the short turns of its client",
+     {SERVING},
+     {SERVING, .behind_others = 0.3, .has_short_waits = true}},
+    {.name = "as much at each wake-up, with more traffic",
+     {SERVING, .behind_others = 0.02},
+     {.activities = {IDLE(1, 1500), WORK("parse", 0.5)}, .behind_others = 0.3}},
+    {.name = "its own threads",
+     {SERVING},
+     {SERVING, .behind_self = 0.3},
+     "own_threads",
+     "100% of it behind its own threads"},
+    {.name = "its threads pile up behind a neighbour",
+     {SERVING},
+     {SERVING, .behind_self = 0.6, .behind_others = 0.4},
+     "neighbour"},
+    {.name = "kernel threads", {SERVING}, {SERVING, .behind_system = 0.3}, "system"},
+    {.name = "its limit",
+     {SERVING},
+     {SERVING, .throttled = 0.5, .behind_self = 0.2},
+     "throttled",
+     "back for 0.50 s a second, up from 0."},
+    {.name = "its limit, all along",
+     {SERVING, .throttled = 0.5},
+     {SERVING, .throttled = 0.5},
+     "throttled"},
+    {.name = "a disk that has slowed",
+     SYNCING(0.03, 50),
+     SYNCING(0.3, 50),
+     "disk commit",
+     "up from 0.03, most of all in commit"},
+    {.name = "a disk as always", SYNCING(0.2, 50), SYNCING(0.2, 50)},
+    {.name = "more commits", SYNCING(0.1, 50), SYNCING(0.7, 350)},
+    {.name = "a disk that it waits for most of the time",
+     SYNCING(0.9, 50),
+     SYNCING(0.9, 50),
+     "disk commit"},
+    {.name = "memory",
+     {SERVING},
+     LOAD(IDLE(1, 100), {SERVE "handle", 0.2, "memory", 10}),
+     "memory handle"},
+    {.name = "a file lock", {SERVING}, LOAD({SERVE "save;libc:flock", 1, "lock", 0}), "lock save"},
+};
+
+TEST(a_loss_stands_out_by_its_size_and_beside_the_use_of_the_cpu) {
+    TELL_ALL(waits);
+}
+
+static const Story blind_spots[] = {
+    {.name = "Go",
+     LOAD({"runtime.goexit;main.handle", 0.1}),
+     LOAD({"runtime.mstart;runtime.sysmon;runtime.futex", 4, "futex", 0}),
+     NULL,
+     "It is a Go program"},
+    {.name = "an event loop that has fallen silent",
+     LOAD({SERVE "libc:epoll_wait", 1, "poll", 100}),
+     LOAD({SERVE "libc:epoll_wait", 1, "poll", 0}),
+     NULL,
+     "as an event loop does"},
+    {.name = "truncated stacks",
+     LOAD({"[truncated];libc:x", 1, "futex", 0}),
+     LOAD({"[truncated];libc:x", 1, "futex", 0}),
+     NULL,
+     "truncated"},
+    {.name = "a stopped service", {SERVING}, {}, NULL, "It has no threads."},
+};
+
+TEST(what_cannot_be_known_is_said_and_is_not_calm) {
+    for (size_t i = 0; i < ARRAY_SIZE(blind_spots); i++) {
+        tell(&blind_spots[i], 1);
     }
+    MadeUpNode *node = node_open(1);
+    Track *track = node_add(node, "/service", NO_LABELS);
+    assert_contains(node_words(node, track), "too early to tell");
+    node_run(node, track, &(Load){SERVING}, 10);
+    assert_contains(node_words(node, track), "too early to tell");
+    node_run(node, track, &(Load){SERVING}, 25);
+    assert_int_equal(node_answer(node, track, 0)->state, ANSWER_CALM);
+    node_run(node, track, &(Load){.behind_others = 1}, 15);
+    assert_int_equal(node_answer(node, track, 0)->state, ANSWER_UNKNOWN);
+    assert_contains(node_words(node, track), "It waits 1.00 s a second for a CPU");
+    node->has_profiles = false;
+    node_run(node, track, &(Load){SERVING}, 60);
+    assert_int_equal(node_answer(node, track, 0)->state, ANSWER_UNKNOWN);
+    assert_contains(node_words(node, track), "--collector.profile");
 }
 
-// PART:NAME:DETAIL=AMOUNT for each, with the amounts in that unit.
-static const char *describe(Ranking ranking, double unit) {
-    const char *text = "";
-    FOR_EACH (one, ranking)
-        text = TEXT("%s%s%s:%s:%s=%g", text, text[0] ? " " : "", one->part, one->name, one->detail,
-                    one->amount / unit);
-    return text;
+TEST(steal_counts_for_those_that_run) {
+    MadeUpNode *node = node_open(1);
+    Track *track = node_add(node, "/service", NO_LABELS);
+    node->steal = 0.3;
+    node_run(node, track, &(Load){SERVING}, 60);
+    assert_null(first_finding(node, track));
+    node = node_open(1);
+    track = node_add(node, "/service", NO_LABELS);
+    node->steal = 0.3;
+    node_run(node, track, &(Load)LOAD(WORK("parse", 1)), 30);
+    assert_contains(node_words(node, track), "The hypervisor steals 30% of the time");
 }
 
-// Its level, and then its sentences without their markup.
-static const char *verdict_of(const Workload *workload) {
-    Findings findings = findings_gather(&node.page, workload);
-    verdict_add(&node.page, &findings);
-    REQUIRE(!node.html.failed && !node.page.arena.failed);
-    const char *html = strstr(buffer_string(&node.html), "class=\"") + strlen("class=\"");
-    const char *text = TEXT("%.*s:", (int)strcspn(html, "\""), html);
-    for (html = strchr(html, '<'); *html;) {
-        int plain = (int)strcspn(html, "<&");
-        const char *gap = text_after(html, "<p>") || text_after(html, "&#32;") ? " " : "";
-        text = TEXT("%s%.*s%s", text, plain, html, gap);
-        html += plain > 0 ? (size_t)plain : strcspn(html, ">;") + 1;
+static const Load healthy = LOAD(IDLE(1, 100), WORK("parse", 0.02), WORK("render", 0.03));
+static const Load regressed = LOAD(IDLE(0.6, 100), WORK("parse", 0.4), WORK("render", 0.03));
+
+TEST(the_baseline_does_not_slide_onto_an_incident_and_the_finding_ends_with_it) {
+    MadeUpNode *node = node_open(1);
+    Track *track = node_add(node, "/service", NO_LABELS);
+    node_run(node, track, &healthy, 120);
+    double onset = node_now(node);
+    node_run(node, track, &regressed, 3 * 3600);
+    const Finding *finding = node_answer(node, track, 0)->findings.items[0];
+    assert_between(finding->since, onset, onset + 10);
+    assert_between(finding->before, 0.01, 0.03);
+    assert_near(finding->total, 0.4, 10);
+    node_run(node, track, &healthy, 45);
+    assert_int_equal(node_answer(node, track, 0)->state, ANSWER_CALM);
+    assert_int_equal(node->begun, 1);
+
+    // The finding outlives the samples and the counts.
+    double end = node_now(node);
+    node_run(node, track, &healthy, 3600);
+    assert_string_equal(node_answer(node, track, onset + 60)->findings.items[0]->function, "parse");
+    assert_int_equal(node_answer(node, track, onset - 5)->state, ANSWER_UNKNOWN);
+    assert_int_equal(node_answer(node, track, node_now(node) - 600)->state, ANSWER_CALM);
+    node_run(node, track, &healthy, 86400 - 3600);
+    assert_int_equal(node_answer(node, track, end - 60)->findings.count, 0);
+}
+
+TEST(the_past_is_answered_as_it_was_judged_then) {
+    MadeUpNode *node = node_open(1);
+    Track *track = node_add(node, "/service", NO_LABELS);
+    double opened = node_now(node);
+    node_run(node, track, &healthy, 100);
+    node_run(node, track, &(Load){0}, 100);
+    assert_int_equal(node_answer(node, track, opened + 12)->doubts, DOUBT(TOO_EARLY));
+    assert_int_equal(node_answer(node, track, opened + 92)->state, ANSWER_CALM);
+    assert_int_equal(node_answer(node, track, opened + 150)->doubts, DOUBT(NO_THREADS));
+}
+
+TEST(a_burst_is_no_finding_and_a_fault_that_comes_and_goes_is_one) {
+    MadeUpNode *node = node_open(1);
+    Track *track = node_add(node, "/service", NO_LABELS);
+    const Load working = LOAD(JOBLESS(3.8, 200), {POOL "update", 0.2});
+    const Load hung = LOAD(LOCKED(4, 0));
+    node_run(node, track, &working, 60);
+    node_run(node, track, &(Load){.behind_others = 1}, 10);
+    node_run(node, track, &working, 60);
+    assert_int_equal(node->begun, 0);
+    for (int i = 0; i < 10; i++) {
+        node_run(node, track, &hung, 20);
+        node_run(node, track, &working, 20);
     }
-    return text;
+    assert_int_equal(node->begun, 1);
+    // With longer pauses it ends once, and holds from then on.
+    for (int i = 0; i < 10; i++) {
+        node_run(node, track, &working, 80);
+        node_run(node, track, &hung, 30);
+    }
+    assert_int_equal(node->begun, 2);
 }
 
-#define CALM                                                                                       \
-    "calm: Nothing stands out: it loses little or no time to neighbours, its CPU limit, the "      \
-    "disk, memory or the kernel's locks."
+static Track *restart(MadeUpNode *node, Track *track) {
+    timeline_set_ended(&node->timeline, track, node_now(node));
+    node_step(node);
+    timeline_set_ended(&node->timeline, track, 0);
+    track->since = track->started = node_now(node);
+    return track;
+}
 
-TEST(a_loss_stands_out_by_its_size_and_beside_the_cpu_time) {
+static Track *add_pod(MadeUpNode *node, const char *pod) {
+    return node_add(node, TEXT("/%s", pod),
+                    LABELS({"namespace", "shop"}, {"pod", pod}, {"container", "app"}));
+}
+
+TEST(the_baseline_survives_a_restart_and_passes_to_the_next_pod) {
+    MadeUpNode *node = node_open(1);
+    Track *track = node_add(node, "/service", NO_LABELS);
+    node_run(node, track, &healthy, 60);
+    node_run(node, restart(node, track), &(Load)LOAD({"main;load", 1}), 25);
+    assert_contains(node_words(node, track), "It has just started");
+    node_run(node, track, &(Load)LOAD({"main;load", 1}), 100);
+    node_run(node, track, &healthy, 60);
+    assert_int_equal(node->begun, 0);
+    node_run(node, restart(node, track), &regressed, 75);
+    assert_string_equal(first_finding(node, track), "function parse");
+
+    node = node_open(1);
+    Track *old = add_pod(node, "web-7d9c6b5f4-x2x9z");
+    node_run(node, old, &healthy, 60);
+    Track *other = add_pod(node, "admin-7d9c6b5f4-x2x9z");
+    Track *successor = add_pod(node, "web-5bc68d9f77-k8sjq");
+    for (int seconds = 0; seconds < 120; seconds += 5) {
+        if (seconds == 40)
+            timeline_set_ended(&node->timeline, old, node_now(node));
+        if (!old->ended)
+            node_feed(node, old, &healthy);
+        node_feed(node, other, &regressed);
+        node_run(node, successor, &regressed, 5);
+    }
+    assert_string_equal(first_finding(node, successor), "function parse");
+    assert_null(first_finding(node, other));
+}
+
+// Both run for a minute on one CPU, after the first has had it alone.
+static Answers share_a_cpu(MadeUpNode *node, double old_cpus, double new_cpus) {
+    Track *old = node_add(node, "/old", NO_LABELS);
+    node_run(node, old, &(Load)LOAD(WORK("parse", old_cpus)), 60);
+    Track *newcomer = node_add(node, "/new", NO_LABELS);
+    for (int seconds = 0; seconds < 60; seconds += 5) {
+        node_feed(node, old,
+                  &(Load){.activities = {WORK("parse", old_cpus)},
+                          .behind_others = new_cpus,
+                          .culprit = "/new"});
+        node_run(node, newcomer,
+                 &(Load){.activities = {WORK("parse", new_cpus)},
+                         .behind_others = old_cpus,
+                         .culprit = "/old"},
+                 5);
+    }
+    return answers_for(&node->judge, &(Query){0}, &test_arena);
+}
+
+TEST(of_two_that_wait_for_each_other_one_is_the_cause) {
     static const struct {
-        double cpus, waiting, throttled, lock, sleep, steal;
-        const char *verdict;
-    } rows[] = {
-        {.cpus = 1, .verdict = CALM " It uses 1.00 CPUs."},
-        {.sleep = 1, .verdict = CALM " It uses 0 CPUs, and its threads sleep."},
-        {.cpus = 0.06, .sleep = 1, .verdict = CALM " It uses 0.06 CPUs."},
-        {.cpus = 0.1, .throttled = 0.049, .verdict = CALM " It uses 0.10 CPUs."},
-        {.cpus = 0.1,
-         .throttled = 0.051,
-         .verdict =
-             "high: Its own CPU limit holds it back for 0.05 s a second. It uses 0.10 CPUs."},
-        {.cpus = 8, .waiting = 0.79, .verdict = CALM " It uses 8.00 CPUs."},
-        {.cpus = 8,
-         .waiting = 0.81,
-         .verdict = "high: It waits 0.81 s a second for a CPU, 100% of it behind unnamed "
-                    "workloads. It uses 8.00 CPUs."},
-        {.cpus = 1,
-         .throttled = 0.2,
-         .lock = 0.5,
-         .sleep = 9,
-         .verdict =
-             "high: It is blocked for 0.50 s a second, 100% of it on a file lock or a lock of the "
-             "kernel. Its own CPU limit holds it back for 0.20 s a second. It uses 1.00 CPUs."},
-        {.cpus = 1, .steal = 0.09, .verdict = CALM " It uses 1.00 CPUs."},
-        {.cpus = 1,
-         .steal = 0.11,
-         .verdict = "high: The hypervisor steals 11% of the time in which this node's CPUs have "
-                    "work. It uses 1.00 CPUs."},
-        {.steal = 0.9, .verdict = CALM " It uses 0 CPUs."},
-        {.cpus = NAN, .verdict = CALM},
-        {.cpus = 1,
-         .lock = NAN,
-         .sleep = NAN,
-         .verdict = "unknown: It uses 1.00 CPUs. Whether it is blocked isn't measured: set "
-                    "collectors.scheduler.blocked: true."},
-        {.cpus = 1,
-         .waiting = NAN,
-         .throttled = NAN,
-         .lock = NAN,
-         .sleep = NAN,
-         .verdict = "unknown: It uses 1.00 CPUs. Whether it waits isn't measured: that takes "
-                    "--collector.scheduler."},
-    };
+        double old_cpus;
+        double new_cpus;
+        const char *victim;
+    } rows[] = {{0.2, 0.8, "/old"}, {0.5, 0.5, "/old"}, {0.6, 0.4, "/old"}, {0.8, 0.2, "/new"}};
     for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-        open_node(60);
-        Workload *workload = add_workload("/a", NULL);
-        add_rate(workload, KIND_CPU, NO_LABELS, rows[i].cpus);
-        add_rate(workload, KIND_WAITING, NO_LABELS, rows[i].waiting);
-        add_rate(workload, KIND_THROTTLED, NO_LABELS, rows[i].throttled);
-        add_rate(workload, KIND_BLOCKED, LABELS({"reason", "lock"}), rows[i].lock);
-        add_rate(workload, KIND_BLOCKED, LABELS({"reason", "sleep"}), rows[i].sleep);
-        node.page.moment.times = (CpuTimes){.busy_seconds = 60 * (1 - rows[i].steal),
-                                            .stolen_seconds = 60 * rows[i].steal};
-        assert_string_equal(verdict_of(workload), rows[i].verdict);
+        MadeUpNode *node = node_open(1);
+        Answers answers = share_a_cpu(node, rows[i].old_cpus, rows[i].new_cpus);
+        assert_int_equal(answers.counts[ANSWER_FINDINGS], 1);
+        const Answer *victim = answers.answers.items[0];
+        const Answer *hog = answers.answers.items[1];
+        assert_string_equal(victim->name, rows[i].victim);
+        assert_string_equal(victim->findings.items[0]->culprit, hog->name);
+        assert_contains(node_words(node, hog->track),
+                        TEXT("it takes the CPU from %s.", victim->name));
     }
 }
 
-TEST(culprits_add_up_to_the_wait_and_link_to_the_one_workload_of_their_name) {
-    open_node(60);
-    Workload *web = add_workload("/web", NULL);
-    Workload *batch = add_workload("/batch.service", "batch.service");
-    add_workload("/a/twin.service", "twin.service");
-    add_workload("/b/twin.service", "twin.service");
-    add_rate(web, KIND_WAITING, NO_LABELS, 1);
-    add_rate(batch, KIND_WAITING, NO_LABELS, 0);
-    add_culprit(web, "twin.service", 0.3);
-    add_culprit(web, "batch.service", 0.4);
-    add_culprit(web, "gone.service", 0.04);
-    add_culprit(web, OTHER_LABEL, 0.01);
-    add_culprit(web, "harmless.service", 0);
-    add_rate(web, KIND_DELAY, LABELS({"by", "self"}), 0.2);
-    assert_string_equal(
-        describe(findings_gather(&node.page, web).culprits, 1),
-        "by-workload:batch.service:/batch.service=0.4 by-name:twin.service:/b/twin.service=0.3 "
-        "by-self::=0.2 by-others::=0.06 by-name:gone.service:=0.04");
-    assert_string_equal(describe(findings_gather(&node.page, batch).victims, 1),
-                        "by-workload:/web:/web=0.4");
-    assert_string_equal(describe(findings_gather(&node.page, batch).culprits, 1), "");
-    assert_contains(verdict_of(web),
-                    "40% of it behind batch.service, and 30% behind twin.service.");
+TEST(culprits_go_by_identity_and_the_root_gets_words) {
+    MadeUpNode *node = node_open(1);
+    Track *idle = node_add(node, "/a/dbus.service", LABELS({"unit", "dbus.service"}));
+    Track *busy = node_add(node, "/b/dbus.service", LABELS({"unit", "dbus.service"}));
+    node_add(node, "/", NO_LABELS)->is_outsider = true;
+    Track *victim = node_add(node, "/victim", NO_LABELS);
+    node_run(node, victim, &(Load){SERVING, .behind_others = 0.5, .culprit = busy->path}, 30);
+    assert_int_equal(node_answer(node, busy, 0)->victims.count, 1);
+    assert_int_equal(node_answer(node, idle, 0)->victims.count, 0);
+    node_run(node, victim, &(Load){SERVING, .behind_others = 0.5, .culprit = "/"}, 60);
+    assert_contains(node_words(node, victim),
+                    "behind processes that belong to no service or container.");
+    assert_int_equal(node->begun, 2);
 }
 
-TEST(processes_go_by_pid_until_there_are_too_many) {
-    for (uint32_t jobs = MAX_ROWS - 1; jobs <= MAX_ROWS; jobs++) {
-        open_node(60);
-        Workload *cron = add_workload("/cron", NULL);
-        add_rate(cron, KIND_CPU, NO_LABELS, 1);
-        add_samples(
-            cron, &node.on_cpu,
-            (Samples){.stack = "too_old", .from_seconds = 62, .until_seconds = 61, .rate = 1});
-        add_samples(
-            cron, &node.on_cpu,
-            (Samples){.stack = "serve", .from_seconds = 9, .rate = 1, .pid = 7, .comm = "worker"});
-        add_samples(
-            cron, &node.on_cpu,
-            (Samples){
-                .stack = "serve main", .from_seconds = 3, .rate = 1, .pid = 7, .comm = "main"});
-        for (uint32_t pid = 100; pid < 100 + jobs; pid++)
-            add_samples(
-                cron, &node.on_cpu,
-                (Samples){
-                    .stack = "pack main", .from_seconds = 1, .rate = 1, .pid = pid, .comm = "job"});
-        Findings findings = findings_gather(&node.page, cron);
-        assert_string_equal(describe(findings.functions, 1e9),
-                            TEXT("function:serve:=12 function:pack:=%u", jobs));
-        if (jobs < MAX_ROWS) {
-            assert_int_equal(findings.processes.count, MAX_ROWS);
-            assert_true(text_after(describe(findings.processes, 1e9),
-                                   "process:worker:7=12 process:job:10"));
-            assert_contains(verdict_of(cron), "It uses 1.00 CPUs, 57% of that in serve.");
-        } else {
-            assert_string_equal(describe(findings.processes, 1e9),
-                                "process:worker:7=12 namesakes:job:10=10");
-        }
-        node.source.may_see_stacks = false;
-        assert_int_equal(findings_gather(&node.page, cron).samples, 0);
+TEST(one_that_has_ended_is_told_by_its_last_minute) {
+    for (int lived = 10; lived <= 100; lived += 90) {
+        MadeUpNode *node = node_open(1);
+        Track *track = node_add(node, "/service", NO_LABELS);
+        node_run(node, track, &(Load){SERVING, .behind_others = 0.8}, lived);
+        timeline_set_ended(&node->timeline, track, node_now(node));
+        for (int seconds = 0; seconds < 600; seconds += 5)
+            node_step(node);
+        assert_int_equal(node_answer(node, track, 0)->state, ANSWER_ENDED);
+        assert_contains(node_words(node, track), "It waits 0.80 s a second");
+        assert_contains(node_words(node, track), "In its last minute it used 0.10 CPUs.");
     }
 }
 
-// With 30 s of stacks, the windows are the oldest and the newest 10 s.
-#define BEFORE(frames, ...)                                                                        \
-    { .stack = (frames), .from_seconds = 30, .until_seconds = 20, .rate = __VA_ARGS__ }
-#define NOW(frames, ...)                                                                           \
-    { .stack = (frames), .from_seconds = 10, .rate = __VA_ARGS__ }
-#define ALWAYS(frames, ...)                                                                        \
-    { .stack = (frames), .from_seconds = 30, .rate = __VA_ARGS__ }
-
-TEST(the_function_that_grew_is_named_and_not_the_largest) {
-    static const struct {
-        const char *story;
-        bool is_sleep;
-        Samples samples[4];
-        const char *grown; // FUNCTION BEFORE NOW
-    } rows[] = {
-        {.story = "steady", .samples = {ALWAYS("hot main", 4)}},
-        {.story = "new beside a larger",
-         .samples = {ALWAYS("hot main", 4), NOW("new main", 1)},
-         .grown = "new 0 1"},
-        {.story = "the innermost", .samples = {NOW("leaf caller main", 1)}, .grown = "leaf 0 1"},
-        {.story = "spread over callees",
-         .samples = {NOW("a all main", 0.4), NOW("b all main", 0.3), NOW("c all main", 0.3)},
-         .grown = "all 0 1"},
-        {.story = "a callee has most",
-         .samples = {NOW("a all", 0.8), NOW("b all", 0.2)},
-         .grown = "a 0 0.8"},
-        {.story = "recursion", .samples = {NOW("walk walk walk", 1)}, .grown = "walk 0 1"},
-        {.story = "under four times", .samples = {BEFORE("f", 0.26), NOW("f", 1)}},
-        {.story = "over four times",
-         .samples = {BEFORE("f", 0.24), NOW("f", 1)},
-         .grown = "f 0.24 1"},
-        {.story = "too little CPU", .samples = {NOW("f", 0.049)}},
-        {.story = "enough CPU", .samples = {NOW("f", 0.051)}, .grown = "f 0 0.051"},
-        {.story = "too few samples", .samples = {NOW("f", 1, .per_second = 2)}},
-        {.story = "enough samples", .samples = {NOW("f", 1, .per_second = 3)}, .grown = "f 0 1"},
-        {.story = "over by now",
-         .samples = {{.stack = "f", .from_seconds = 20, .until_seconds = 10, .rate = 1}}},
-        {.story = "no name", .samples = {NOW("[jit] app+0x10 run", 1)}, .grown = "run 0 1"},
-        {.story = "too little sleep", .is_sleep = true, .samples = {NOW("f", 0.19)}},
-        {.story = "enough sleep",
-         .is_sleep = true,
-         .samples = {NOW("f", 0.21)},
-         .grown = "f 0 0.21"},
-        {.story = "idle threads sleep more",
-         .is_sleep = true,
-         .samples = {ALWAYS("k:schedule c:poll idle", 5), NOW("k:schedule c:read query", 1)},
-         .grown = "query 0 1"},
-        {.story = "long sleeps end", .is_sleep = true, .samples = {NOW("f", 9, .per_second = 3)}},
-    };
-    for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-        open_node(30);
-        Workload *workload = add_workload("/a", NULL);
-        const ProfileInfo *info = rows[i].is_sleep ? &node.off_cpu : &node.on_cpu;
-        for (const Samples *samples = rows[i].samples; samples->stack; samples++)
-            add_samples(workload, info, *samples);
-        GrownFunction found = change_find(&node.page, workload, info);
-        const char *grown =
-            found.function ? TEXT("%s %g %g", found.function, found.before, found.now) : NULL;
-        if (!text_equal(grown, rows[i].grown))
-            FAIL_TEST("%s: %s, not %s", rows[i].story, grown ?: "none", rows[i].grown ?: "none");
+TEST(only_the_last_findings_are_kept) {
+    MadeUpNode *node = node_open(1);
+    enum { COUNT = MAX_ENDED_FINDINGS + 50 };
+    for (int i = 0; i < COUNT; i++)
+        node_add(node, TEXT("/%d", i), NO_LABELS);
+    for (int seconds = 0; seconds < 100; seconds += 5) {
+        FOR_EACH_TRACK(track, &node->timeline)
+        node_feed(node, track, &(Load){.throttled = seconds < 30});
+        node_step(node);
     }
-}
-
-TEST(growth_is_judged_over_what_is_known_of_the_workload) {
-    static const struct {
-        double known_seconds, age_seconds, ago_seconds; // 0 ago: too early to tell
-    } rows[] = {{.known_seconds = 14, .age_seconds = 900},
-                {.known_seconds = 900, .age_seconds = 14},
-                {.known_seconds = 15, .age_seconds = 900, .ago_seconds = 10},
-                {.known_seconds = 900, .age_seconds = 30, .ago_seconds = 20},
-                {.known_seconds = 900, .age_seconds = 900, .ago_seconds = 840}};
-    for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-        open_node(rows[i].known_seconds);
-        Workload *workload = add_workload("/a", NULL);
-        workload->since_ns = ago_ns(rows[i].age_seconds);
-        add_samples(workload, &node.on_cpu, (Samples){.stack = "f", .from_seconds = 4, .rate = 1});
-        assert_exactly(change_find(&node.page, workload, &node.on_cpu).ago_seconds,
-                       rows[i].ago_seconds);
-        workload->state = WORKLOAD_LINGERING;
-        assert_null(change_find(&node.page, workload, &node.on_cpu).function);
-    }
-}
-
-TEST(an_idle_thread_that_was_found_late_is_no_growth) {
-    open_node(30);
-    Workload *workload = add_workload("/a", NULL);
-    add_samples(workload, &node.off_cpu, (Samples){.stack = "idle", .from_seconds = 20, .rate = 1});
-    assert_string_equal(change_find(&node.page, workload, &node.off_cpu).function, "idle");
-    node.off_cpu.warm_ns = ago_ns(18);
-    assert_null(change_find(&node.page, workload, &node.off_cpu).function);
-}
-
-TEST(a_workload_that_has_changed_is_not_called_calm) {
-    open_node(30);
-    Workload *workload = add_workload("/a", NULL);
-    add_rate(workload, KIND_WAITING, NO_LABELS, 0);
-    add_rate(workload, KIND_BLOCKED, LABELS({"reason", "sleep"}), 1);
-    add_samples(workload, &node.on_cpu, (Samples)NOW("parse", 0.5));
-    add_samples(workload, &node.off_cpu, (Samples)NOW("query", 1));
-    add_samples(add_workload("/neighbour", NULL), &node.on_cpu, (Samples)NOW("other", 2));
-    assert_string_equal(
-        verdict_of(workload),
-        "unknown: It runs more in parse and what that calls: about 0.50 CPUs, up from 0 some 20 s "
-        "ago. It sleeps more in query: about 1.00 s a second, up from 0 some 20 s ago.");
+    assert_int_equal(node->begun, COUNT);
+    assert_int_equal(node->judge.ended_count, MAX_ENDED_FINDINGS);
 }
 
 int main(void) {
-    return RUN_CASES(CASE(a_loss_stands_out_by_its_size_and_beside_the_cpu_time),
-                     CASE(culprits_add_up_to_the_wait_and_link_to_the_one_workload_of_their_name),
-                     CASE(processes_go_by_pid_until_there_are_too_many),
-                     CASE(the_function_that_grew_is_named_and_not_the_largest),
-                     CASE(growth_is_judged_over_what_is_known_of_the_workload),
-                     CASE(an_idle_thread_that_was_found_late_is_no_growth),
-                     CASE(a_workload_that_has_changed_is_not_called_calm));
+    return RUN_CASES(
+        CASE(the_most_specific_function_that_costs_more_for_the_same_work_is_named),
+        CASE(other_traffic_and_other_work_are_no_slower_function),
+        CASE(threads_that_leave_their_idle_place_for_a_new_one_are_stuck),
+        CASE(threads_that_lack_work_are_not),
+        CASE(a_loss_stands_out_by_its_size_and_beside_the_use_of_the_cpu),
+        CASE(what_cannot_be_known_is_said_and_is_not_calm), CASE(steal_counts_for_those_that_run),
+        CASE(the_baseline_does_not_slide_onto_an_incident_and_the_finding_ends_with_it),
+        CASE(the_past_is_answered_as_it_was_judged_then),
+        CASE(a_burst_is_no_finding_and_a_fault_that_comes_and_goes_is_one),
+        CASE(the_baseline_survives_a_restart_and_passes_to_the_next_pod),
+        CASE(of_two_that_wait_for_each_other_one_is_the_cause),
+        CASE(culprits_go_by_identity_and_the_root_gets_words),
+        CASE(one_that_has_ended_is_told_by_its_last_minute), CASE(only_the_last_findings_are_kept));
 }

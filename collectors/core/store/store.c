@@ -325,8 +325,13 @@ void store_expire(Store *store, uint64_t linger_ns) {
 }
 
 void store_put(Store *store, const FamilySpec *spec, LabelList labels, double value) {
+    store_put_for(store, spec, NULL, labels, value);
+}
+
+void store_put_for(Store *store, const FamilySpec *spec, Subject *subject, LabelList labels,
+ double value) {
     Family *family = use_family(store, spec);
-    Series *series = family ? store_hold(store, family, NULL, labels, 0) : NULL;
+    Series *series = family ? store_hold(store, family, subject, labels, 0) : NULL;
     if (series) {
         store_export(family, spec, ALL_COLLECTORS);
         series->count = value;

@@ -75,10 +75,6 @@ typedef struct Series {
     uint64_t warm_ns;
     double cold_value;
     LIST_ENTRY(Series) of_subject;
-    // The pages' timeline keeps these.
-    double recorded_value;
-    uint32_t records; // that have seen it
-    uint32_t timeline_id;
 } Series;
 
 // One copy of each set of labels.
@@ -137,6 +133,8 @@ void store_expire(Store *store, uint64_t linger_ns);
 
 // For a store of one scrape's facts: declares, exports and sets in one step.
 void store_put(Store *store, const FamilySpec *spec, LabelList labels, double value);
+void store_put_for(Store *store, const FamilySpec *spec, Subject *subject, LabelList labels,
+                   double value);
 
 // For a counter, or a histogram's sum. A negative count is ignored.
 void series_add(Series *series, double count, double counts_per_unit);

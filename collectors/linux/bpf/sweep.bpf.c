@@ -112,13 +112,13 @@ int note_moment(void *ctx) {
     return 0;
 }
 
-typedef enum { AWAKE, ASLEEP, MAYBE_ASLEEP } Sighting;
+typedef enum { AWAKE, ASLEEP, MAYBE_ASLEEP } Glimpse;
 
 // On its own CPU a sweep disturbs what it looks at. It tends to get the CPU just as a thread goes
 // to sleep, and it then keeps those that wake from sleeping again. So there it asks how things
 // stood when it was woken itself. A thread that has been woken and hasn't run still has its sleep's
 // stack.
-static __always_inline Sighting look_at(const struct task_struct *task, const SweepMoment *moment) {
+static __always_inline Glimpse look_at(const struct task_struct *task, const SweepMoment *moment) {
     THREAD *thread = (THREAD *)task;
     bool is_asleep = state_of(task) != TASK_RUNNING;
     if (is_on_cpu(task))
@@ -290,7 +290,7 @@ int visit_thread(struct bpf_iter__task *ctx) {
         return 0;
     __u64 switches = switches_of((THREAD *)task);
     __u32 cpu = last_cpu_of(task);
-    Sighting sighting = look_at(task, &area->moment);
+    Glimpse sighting = look_at(task, &area->moment);
     if (sighting == AWAKE || area->excluded_cpus[cpu / 64 % CPU_WORDS] >> cpu % 64 & 1)
         return 0;
 

@@ -1,5 +1,4 @@
-// What is known of one workload over the last minute, in lists with the largest first. The verdict
-// and the tables below it are written from the same lists, so they can't disagree.
+// What a workload's page shows of its last minute, in lists with the largest first.
 #pragma once
 
 #include "exporter/pages/page.h"
@@ -20,8 +19,7 @@ typedef struct {
 } Ranking;
 
 typedef struct {
-    const Workload *workload;
-    const char *name;
+    const Track *track;
     Usage usage;
     Steal steal;
 
@@ -32,19 +30,15 @@ typedef struct {
 
     // By the weights of the samples.
     const ProfileInfo *on_cpu; // NULL without such a profile, or if the client may not see it
-    const ProfileInfo *off_cpu;
     uint64_t samples;
     double sampled_seconds;
     Ranking processes;
     Ranking functions;
-} Findings;
+} Details;
 
-// By its `cgroup` label; or NULL.
-const Workload *findings_find_workload(Page *page, const char *cgroup);
-
-Findings findings_gather(Page *page, const Workload *workload);
+Details details_gather(Page *page, const Track *track);
 
 // Selects a workload's samples of the `length_ns` before `until_ns`, as far as they are retained.
 // Returns the seconds that they cover.
-double findings_select_samples(Page *page, const ProfileInfo *info, const char *cgroup,
-                               uint64_t until_ns, uint64_t length_ns, StackRows *rows);
+double details_select_samples(Page *page, const ProfileInfo *info, const char *cgroup,
+                              uint64_t until_ns, uint64_t length_ns, StackRows *rows);

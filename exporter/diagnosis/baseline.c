@@ -1,0 +1,149 @@
+#include "exporter/diagnosis/baseline.h"
+
+#include "exporter/diagnosis/chance.h"
+
+#define HALVING_SECONDS 3600.0
+#define LEAST_CPUS 1e-4
+
+// Of the first with at least that id.
+static size_t index_of(const Baseline *baseline, uint64_t id) {
+    size_t first = 0;
+    for (size_t end = baseline->functions.count; first < end;) {
+        size_t middle = (first + end) / 2;
+        if (baseline->functions.items[middle].id < id)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    return first;
+}
+
+UsualFunction baseline_function(const Baseline *baseline, const Function *function) {
+    size_t index = index_of(baseline, function->id);
+    if (index < baseline->functions.count && baseline->functions.items[index].id == function->id)
+        return baseline->functions.items[index];
+    return (UsualFunction){0};
+}
+
+// Sleeps weigh more, since a place that is forgotten would look new.
+static double weight_of(const UsualFunction *usual) {
+    return usual->samples + 100 * usual->slept;
+}
+
+// Several at once, so that the next ones find room.
+static void drop_lightest(Baseline *baseline) {
+    double lightest = INFINITY;
+    FOR_EACH (usual, baseline->functions)
+        lightest = fmin(lightest, weight_of(usual));
+    size_t kept = 0;
+    FOR_EACH (usual, baseline->functions)
+        if (weight_of(usual) > 1.5 * lightest)
+            baseline->functions.items[kept++] = *usual;
+    baseline->functions.count = kept;
+}
+
+// NULL when memory runs out.
+static UsualFunction *find_or_add(Baseline *baseline, const Function *function) {
+    size_t index = index_of(baseline, function->id);
+    if (index < baseline->functions.count && baseline->functions.items[index].id == function->id)
+        return &baseline->functions.items[index];
+    if (baseline->functions.count == MAX_BASELINE_FUNCTIONS) {
+        drop_lightest(baseline);
+        index = index_of(baseline, function->id);
+    }
+    size_t count = baseline->functions.count;
+    UsualFunction *items = reallocarray(baseline->functions.items, count + 1, sizeof *items);
+    if (!items)
+        return NULL;
+    baseline->functions.items = items;
+    baseline->functions.count++;
+    memmove(items + index + 1, items + index, (count - index) * sizeof *items);
+    items[index] = (UsualFunction){.id = function->id, .role = function->role};
+    return &items[index];
+}
+
+static void learn_function(Baseline *baseline, const Window *window, const Tally *tally) {
+    UsualFunction *usual = find_or_add(baseline, tally->function);
+    if (!usual)
+        return;
+    usual->samples += (float)tally->samples;
+    usual->innermost += (float)tally->innermost;
+    usual->slept += (float)tally->slept;
+    usual->wakings += (float)tally->wakings;
+    usual->sleeping_depth += (float)tally->sleeping_depth;
+    usual->idleness += (float)tally->idleness;
+    usual->peak_share =
+        fmaxf(usual->peak_share, (float)share_bound(tally->samples, window->samples, -2));
+    usual->peak_sleep = fmaxf(usual->peak_sleep, (float)(tally->slept / window->usage.seconds));
+}
+
+void baseline_shrink(Baseline *baseline, double seconds) {
+    float factor = (float)fmin(seconds / baseline->seconds, 1);
+    double *sums[] = {&baseline->seconds, &baseline->running_seconds, &baseline->sleeping_seconds,
+                      &baseline->samples, &baseline->wakings,         &baseline->poll_wakings};
+    for (size_t i = 0; i < ARRAY_SIZE(sums); i++)
+        *sums[i] *= factor;
+    for (UsualRate rate = 0; rate < USUAL_RATES; rate++) {
+        baseline->sums[rate] *= factor;
+        baseline->measured_seconds[rate] *= factor;
+    }
+    FOR_EACH (usual, baseline->functions) {
+        float *parts[] = {&usual->samples,    &usual->innermost,      &usual->slept,
+                          &usual->wakings,    &usual->sleeping_depth, &usual->idleness,
+                          &usual->peak_share, &usual->peak_sleep};
+        for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+            *parts[i] *= factor;
+    }
+}
+
+void baseline_learn(Baseline *baseline, const Window *window) {
+    const double *of = window->usage.rates;
+    const double rates[USUAL_RATES] = {[USUAL_CPUS] = window->cpus,
+                                       [USUAL_WAKEUPS] = window->wakeups,
+                                       [USUAL_LONG_WAITS] = of[KIND_LONG_WAITS],
+                                       [USUAL_THROTTLED] = of[KIND_THROTTLED],
+                                       [USUAL_DISK] = of[KIND_BLOCKED + BLOCKED_DISK],
+                                       [USUAL_MEMORY] = of[KIND_BLOCKED + BLOCKED_MEMORY],
+                                       [USUAL_LOCK] = of[KIND_BLOCKED + BLOCKED_LOCK]};
+    double seconds = window->usage.seconds;
+    if (baseline->seconds >= HALVING_SECONDS)
+        baseline_shrink(baseline, HALVING_SECONDS / 2);
+    baseline->seconds += seconds;
+    baseline->age += seconds;
+    baseline->until = window->timeline->intervals[window->span.end - 1].end;
+    for (UsualRate rate = 0; rate < USUAL_RATES; rate++) {
+        if (isnan(rates[rate]))
+            continue;
+        baseline->sums[rate] += (float)(rates[rate] * seconds);
+        baseline->measured_seconds[rate] += (float)seconds;
+    }
+    baseline->running_seconds += window->has_running ? seconds : 0;
+    baseline->sleeping_seconds += window->has_sleeping ? seconds : 0;
+    baseline->samples += window->samples;
+    baseline->wakings += window->wakings;
+    FOR_EACH (sighting, window->sleeping)
+        baseline->poll_wakings += sighting->place->wait == WAIT_POLL ? sighting->wakings : 0;
+    FOR_EACH (tally, window->tallies)
+        learn_function(baseline, window, *tally);
+}
+
+void baseline_clear(Baseline *baseline) {
+    free(baseline->functions.items);
+    *baseline = (Baseline){0};
+}
+
+double baseline_rate(const Baseline *baseline, UsualRate rate) {
+    double seconds = baseline->measured_seconds[rate];
+    return seconds >= LEAST_BASELINE_SECONDS ? baseline->sums[rate] / seconds : NAN;
+}
+
+double baseline_traffic(const Baseline *baseline, const Window *window) {
+    double traffic = (window->wakeups + 1) / (baseline_rate(baseline, USUAL_WAKEUPS) + 1);
+    return isnan(traffic) ? 1 : traffic;
+}
+
+double baseline_cost(const Baseline *baseline, const Window *window) {
+    double growth =
+        (window->cpus + LEAST_CPUS) / (baseline_rate(baseline, USUAL_CPUS) + LEAST_CPUS);
+    return growth / baseline_traffic(baseline, window);
+}

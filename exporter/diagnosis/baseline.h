@@ -1,0 +1,72 @@
+// A workload's own calm past, as sums. The judge decides what is calm enough to go in. Once it has
+// an hour, all sums are halved, so the last hours weigh most.
+#pragma once
+
+#include "exporter/diagnosis/window.h"
+
+// With less, nothing is compared.
+#define LEAST_BASELINE_SECONDS 14.0
+
+enum { MAX_BASELINE_FUNCTIONS = 512 }; // the lightest give way
+
+// The members are those of a Tally.
+typedef struct {
+    uint64_t id;
+    float samples;
+    float innermost;
+    float slept;
+    float wakings;
+    float sleeping_depth;
+    float idleness;
+    // In any one interval.
+    float peak_share; // of the samples, at least
+    float peak_sleep; // seconds a second
+    Role role;
+} UsualFunction;
+
+// What the rules compare with.
+typedef enum {
+    USUAL_CPUS,
+    USUAL_WAKEUPS,
+    USUAL_LONG_WAITS,
+    USUAL_THROTTLED,
+    USUAL_DISK,
+    USUAL_MEMORY,
+    USUAL_LOCK,
+    USUAL_RATES,
+} UsualRate;
+
+// All zeros is an empty one.
+typedef struct {
+    double seconds;
+    double age;   // the seconds that ever went in
+    double until; // the end of the last interval that went in
+    float sums[USUAL_RATES];
+    float measured_seconds[USUAL_RATES];
+
+    double running_seconds; // that the samples cover
+    double sleeping_seconds;
+    double samples;
+    double wakings;
+    double poll_wakings;
+    VECTOR(UsualFunction) functions; // by id
+} Baseline;
+
+void baseline_learn(Baseline *baseline, const Window *window);
+
+// Makes what it has weigh as much as so many seconds.
+void baseline_shrink(Baseline *baseline, double seconds);
+void baseline_clear(Baseline *baseline);
+
+// NAN until there is enough of it.
+double baseline_rate(const Baseline *baseline, UsualRate rate);
+
+// All zeros for one that it doesn't know.
+UsualFunction baseline_function(const Baseline *baseline, const Function *function);
+
+// How many times as often as usual the workload wakes; 1 if that is unknown, or it hardly ever
+// does.
+double baseline_traffic(const Baseline *baseline, const Window *window);
+
+// The same for its time on the CPU for each wake-up; NAN if that is unknown.
+double baseline_cost(const Baseline *baseline, const Window *window);

@@ -1,0 +1,16 @@
+sources += files(
+  'answer.c',
+  'baseline.c',
+  'diagnosis.c',
+  'finding.c',
+  'judge.c',
+  'place.c',
+  'recorder.c',
+  'rule_functions.c',
+  'rule_sleeps.c',
+  'rule_waits.c',
+  'rules.c',
+  'timeline.c',
+  'window.c',
+  'words.c',
+)

@@ -1,0 +1,212 @@
+#include "exporter/diagnosis/place.h"
+
+#include <fnmatch.h>
+
+#include "base/text.h"
+#include "collectors/helper/frame.h"
+#include "collectors/linux/bpf/reasons.h"
+
+enum { OVERHEAD_BYTES = 96, MAX_FOLDED_DEPTH = 24, MAX_FOLDED_NAME = 120 };
+
+// A lock's own function lies among these innermost frames.
+enum { WAITING_FRAMES = 6 };
+
+static const char *const mains[] = {"main", "main.main", NULL};
+static const char *const thread_starts[] = {
+    "_start", "__libc_start_*", "start_thread", "clone", "clone3", "__clone*", "runtime.main",
+    "runtime.goexit*", "runtime.mstart*", "runtime.systemstack*", "runtime.mcall*", "*::lang_start*", NULL};
+
+static const char *const interpreters[] = {
+    "_PyEval_Eval*", "PyEval_Eval*", "_TAIL_CALL_*", "Builtins_*", "Interpreter", "vm_exec*",
+    "rb_vm_exec",    "execute_ex",   "luaV_execute", "Perl_runops_*", "process_main", NULL};
+
+static const char *const standard_libraries[] = {
+    "runtime.*", "runtime/*", "internal/*", "syscall.*", "sync.*",  "os.*",
+    "std::*",    "<std::*",   "core::*",    "<core::*",  "alloc::*", "__gnu_cxx::*", NULL};
+
+// No thread waits for work in these.
+static const char *const mutexes[] = {"*mutex_*lock*",      "*rwlock_*lock",  "*lll_lock_wait*",
+                                      "mtx_*lock",          "*lock_contended*", "*read_contended*", "*write_contended*",   "*::lock_slow*",
+                                      "*::lock_*_slow*",    "ObjectMonitor::*nter*", NULL};
+
+static const char *const go_schedulers[] = {"runtime.schedule", "runtime.findRunnable",
+                                            "runtime.stopm",    "runtime.sysmon",
+                                            "runtime.notesleep", "runtime.notetsleep*", NULL};
+
+// What the kernel's frames tell beyond the reason.
+static const char *const stops[] = {"get_signal", "do_signal_stop", "ptrace_stop", "*refrigerator",
+                                    NULL};
+static const char *const accepts[] = {"*_accept", "*_accept4", NULL};
+static const char *const sends[] = {"*_sendmsg", "*_connect", "*pipe_write", NULL};
+
+// What its name says of a wait is worked out once, since patterns are slow.
+typedef struct {
+    Function function;
+    double used;
+    bool is_go;
+    WaitKind wait; // or WAIT_NONE
+} KnownFunction;
+
+static bool matches(const char *name, const char *const *patterns) {
+    for (; *patterns; patterns++)
+        if (fnmatch(*patterns, name, 0) == 0)
+            return true;
+    return false;
+}
+
+static Role role_of(const Frame *frame) {
+    const char *name = frame_name(frame);
+    if (matches(name, mains) || matches(name, thread_starts))
+        return ROLE_ROOT;
+    if (frame->is_kernel || frame_is_in_c_library(frame) || matches(name, standard_libraries))
+        return ROLE_LIBRARY;
+    if (name[0] == '[' || matches(name, interpreters))
+        return ROLE_OPAQUE;
+    return frame_has_name(frame) ? ROLE_OWN : ROLE_STRIPPED;
+}
+
+static WaitKind wait_told_by(const Frame *frame) {
+    const char *name = frame_name(frame);
+    if (!frame->is_kernel) {
+        if (matches(name, go_schedulers))
+            return WAIT_SCHEDULER;
+        return matches(name, mutexes) ? WAIT_MUTEX : WAIT_NONE;
+    }
+    if (matches(name, stops))
+        return WAIT_STOPPED;
+    if (matches(name, accepts))
+        return WAIT_ACCEPT;
+    return matches(name, sends) ? WAIT_SEND : WAIT_NONE;
+}
+
+static size_t bytes_of(const char *name) {
+    return sizeof(KnownFunction) + strlen(name) + OVERHEAD_BYTES;
+}
+
+// NULL when memory runs out.
+static const KnownFunction *function_of(Functions *functions, const Frame *frame, double now) {
+    // A program may have a function with the name of one in the kernel or the C library.
+    char key[MAX_NAME_BYTES + 2];
+    size_t length = strnlen(frame_name(frame), MAX_NAME_BYTES);
+    memcpy(key, frame_name(frame), length);
+    key[length] = '\0';
+    key[length + 1] = (char)(frame->is_kernel ? 2 : frame_is_in_c_library(frame));
+    KnownFunction *known = dict_get(&functions->by_name, key, length + 2);
+    if (!known) {
+        if (!(known = dict_put(&functions->by_name, key, length + 2, sizeof *known)))
+            return NULL;
+        *known = (KnownFunction){.function = {.name = dict_key(known),
+                                              .id = table_hash(key, length + 2),
+                                              .role = role_of(frame),
+                                              .is_native = frame->segment_end != 0,
+.is_thread_start = matches(key, thread_starts)},
+                                 .is_go = text_after(key, "runtime."),
+                                 .wait = wait_told_by(frame)};
+        functions->bytes += bytes_of(key);
+    }
+    if (known->used != now)
+        dict_touch(&functions->by_name, known);
+    known->used = now;
+    return known;
+}
+
+void functions_forget(Functions *functions, double before) {
+    for (KnownFunction *oldest;
+         (oldest = dict_oldest(&functions->by_name)) && oldest->used < before;) {
+        functions->bytes -= bytes_of(oldest->function.name);
+        dict_remove(&functions->by_name, oldest);
+    }
+    if (dict_count(&functions->by_name) == 0)
+        dict_clear(&functions->by_name);
+}
+
+// `told` is what the frames say, or WAIT_NONE.
+static WaitKind wait_of(BlockedReason reason, WaitKind told) {
+    if (told == WAIT_SCHEDULER)
+        return told;
+    switch (reason) {
+    case BLOCKED_DISK:
+    case BLOCKED_MEMORY:
+    case BLOCKED_LOCK:
+        return WAIT_KERNEL;
+    case BLOCKED_FUTEX:
+        return told == WAIT_MUTEX ? told : WAIT_CONDITION;
+    case BLOCKED_NETWORK:
+    case BLOCKED_PIPE:
+        return told == WAIT_ACCEPT || told == WAIT_SEND ? told : WAIT_READ;
+    case BLOCKED_POLL:
+        return WAIT_POLL;
+    case BLOCKED_SLEEP:
+        return WAIT_TIMER;
+    case BLOCKED_CHILD:
+        return WAIT_CHILD;
+    default:
+        return told == WAIT_STOPPED ? told : WAIT_OTHER;
+    }
+}
+
+const Place *place_of(Functions *functions, const Stack *stack, const char *reason, double now,
+                      Arena *arena) {
+    Place *place = arena_alloc(arena, sizeof *place + stack->count * sizeof(Function *));
+    if (!place)
+        return NULL;
+    WaitKind told = WAIT_NONE;
+    for (size_t i = 0; i < stack->count; i++) {
+        const Frame *frame = stack->frames[i];
+        if (frame->is_kernel && !reason)
+            continue;
+        if (text_equal(frame_name(frame), TRUNCATED_NAME)) {
+            place->is_truncated = true;
+            continue;
+        }
+        const KnownFunction *known = function_of(functions, frame, now);
+        if (!known)
+            return NULL;
+        if (told == WAIT_NONE && place->depth < WAITING_FRAMES)
+            told = known->wait;
+        place->is_go |= known->is_go;
+        if (!frame->is_kernel)
+            place->functions[place->depth++] = &known->function;
+    }
+    for (uint8_t i = 0; reason && i < BLOCKED_REASONS; i++)
+        if (reason == reason_names[i])
+            place->reason = i;
+    place->wait = reason ? wait_of(place->reason, told) : WAIT_NONE;
+    return place;
+}
+
+size_t place_first_own(const Place *place) {
+    size_t index = 0;
+    while (index < place->depth && place->functions[index]->role == ROLE_LIBRARY)
+        index++;
+    return index;
+}
+
+bool place_is_trampoline(const Place *place, size_t index) {
+    for (size_t i = 0; i < index && place->functions[index]->is_native; i++)
+        if (place->functions[i]->role == ROLE_OPAQUE || !place->functions[i]->is_native)
+            return true;
+    return false;
+}
+
+int wait_idleness(WaitKind wait) {
+    if (wait >= WAIT_ACCEPT)
+        return 3;
+    if (wait >= WAIT_CONDITION)
+        return 2;
+    return wait >= WAIT_READ ? 1 : 0;
+}
+
+const char *place_fold(const Place *place, Arena *arena) {
+    CLEANUP(buffer_free) Buffer text = {0};
+    buffer_add_text(&text, place->is_truncated ? TRUNCATED_NAME : "");
+    for (size_t i = place->depth; i-- > 0;) {
+        bool is_cut = i >= MAX_FOLDED_DEPTH * 3 / 4 && place->depth - i > MAX_FOLDED_DEPTH / 4;
+        if (is_cut && i > MAX_FOLDED_DEPTH * 3 / 4)
+            continue;
+        buffer_printf(&text, "%s%.*s", text.length > 0 ? ";" : "", MAX_FOLDED_NAME,
+                      is_cut ? "..." : place->functions[i]->name);
+    }
+    arena->failed |= text.failed;
+    return arena_printf(arena, "%s", buffer_string(&text));
+}

@@ -1,0 +1,38 @@
+// Fills the timeline from the collectors: the counters from the store, the waits as the scheduler
+// collector counts them, and the samples from the profiles.
+#pragma once
+
+#include "collectors/core/runner.h"
+#include "collectors/core/wait_observer.h"
+#include "exporter/diagnosis/timeline.h"
+
+typedef struct {
+    Timeline *timeline;
+    Runner *runner;
+    WaitObserver observer;
+    double opened;
+    double taken;        // the last time that it took the counters
+    uint32_t pass;       // counts its passes over the workloads
+    uint64_t version;    // of the workloads at the last pass, plus their endings
+    CpuTimes at_start;   // of the open interval
+    uint32_t unmeasured; // a bit for each kind that has been missing in the open interval
+} Recorder;
+
+// Opens the timeline too. What the collectors have counted so far belongs to its first interval.
+void recorder_open(Recorder *recorder, Timeline *timeline, Runner *runner);
+
+// The collectors that a reading must cover for recorder_take.
+CollectorMask recorder_collectors(const Recorder *recorder);
+
+// Without a reading: gives new workloads their tracks, and ends those of the removed.
+void recorder_follow(Recorder *recorder);
+
+// After a reading: brings the open interval up to this moment.
+void recorder_take(Recorder *recorder);
+
+// After recorder_take. The interval gets the samples of a time that lies `lag` seconds earlier,
+// since a stack takes a moment.
+void recorder_end_interval(Recorder *recorder, double lag);
+
+// The family that a counter's kind is read from; NULL unless it is measured.
+const Family *recorder_family(const Store *store, Kind kind);

@@ -1,0 +1,51 @@
+// The rules: pure functions from a window and a baseline to findings. Each threshold stands once,
+// at the top of its rule's file, and docs/why.md explains them.
+#pragma once
+
+#include "exporter/diagnosis/baseline.h"
+#include "exporter/diagnosis/finding.h"
+
+// Less than this, in seconds a second, isn't worth a sentence.
+#define LEAST_LOSS 0.05
+
+typedef struct {
+    const Window *window;
+    const Baseline *baseline; // empty if there is none, or if the workload is starting
+    bool is_young;            // it may still be loading
+    // The rules first look for a suspicion, in a few seconds. Only one that lasts has to be proved.
+    bool needs_proof;
+    // The findings that hold, or NULL. Each needs only half as much to go on, and keeps its culprit
+    // and function unless another has twice as much.
+    const Finding *held[CAUSES];
+    // Whether another workload has just started, or uses much more CPU than is usual for it.
+    bool (*has_grown)(const Window *window);
+} Scene;
+
+// What the rules make of a scene. A finding whose `seconds` is 0 is none. Texts lie in the window's
+// arena.
+typedef struct {
+    Finding findings[CAUSES];
+    Doubts doubts;
+} Opinion;
+
+// All of the rules below, with the symptoms folded into their cause.
+Opinion rules_opinion(const Scene *scene);
+
+void rule_waits(const Scene *scene, Opinion *opinion);
+void rule_functions(const Scene *scene, Opinion *opinion);
+void rule_sleeps(const Scene *scene, Opinion *opinion);
+
+// What a threshold of that cause is multiplied by.
+static inline double scene_leniency(const Scene *scene, Cause cause) {
+    return scene->held[cause] ? 0.5 : 1;
+}
+
+// What a function's amount is multiplied by when one is chosen for that cause.
+double scene_preference(const Scene *scene, Cause cause, const Function *function);
+
+// Sets the finding's function and stack. Either argument may be NULL.
+void finding_set_place(Finding *finding, const Function *function, const Sighting *sighting,
+                       Arena *arena);
+
+// The innermost function of the program's own that is worth naming, or NULL.
+const Function *place_own_function(const Place *place);

@@ -1,0 +1,194 @@
+// The diagnosis's history: what each workload did in each interval of the last 15 minutes, and for
+// the last minute also where its samples fell. It knows no collector; recorder.h fills it.
+//
+// Only what happened takes memory, so an idle workload costs little. Past the budget, the oldest
+// intervals go first. Times are seconds on the monotonic clock, so setting the date changes no
+// rate.
+#pragma once
+
+#include <math.h>
+
+#include "collectors/linux/bpf/shared.h"
+#include "collectors/linux/host/cpus.h"
+#include "exporter/diagnosis/place.h"
+
+#define TIMELINE_SECONDS 900.0
+#define MINUTE_SECONDS 60.0
+#define SIGHTINGS_SECONDS 70.0 // a minute, and the rest of the interval in which it begins
+
+enum {
+    TIMELINE_MAX_BYTES = 8 << 20,
+    MAX_INTERVALS = 300,
+    MAX_ENDED_TRACKS = 2048,
+    MAX_CULPRITS = 32, // of one workload in one interval; the smallest give way
+};
+
+typedef enum {
+    // From the cgroup collector.
+    KIND_CPU,
+    KIND_FAULTS,
+    KIND_SWITCHES,
+    KIND_INSTRUCTIONS,
+    KIND_CYCLES,
+    KIND_SLOTS,
+    KIND_RETIRING,
+    KIND_BAD_SPEC,
+    KIND_FE_BOUND,
+    KIND_BE_BOUND,
+    KIND_SMT_CONTENTION,
+    COUNTER_KINDS,
+    // From the scheduler collector; see WaitTimes.
+    KIND_WAITING = COUNTER_KINDS,
+    KIND_LONG_WAITS,
+    KIND_BEHIND_SELF,
+    KIND_BEHIND_SYSTEM,
+    KIND_THROTTLED,
+    KIND_WAKEUPS,
+    KIND_BLOCKED, // plus a BlockedReason
+    KINDS = KIND_BLOCKED + BLOCKED_REASONS,
+
+    // No rate: what couldn't be judged of it, until that changed at the interval's start.
+    KIND_FORMER_DOUBTS = KINDS,
+    KIND_DELAY, // plus the id of the culprit's track
+} Kind;
+
+typedef struct {
+    uint32_t track_id;
+    uint32_t kind;
+    float amount; // NAN if it wasn't measured for this workload
+} Amount;
+
+// The samples that found one workload in one place.
+typedef struct {
+    uint32_t track_id;
+    uint32_t samples;
+    uint32_t wakings; // of those, the ones that found a thread in a new sleep
+    float seconds;
+    const Place *place;
+} Sighting;
+
+typedef VECTOR(const Sighting) Sightings;
+
+// One cgroup's path, through all its lives.
+typedef struct Track {
+    TAILQ_ENTRY(Track) link; // among the ended
+    uint32_t id;
+    bool is_outsider; // it isn't selected, and is known only as a culprit
+    Labels *labels;   // NULL until its name is known
+    const char *path;
+    double since;   // it has been measured from then on
+    double started; // when its present life began; 0 if that was before ours
+    double ended;   // 0 while it lives; for an outsider, when it was last a culprit
+    double active;  // the end of the last interval in which it had an amount
+    VECTOR(Amount) open;
+
+    struct Bookmark *bookmark; // the recorder's, for free()
+    struct Case *file;         // the judge's
+} Track;
+
+typedef struct {
+    double start;
+    double end;
+    uint32_t measured;      // a bit for each Kind
+    CpuTimes node;          // its growth
+    VECTOR(Amount) amounts; // in the order of the tracks' ids, as are the sightings
+
+    bool has_running; // the sightings are whole, for threads that ran
+    bool has_sleeping;
+    VECTOR(Sighting) sightings;
+    Arena arena; // of those and their places
+    size_t arena_bytes;
+} Interval;
+
+typedef struct {
+    Interval intervals[MAX_INTERVALS + 1]; // the oldest first
+    size_t open;                           // the index of the last; its amounts are in the tracks
+    Dict tracks;                           // by path, in the order of their ids
+    Table by_id;
+    TAILQ_HEAD(, Track) ended;
+    size_t ended_count;
+    uint32_t last_id;
+    Functions functions;
+    size_t bytes;       // of the intervals
+    double unix_offset; // a time here plus this is Unix time
+    void (*on_forget)(void *data, Track *track);
+    void *data;
+} Timeline;
+
+void timeline_open(Timeline *timeline, double now);
+void timeline_close(Timeline *timeline);
+
+static inline Track *timeline_find(const Timeline *timeline, const char *path) {
+    return dict_get(&timeline->tracks, path, strlen(path));
+}
+
+static inline Track *timeline_track(const Timeline *timeline, uint32_t id) {
+    return table_get(&timeline->by_id, &id, sizeof id);
+}
+
+#define FOR_EACH_TRACK(track, timeline)                                                            \
+    for (Track *track = dict_oldest(&(timeline)->tracks); track; track = dict_next(track))
+
+// A live one, for a path that has none. NULL when memory runs out.
+Track *timeline_add_track(Timeline *timeline, const char *path, double since);
+
+// With 0, it lives again.
+void timeline_set_ended(Timeline *timeline, Track *track, double ended);
+
+// To the open interval.
+void timeline_add(Track *track, uint32_t kind, double amount);
+
+// Ends the open interval at its `end`, and forgets what is too old or too much.
+void timeline_end_interval(Timeline *timeline);
+
+// The intervals from `first` up to, and without, `end`.
+typedef struct {
+    size_t first;
+    size_t end;
+} Span;
+
+// The intervals before the one at `end` whose length comes closest to the given one. It has at
+// least one, unless `end` is 0.
+Span timeline_before(const Timeline *timeline, size_t end, double seconds);
+
+// How many intervals have their middle before that time, the open one included.
+size_t timeline_index_at(const Timeline *timeline, double time);
+
+// A workload's rates over a span: each is per second of the time in which the workload was there
+// and that kind was measured. What was not measured is NAN, never 0.
+typedef struct {
+    double rates[KINDS];
+    double seconds; // for which it was there
+} Usage;
+
+Usage timeline_usage(const Timeline *timeline, const Track *track, Span span);
+
+// Its sum of all reasons; and of those for which a thread that wants to work is blocked.
+double usage_asleep(const Usage *usage);
+double usage_blocked(const Usage *usage);
+
+typedef struct {
+    const Track *culprit;
+    double seconds; // a second
+} Delay;
+
+typedef VECTOR(Delay) Delays;
+
+// Whom it waited behind, the largest first. `seconds` is that of its usage.
+Delays timeline_delays(const Timeline *timeline, const Track *track, Span span, double seconds,
+                       Arena *arena);
+
+// One kind's sum, which may be 0.
+double timeline_sum(const Timeline *timeline, const Track *track, Span span, uint32_t kind);
+
+// The first amount of that kind in the span, or NAN.
+double timeline_first(const Timeline *timeline, const Track *track, Span span, uint32_t kind);
+
+Sightings timeline_sightings(const Interval *interval, const Track *track);
+
+typedef struct {
+    double cpus;
+    double share; // of the time in which the node's CPUs had work
+} Steal;
+
+Steal timeline_steal(const Timeline *timeline, Span span);

@@ -1,0 +1,296 @@
+#include "exporter/diagnosis/words.h"
+
+#include "base/text.h"
+
+#define SAY(...) arena_printf(wording->arena, __VA_ARGS__)
+#define AMOUNT(value) words_of_amount(wording->arena, value)
+#define SHARE(value) words_of_share(wording->arena, value)
+
+// For the context: traffic has changed by this factor, and costs the same within that one.
+#define OTHER_TRAFFIC 2.0
+#define SAME_COST 1.5
+
+const char *words_of_amount(Arena *arena, double value) {
+    if (value == 0)
+        return "0";
+    if (value < 0.005)
+        return "<0.01";
+    if (value < 10)
+        return arena_printf(arena, "%.2f", value);
+    return arena_printf(arena, "%.*f", value < 100 ? 1 : 0, value);
+}
+
+const char *words_of_share(Arena *arena, double share) {
+    return share > 0 && share < 0.005 ? "<1%" : arena_printf(arena, "%.0f%%", 100 * fmin(share, 1));
+}
+
+const char *words_of_duration(Arena *arena, double seconds) {
+    if (seconds < 90)
+        return arena_printf(arena, "%.*f s", seconds < 1 ? 1 : 0, seconds);
+    return arena_printf(arena, "%.0f min", seconds / 60);
+}
+
+const char *words_of_time(const Wording *wording, double time) {
+    return SAY("%s", text_from_time((char[TIME_TEXT_SIZE]){""}, time + wording->unix_offset));
+}
+
+static const char *clock_time(const Wording *wording, double time) {
+    const char *text = words_of_time(wording, time);
+    return SAY("%.8s UTC", (strchr(text, 'T') ?: " ") + 1);
+}
+
+static const char *function_of(const Wording *wording, const Finding *finding) {
+    return wording->hides_functions ? NULL : finding->function;
+}
+
+static const char *in_function(const Wording *wording, const Finding *finding) {
+    const char *function = function_of(wording, finding);
+    return function ? SAY(" in %s", function) : "";
+}
+
+static const char *up_from(const Wording *wording, const Finding *finding) {
+    return finding->is_change && !isnan(finding->before)
+               ? SAY(", up from %s", AMOUNT(finding->before))
+               : "";
+}
+
+static const char *culprit_of(const Finding *finding) {
+    if (!finding->culprit)
+        return "workloads that it can't name";
+    return text_equal(finding->culprit, "/") ? "processes that belong to no service or container"
+                                             : finding->culprit;
+}
+
+static const char *words_of_wait(const Wording *wording, const Finding *finding, const char *whom) {
+    return SAY("It waits %s s a second for a CPU, %s of it behind %s.", AMOUNT(finding->total),
+               SHARE(finding->share), whom);
+}
+
+static const char *words_of_function(const Wording *wording, const Finding *finding) {
+    const char *function = function_of(wording, finding);
+    const char *subject = function ?: "One of its functions";
+    if (!finding->function)
+        subject = "Code whose functions have no names";
+    const char *growth =
+        isnan(finding->share_before)
+            ? SAY("where all of the workload took %s before", AMOUNT(finding->before))
+            : SAY("up from %s and %s", AMOUNT(finding->before), SHARE(finding->share_before));
+    const char *symptoms =
+        finding->symptoms > 0
+            ? SAY(" So its threads wait %s s a second for a CPU.", AMOUNT(finding->symptoms))
+            : "";
+    return SAY("%s takes more CPU for the same work: %s CPUs and %s of its time, %s.%s", subject,
+               AMOUNT(finding->total), SHARE(finding->share), growth, symptoms);
+}
+
+static const char *words_of_stuck(const Wording *wording, const Finding *finding) {
+    static const char *const waits[WAIT_SCHEDULER + 1] = {
+        [WAIT_MUTEX] = "wait for a mutex",
+        [WAIT_TIMER] = "sleep on a timer",
+        [WAIT_SEND] = "wait to connect or to send",
+        [WAIT_READ] = "wait for an answer on a socket or a pipe",
+        [WAIT_CHILD] = "wait for a child process",
+        [WAIT_CONDITION] = "wait on a condition or a semaphore"};
+    if (finding->wait == WAIT_STOPPED)
+        return SAY("It is stopped by a signal or a debugger, or frozen: %s s a second.",
+                   AMOUNT(finding->seconds));
+    return SAY("Its threads are stuck%s, where they %s for %s s a second%s.",
+               in_function(wording, finding), waits[finding->wait] ?: "sleep",
+               AMOUNT(finding->seconds), up_from(wording, finding));
+}
+
+static const char *words_of_blocking(const Wording *wording, const Finding *finding,
+                                     const char *what) {
+    const char *function = function_of(wording, finding);
+    return SAY("It is blocked on %s for %s s a second%s%s%s.", what, AMOUNT(finding->seconds),
+               up_from(wording, finding), function ? ", most of all in " : "", function ?: "");
+}
+
+static const char *words_of_cause(const Wording *wording, const Finding *finding) {
+    switch (finding->cause) {
+    case CAUSE_FUNCTION:
+        return words_of_function(wording, finding);
+    case CAUSE_THROTTLED:
+        return SAY("Its own CPU limit holds it back for %s s a second%s.", AMOUNT(finding->seconds),
+                   up_from(wording, finding));
+    case CAUSE_NEIGHBOUR:
+        return words_of_wait(wording, finding, culprit_of(finding));
+    case CAUSE_STEAL:
+        return SAY(
+            "The hypervisor steals %s of the time in which this node's CPUs have work, which "
+            "costs it about %s s a second.",
+            SHARE(finding->share), AMOUNT(finding->seconds));
+    case CAUSE_MEMORY:
+        return words_of_blocking(wording, finding, "memory");
+    case CAUSE_DISK:
+        return words_of_blocking(wording, finding, "the disk");
+    case CAUSE_LOCK:
+        return words_of_blocking(wording, finding, "a file lock or a lock of the kernel");
+    case CAUSE_STUCK:
+        return words_of_stuck(wording, finding);
+    case CAUSE_SYSTEM:
+        return words_of_wait(wording, finding, "kernel threads or a CPU that is waking up");
+    default:
+        return words_of_wait(wording, finding, "its own threads");
+    }
+}
+
+const char *words_of_finding(const Wording *wording, const Finding *finding) {
+    const char *cause = words_of_cause(wording, finding);
+    const char *since = clock_time(wording, finding->since);
+    if (finding->until)
+        return SAY("%s That was so from %s until %s.", cause, since,
+                   clock_time(wording, finding->until));
+    if (finding->is_fading)
+        return SAY("%s That was so from %s, and last at %s.", cause, since,
+                   clock_time(wording, finding->seen));
+    return SAY("%s That has been so since %s%s.", cause, since,
+               isnan(finding->before) || !finding->is_change ? " at least" : "");
+}
+
+static const char *next_step_of_stuck(const Finding *finding) {
+    switch (finding->wait) {
+    case WAIT_STOPPED:
+        return "Find who stopped or paused it, and send SIGCONT or thaw it.";
+    case WAIT_MUTEX:
+        return "Find the thread that holds the mutex: its flame graphs show what the other threads "
+               "do.";
+    case WAIT_SEND:
+    case WAIT_READ:
+        return "Ask the same of the server at the other end; the off_cpu flame graph shows the "
+               "call.";
+    default:
+        return "Find what that code waits for, such as a lock or a server; the off_cpu flame graph "
+               "shows its callers.";
+    }
+}
+
+const char *words_of_next_step(const Wording *wording, const Finding *finding) {
+    static const char *const steps[CAUSES] = {
+        [CAUSE_THROTTLED] = "Raise or remove its CPU limit, or give it fewer threads.",
+        [CAUSE_STEAL] = "Move it to another node, or get a larger or dedicated VM.",
+        [CAUSE_MEMORY] = "Compare its memory with its limit and with what the node has free.",
+        [CAUSE_DISK] = "See who else uses that disk and whether it has slowed, as with iostat -x, "
+                       "and whether it reads or syncs more.",
+        [CAUSE_LOCK] = "Find the holder: lslocks lists file locks, and the off_cpu flame graph "
+                       "shows those of the kernel.",
+        [CAUSE_SYSTEM] = "Look for busy kernel threads and interrupts on its CPUs, as with top.",
+        [CAUSE_OWN_THREADS] =
+            "It has more busy threads than CPUs: give it more CPUs, or less work at once."};
+    if (finding->cause == CAUSE_STUCK)
+        return next_step_of_stuck(finding);
+    if (finding->cause == CAUSE_NEIGHBOUR && !finding->culprit)
+        return "Run the exporter on the node, where it sees all cgroups, or raise this one's CPU "
+               "request or weight.";
+    if (finding->cause == CAUSE_NEIGHBOUR)
+        return SAY("Limit or move %s, or raise this one's CPU request or weight.",
+                   culprit_of(finding));
+    if (finding->cause != CAUSE_FUNCTION)
+        return steps[finding->cause];
+    bool is_saturated = finding->traffic < 0.5 && finding->cpus >= 0.9;
+    return SAY("Find what changed for that code: a release, its data, a query's plan.%s",
+               is_saturated ? " It hardly sleeps now, so check that requests haven't just risen."
+                            : "");
+}
+
+static const char *const doubt_words[DOUBTS] = {
+    [DOUBT_TOO_EARLY] = "It is too early to tell: there is no calm past to compare it with yet.",
+    [DOUBT_STARTING] = "It has just started, so it is too early to tell whether its functions or "
+                       "sleeps have changed.",
+    [DOUBT_NO_PAST] = "Whether a function has grown or threads have moved takes a past to compare "
+                      "with. Leave the exporter running, and ask /why.",
+    [DOUBT_NO_THREADS] = "It has no threads.",
+    [DOUBT_WAITS_UNMEASURED] = "Whether it waits isn't measured: that takes --collector.scheduler.",
+    [DOUBT_BLOCKED_UNMEASURED] =
+        "Whether it is blocked isn't measured: set collectors.scheduler.blocked: true.",
+    [DOUBT_FUNCTIONS_UNMEASURED] = "Whether a function has grown or threads are stuck isn't known: "
+                                   "that takes --collector.profile, and its first samples.",
+    [DOUBT_SLEEPS_UNMEASURED] = "Whether threads are stuck isn't known: that takes sweeps of the "
+                                "off_cpu profile. If this lasts, the command doctor says why.",
+    [DOUBT_UNCONFIRMED] = "Something may have changed in the last seconds. It is too early to "
+                          "tell; ask again in half a minute.",
+    [DOUBT_COSTLIER] = "It takes much more CPU for each wake-up, and no one function explains "
+                       "that. It may just take more requests at each.",
+    [DOUBT_OTHER_WORK] =
+        "It runs more than usual, on work that can't be compared with what it did before.",
+    [DOUBT_MOVED] = "Threads sleep in a new place, and may be idle or stuck there. Compare the "
+                    "off_cpu flame graph with the window before.",
+    [DOUBT_TRUNCATED] =
+        "Many of its stacks are truncated, so its functions and sleeps can't all be told apart.",
+    [DOUBT_INTERPRETER] = "It runs in an interpreter or in code without names, so its own "
+                          "functions can't be told apart.",
+    [DOUBT_GO] = "It is a Go program: a goroutine that waits for a lock, a channel or the network "
+                 "blocks no thread, so such waits go unseen.",
+    [DOUBT_EVENT_LOOP] = "It waits in poll or epoll, as an event loop does. A request that waits "
+                         "there for a lock or a server blocks no thread, and goes unseen.",
+    [DOUBT_FORGOTTEN] = "Of that time only findings are kept, and it had none.",
+};
+
+Sentences words_of_doubts(const Wording *wording, const Answer *answer) {
+    Sentences sentences = {0};
+    FOR_EACH (suspicion, answer->suspicions)
+        ARENA_APPEND(wording->arena, sentences,
+                     SAY("%s That is only since %s, so it is too early to tell whether it lasts.",
+                         words_of_cause(wording, *suspicion),
+                         clock_time(wording, (*suspicion)->since)));
+    Doubts doubts = answer->doubts;
+    if (answer->suspicions.count > 0 || answer->findings.count > 0)
+        doubts &= ~DOUBT(UNCONFIRMED);
+    for (Doubt doubt = 0; doubt < DOUBTS; doubt++)
+        if (doubts >> doubt & 1)
+            ARENA_APPEND(wording->arena, sentences, doubt_words[doubt]);
+    return sentences;
+}
+
+// NULL unless it has changed.
+static const char *words_of_traffic(const Wording *wording, const Answer *answer) {
+    double factor = (answer->wakeups + 1) / (answer->earlier_wakeups + 1);
+    if (fabs(answer->wakeups - answer->earlier_wakeups) < 5 ||
+        !(factor >= OTHER_TRAFFIC || factor <= 1 / OTHER_TRAFFIC))
+        return NULL;
+    const char *wakes = SAY("wakes %.0f times a second, %s from %.0f", fmax(answer->wakeups, 0),
+                            factor > 1 ? "up" : "down", answer->earlier_wakeups);
+    double cost = answer->cpus / answer->earlier_cpus / factor;
+    bool is_suspected = answer->findings.count > 0 || answer->doubts & DOUBT(UNCONFIRMED);
+    if (is_suspected || factor < 1 || !(cost <= SAME_COST))
+        return SAY("It %s.", wakes);
+    return SAY("It has more work, at %s cost for each: it %s.",
+               cost < 1 / SAME_COST ? "a lower" : "the same", wakes);
+}
+
+static const char *words_of_victims(const Wording *wording, const Answer *answer) {
+    CLEANUP(buffer_free) Buffer names = {0};
+    FOR_EACH (victim, answer->victims)
+        buffer_add_item(&names, victim->name);
+    wording->arena->failed |= names.failed;
+    return SAY("It is the cause of others' waits: it takes the CPU from %s.",
+               buffer_string(&names));
+}
+
+Sentences words_of_context(const Wording *wording, const Answer *answer) {
+    Sentences sentences = {0};
+    Arena *arena = wording->arena;
+    if (answer->victims.count > 0)
+        ARENA_APPEND(arena, sentences, words_of_victims(wording, answer));
+    if (answer->ended)
+        ARENA_APPEND(arena, sentences, SAY("It ended at %s.", clock_time(wording, answer->ended)));
+    if (answer->state == ANSWER_CALM)
+        ARENA_APPEND(arena, sentences,
+                     "Nothing stands out: it loses little time to waits, no function has grown, "
+                     "and no threads are stuck.");
+    if (answer->state == ANSWER_CALM && answer->baseline_seconds > 0)
+        ARENA_APPEND(arena, sentences,
+                     SAY("That is against %s of its own past.",
+                         words_of_duration(arena, answer->baseline_seconds)));
+    if (answer->started && !answer->ended)
+        ARENA_APPEND(arena, sentences,
+                     SAY("It started at %s.", clock_time(wording, answer->started)));
+    const char *traffic = words_of_traffic(wording, answer);
+    if (traffic)
+        ARENA_APPEND(arena, sentences, traffic);
+    if (!isnan(answer->cpus) && !(answer->doubts & DOUBT(NO_THREADS)))
+        ARENA_APPEND(arena, sentences,
+                     SAY(answer->ended ? "In its last minute it used %s CPUs." : "It uses %s CPUs.",
+                         AMOUNT(answer->cpus)));
+    return sentences;
+}

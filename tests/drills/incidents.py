@@ -1,0 +1,177 @@
+"""Something goes wrong, the client feels it, and the first finding must name the cause."""
+
+import json
+import re
+import signal
+
+from programs import Bank, Nginx, Postgres, Redis, Vault
+from support import BUILD, get, values, wait_for
+
+
+def disturbs_others(drill):
+    """It burns CPU or loads the disk, so it has a CPU to itself. The others run side by side."""
+    drill.disturbs_others = True
+    return drill
+
+
+def break_bank(stage, fault, cause, function):
+    bank = Bank(stage)
+    client = bank.client()
+    latency = stage.settle("server", client)
+    bank.fault(fault)
+    finding = stage.expect("server", client, latency, cause, function)
+    client.stop()
+    return finding
+
+
+def test_a_deadlock_is_told_alike_everywhere(stage):
+    finding = break_bank(stage, "deadlock", "stuck", "update_balance")
+    assert "serve_client;handle_transfer;update_balance;" in finding["evidence"]["stack"]
+    url, unit = stage.exporter.url, stage.unit("server")
+
+    def agree():
+        found = stage.answer("server")["findings"][0]
+        page = re.sub("<[^>]*>", "", get(f"{url}workload?unit={unit}"))
+        labels = (f'unit="{unit}"', 'cause="stuck"', 'function="update_balance"')
+        assert values(get(f"{url}metrics"), "perf_cgroup_finding", *labels) == [found["seconds_per_second"]]
+        assert found["text"] in page and found["text"] in re.sub("<[^>]*>", "", get(url))
+        return found["text"] in get(f"{url}why")
+
+    wait_for(agree, pause=1)  # the figures move between the requests
+    assert re.search(f'msg="finding begins" workload="{unit}" .* function="update_balance"', stage.exporter.log.read_text())
+
+    stage.kill("server")
+    wait_for(lambda: f'msg="finding ends" workload="{unit}"' in stage.exporter.log.read_text(), pause=1)
+    assert not values(get(f"{url}metrics"), "perf_cgroup_finding", f'unit="{unit}"', 'cause="stuck"')
+    assert stage.answer("server")["unjudged"] == ["It has no threads."]
+    then = json.loads(get(f"{url}why?format=json&unit={unit}&at={finding['evidence']['last_seen']}"))
+    assert "update_balance" in [found.get("function") for found in then["workloads"][0]["findings"]]
+
+
+def test_a_mutex_is_held_20_seconds_at_a_time(stage):
+    break_bank(stage, "long-holds", "stuck", "update_balance")
+
+
+def test_a_pool_leaks_its_connections(stage):
+    break_bank(stage, "leak", "stuck", "borrow_connection")
+
+
+@disturbs_others
+def test_a_release_syncs_in_each_request(stage):
+    break_bank(stage, "audit", "disk", "write_audit_log")
+
+
+def test_a_backend_slows_down(stage):
+    bank = Bank(stage)
+    client = bank.client()
+    latency = stage.settle("server", client)
+    bank.fault("slow-answers", bank.ledger_port)
+    stage.expect("server", client, latency, "stuck", "ask_ledger")
+
+
+def test_a_table_is_locked(stage):
+    database = Postgres(stage)
+    client = database.client()
+    latency = stage.settle("server", client)
+    database.sql("BEGIN; LOCK pgbench_accounts; SELECT pg_sleep(600)")
+    stage.expect("server", client, latency, "stuck", "ProcSleep")
+
+
+def test_a_policy_sleeps_in_each_query(stage):
+    database = Postgres(stage)
+    client = database.client()
+    latency = stage.settle("server", client)
+    database.sql(
+        "ALTER TABLE pgbench_accounts RENAME TO accounts;"
+        "CREATE VIEW pgbench_accounts AS SELECT accounts.* FROM accounts, pg_sleep(0.03)"
+    )
+    stage.expect("server", client, latency, "stuck", "pg_sleep")
+
+
+def test_a_server_is_stopped(stage):
+    redis = Redis(stage)
+    latency = stage.settle("server", redis)
+    redis.server.child.send_signal(signal.SIGSTOP)
+    assert "stopped by a signal" in stage.expect("server", redis, latency, "stuck")["text"]
+
+
+def test_go_waits_for_a_file_lock(stage):
+    client = Vault(stage).client()
+    latency = stage.settle("server", client)
+    stage.start("backup", "flock", "index.lock", "sleep", 600)
+    stage.expect("server", client, latency, "lock", "main.readIndex")
+
+
+def test_a_deadlock_in_go_is_not_called_calm(stage):
+    vault = Vault(stage)
+    client = vault.client()
+    stage.settle("server", client)
+    vault.fault("deadlock")
+    assert client.latency() > 1000
+    answer = stage.expect_none("server", 30)
+    assert answer["state"] == "unknown" and any("Go program" in text for text in answer["unjudged"])
+
+
+@disturbs_others
+def test_a_restart_brings_a_slow_release(stage):
+    bank = Bank(stage)
+    client = bank.client()
+    latency = stage.settle("server", client)
+    bank.restart("slow-signature")
+    stage.expect("server", client, latency, "function", "check_signature")
+
+
+@disturbs_others
+def test_an_index_is_lost(stage):
+    database = Postgres(stage)
+    client = database.client()
+    latency = stage.settle("server", client)
+    database.sql("ALTER TABLE pgbench_accounts DROP CONSTRAINT pgbench_accounts_pkey")
+    stage.expect("server", client, latency, "function", "ExecScan")
+
+
+@disturbs_others
+def test_a_client_lists_all_keys(stage):
+    redis = Redis(stage)
+    latency = stage.settle("server", redis)
+    redis.repeat(0.02, "keys", "*nothing*")
+    stage.expect("server", redis, latency, "function", "keysCommand")
+
+
+@disturbs_others
+def test_a_reload_turns_compression_on(stage):
+    nginx = Nginx(stage)
+    client = nginx.client()
+    latency = stage.settle("server", client)
+    nginx.reload("gzip on; gzip_types *; gzip_comp_level 9;")
+    stage.expect("server", client, latency, "function", "deflate")
+
+
+@disturbs_others
+def test_go_hashes_more(stage):
+    vault = Vault(stage)
+    client = vault.client()
+    latency = stage.settle("server", client)
+    vault.fault("more-rounds")
+    finding = stage.expect("server", client, latency, "function")
+    assert "main.deriveKey" in finding["evidence"]["stack"] and re.search("sha256|deriveKey", finding["function"])
+
+
+@disturbs_others
+def test_a_batch_job_takes_the_cpu(stage):
+    client = Bank(stage).client()
+    latency = stage.settle("server", client)
+    for _ in range(4):
+        stage.start("batch", BUILD / "tests/workload", "", -1, "burn", 600000)
+    stage.expect("server", client, latency, "neighbour", stage.unit("batch"))
+    batch = stage.answer("batch")
+    assert stage.unit("server") in batch["victims"] and "neighbour" not in str(batch["findings"]), batch
+
+
+@disturbs_others
+def test_a_limit_is_set_too_low(stage):
+    database = Postgres(stage)
+    client = database.client(500)
+    latency = stage.settle("server", client)
+    stage.limit("server", 0.02)
+    stage.expect("server", client, latency, "throttled")

@@ -1,0 +1,126 @@
+"""One drill's cgroups and processes, and what the exporter says of them."""
+
+import json
+import os
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import jsonschema
+from support import ROOT, Process, directory, get, wait_for
+
+SCHEMA = json.loads((ROOT / "docs/why.schema.json").read_text())
+ANSWER_SECONDS = 90  # within which the first finding must come
+CONTROL_SECONDS = 60  # for which there must be none; a finding takes 25 to 50 s
+
+# The drill's tasks come before the machine's others, which lie outside the exporter's sight.
+ENTER = """
+echo -20 >/proc/self/autogroup 2>/dev/null
+echo $$ >"$0/cgroup.procs" && cd "$1" && shift && exec nice -n -20 taskset -c "$@"
+"""
+
+
+class Stage(ExitStack):
+    def __init__(self, lab, exporter, name, cpus):
+        super().__init__()
+        self.lab, self.exporter, self.name, self.cpus = lab, exporter, name, cpus
+        self.directory = directory(self)
+        self.directory.chmod(0o777)
+
+    def unit(self, role):
+        return f"{self.name}-{role}.service"
+
+    def cgroup(self, role):
+        return self.lab.cgroup(f"system.slice/{self.unit(role)}")
+
+    def command(self, role, *command):
+        cpus = ",".join(map(str, self.cpus))
+        return ["setsid", "sh", "-c", ENTER, self.cgroup(role), self.directory, cpus, *map(str, command)]
+
+    def start(self, role, *command):
+        process = Process(self.command(role, *command), directory(self) / "log")
+        self.callback(process.child.wait)
+        self.callback(self.kill, role)
+        wait_for(lambda: self.pids(role) or process.child.poll() is not None)
+        return process
+
+    def run(self, role, *command):
+        return subprocess.run(self.command(role, *command), capture_output=True, text=True).stdout
+
+    def pids(self, role):
+        procs = self.lab.cgroups / f"system.slice/{self.unit(role)}/cgroup.procs"
+        return list(map(int, procs.read_text().split())) if procs.exists() else []
+
+    def kill(self, role):
+        def is_empty():
+            for pid in self.pids(role):
+                os.kill(pid, 9)
+            return not self.pids(role)
+
+        wait_for(is_empty)
+
+    def limit(self, role, cpus):
+        """On cgroup v1's controller, or else on v2's."""
+        quota, v1 = str(int(cpus * 100000)), Path("/sys/fs/cgroup/cpu")
+        if not v1.exists():
+            for parent in (self.lab.cgroups, self.cgroup(role).parent):
+                (parent / "cgroup.subtree_control").write_text("+cpu")
+            (self.cgroup(role) / "cpu.max").write_text(f"{quota} 100000")
+            return
+        limited = v1 / self.lab.cgroups.name / self.name
+        limited.mkdir(parents=True)
+        (limited.parent / "cpu.shares").write_text("100000")
+        (limited / "cpu.cfs_quota_us").write_text(quota)
+        for pid in self.pids(role):
+            (limited / "cgroup.procs").write_text(str(pid))
+
+    def answer(self, role):
+        answers = json.loads(get(f"{self.exporter.url}why?format=json&unit={self.unit(role)}"))
+        jsonschema.validate(answers, SCHEMA)
+        answer = answers["workloads"][0]
+        # True, but no part of the drill: other load on this machine, or on its hypervisor.
+        answer["findings"] = [
+            finding
+            for finding in answer["findings"]
+            if finding["cause"] != "steal" and (finding["cause"] != "neighbour" or "culprit" in finding)
+        ]
+        return answer
+
+    def say(self, text):
+        print(f"{self.name}: {text}\n", end="", flush=True)
+
+    def settle(self, role, client):
+        """Waits until the exporter has a past to compare with. Returns the client's latency."""
+        wait_for(lambda: self.answer(role))
+        time.sleep(30)
+
+        def has_past():
+            answer = self.answer(role)
+            assert not any("calm past" in text or "just started" in text for text in answer["unjudged"]), answer
+            return answer
+
+        assert not wait_for(has_past, pause=1)["findings"], self.answer(role)
+        return client.latency()
+
+    def expect(self, role, client, latency, cause, name=None):
+        """The incident has just begun. `name` is the culprit, or the functions of which any is right."""
+        started = time.monotonic()
+        during = client.latency()
+        assert during >= 2 * latency, f"the client feels nothing: {latency} ms, then {during}"
+        while not (answer := self.answer(role))["findings"]:
+            assert time.monotonic() - started < ANSWER_SECONDS, answer
+            time.sleep(1)
+        first = answer["findings"][0]
+        self.say(f"{latency:.2f} ms, then {during:.2f}; after {time.monotonic() - started:.0f} s: {first['text']}")
+        assert first["cause"] == cause, answer
+        assert not name or first.get("culprit", first.get("function")) in name.split(), answer
+        return first
+
+    def expect_none(self, role, seconds=CONTROL_SECONDS):
+        for _ in range(seconds):
+            answer = self.answer(role)
+            assert not answer["findings"], answer
+            time.sleep(1)
+        self.say(f"{answer['state']}: {' '.join(answer['context'])}")
+        return answer
