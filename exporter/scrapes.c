@@ -61,7 +61,7 @@ static void on_read(void *data) {
     if (is_whole && diagnosis_is_ripe(diagnosis) && !scrapes->judging.due_ns)
         scrapes->judging.due_ns = monotonic_ns() + JUDGING_DELAY_NS;
     if (has_page(scrapes) || (is_whole && scrapes->judging.due_ns))
-        recorder_take(&diagnosis->recorder);
+        diagnosis_take(diagnosis);
     while (!TAILQ_EMPTY(&scrapes->served))
         answer_alike(scrapes);
     scrapes->interval_due.due_ns = scrapes->judging.due_ns ? 0 : diagnosis_due_ns(diagnosis);

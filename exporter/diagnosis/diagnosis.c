@@ -97,10 +97,18 @@ bool diagnosis_is_ripe(const Diagnosis *diagnosis) {
     return monotonic_ns() >= after_start_ns(diagnosis, RIPE);
 }
 
+void diagnosis_take(Diagnosis *diagnosis) {
+    uint64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    recorder_take(&diagnosis->recorder);
+    diagnosis->cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+}
+
 void diagnosis_end_interval(Diagnosis *diagnosis) {
+    uint64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     diagnosis->logged = 0;
     recorder_end_interval(&diagnosis->recorder, STACK_LAG_SECONDS);
     judge_all(&diagnosis->judge);
+    diagnosis->cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
     if (diagnosis->logged > MAX_LOGGED)
         log_info("%zu more findings began or ended; see /why", diagnosis->logged - MAX_LOGGED);
 }
@@ -134,8 +142,13 @@ static void describe_episode(const Episode *episode, const Wording *wording, Sto
 }
 
 void diagnosis_describe(const Diagnosis *diagnosis, Store *facts, Arena *arena) {
+    static const FamilySpec cost = {.name = "perf_event_exporter_judging_cpu_seconds",
+                                    .type = METRIC_COUNTER,
+                                    .unit = "seconds",
+                                    .help = "CPU time that judging the workloads has taken."};
     if (!diagnosis->recorder.runner)
         return;
+    store_put(facts, &cost, NO_LABELS, ns_to_seconds(diagnosis->cpu_ns));
     Wording wording = diagnosis_wording(diagnosis, false, arena);
     const Episode *episode = NULL;
     TAILQ_FOREACH (episode, &diagnosis->judge.open, link)

@@ -12,7 +12,8 @@ typedef struct {
     Timeline timeline;
     Recorder recorder;
     Judge judge;
-    size_t logged; // findings that began or ended in this interval
+    size_t logged;   // findings that began or ended in this interval
+    uint64_t cpu_ns; // that it has taken
 } Diagnosis;
 
 // Once the collectors run. Closing also takes one that is all zeros.
@@ -26,7 +27,10 @@ uint64_t diagnosis_due_ns(const Diagnosis *diagnosis);
 // Whether a reading at this moment would end the interval.
 bool diagnosis_is_ripe(const Diagnosis *diagnosis);
 
-// After such a reading and recorder_take: judges every workload.
+// After a reading: brings the open interval up to this moment.
+void diagnosis_take(Diagnosis *diagnosis);
+
+// After diagnosis_take: judges every workload.
 void diagnosis_end_interval(Diagnosis *diagnosis);
 
 // What can't be judged because its collector is off.
@@ -36,5 +40,5 @@ Doubts diagnosis_unmeasured(const Diagnosis *diagnosis);
 // those that get no stacks.
 Wording diagnosis_wording(const Diagnosis *diagnosis, bool may_see_stacks, Arena *arena);
 
-// Adds perf_cgroup_finding. The arena must outlast the store.
+// Adds perf_cgroup_finding, and its own cost. The arena must outlast the store.
 void diagnosis_describe(const Diagnosis *diagnosis, Store *facts, Arena *arena);

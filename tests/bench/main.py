@@ -7,7 +7,6 @@ from pathlib import Path
 
 import calls
 import changes
-import incidents
 import pages
 import probes
 import profiles
@@ -26,6 +25,7 @@ BENCHMARKS = {
     "growth": scrape.run_growth,
     "history": pages.run_history,
     "pages": pages.run_views,
+    "judging": pages.run_judging,
     "services": services.run,
     "switches": switches.run,
     "scheduler": switches.run_scheduler,
@@ -39,7 +39,6 @@ BENCHMARKS = {
     "churn": changes.run_churn,
     "scaling": scaling.run,
     "check-config": scaling.run_check_config,
-    "incidents": incidents.run,
 }
 
 

@@ -1,15 +1,17 @@
-"""What the pages' history costs while nobody scrapes, and what a page costs."""
+"""What the history costs while nobody scrapes, and what judging and an answer cost."""
 
 import contextlib
+import json
 import time
 from pathlib import Path
 
 from measure import EVENTS, medians, report
-from support import Lab, Server
+from support import Lab, Server, get, values, wait_for
 
 INTERVAL_SECONDS = 20  # the timeline's, without scrapes
 INTERVALS = 2
 SCHEDULER = "--collector.scheduler"
+CPU_SAMPLER = "{name: cpu, event: cpu-clock, frequency: 19, stacks: true, by: [cgroup]}"
 
 
 def visit_all(lab: Lab, cgroups: list[Path]) -> None:
@@ -59,3 +61,42 @@ def run_views() -> None:
         time.sleep(INTERVAL_SECONDS)
         for path in ("/", "/?q=c700", "/workload?cgroup=/c7000", "/metrics"):
             report(f"CPU for {path}", medians({path: lambda: cpu_ms(exporter, path)})[path], "ms")
+
+
+def judging_seconds(exporter: Server) -> float:
+    return values(exporter.scrape().decode(), "perf_event_exporter_judging_cpu_seconds_total")[0]
+
+
+def judge(count: int) -> float:
+    """Returns the percentage of a CPU."""
+    print(f"{count} workloads that each sleep in a process and run in each interval, with all collectors")
+    with Lab() as lab:
+        cgroups = [lab.cgroup(f"c{number}") for number in range(count)]
+        sleep = 'for c; do sleep 1000 & echo $! >"$c/cgroup.procs"; done; trap "kill 0" INT; wait'
+        lab.process("setsid", "sh", "-c", sleep, "-", *cgroups)
+        wait_for((cgroups[-1] / "cgroup.procs").read_text)
+        limits = f"cgroup: {{max_cgroups: {count}, max_series: {100 * count}}}"
+        # So often that the sweeps have found every sleeper within the first intervals.
+        sampler = "{name: off_cpu, event: off-cpu, frequency: 999, stacks: true, by: [cgroup]}"
+        config = f"collectors: {{{limits}, profile: {{max_memory: 1GiB}}}}\nsamplers: [{CPU_SAMPLER}, {sampler}]"
+        exporter = lab.exporter(config, "-e", EVENTS, SCHEDULER)
+        costs = []
+        for _ in range(5):
+            started = time.monotonic()
+            visit_all(lab, cgroups)
+            time.sleep(max(0, started + INTERVAL_SECONDS - time.monotonic()))
+            exporter.scrape()
+            time.sleep(1)
+            costs.append(judging_seconds(exporter))
+        calm = json.loads(get(f"{exporter.url}why?format=json"))["counts"]["calm"]
+        percent = 100 * (costs[-1] - costs[-2]) / INTERVAL_SECONDS
+        report(f"judging, with {calm} calm: of a CPU", percent, "%", 0.2 * count / 1000)
+        for path in ("/why", "/why?format=json&q=c7", "/why?cgroup=/c700"):
+            report(f"CPU for {path}", medians({path: lambda: cpu_ms(exporter, path)})[path], "ms", 20)
+        report("resident", exporter.resident_mb(), "MiB")
+        return percent
+
+
+def run_judging() -> None:
+    few = judge(1000)
+    report("10000 workloads, of 1000", judge(10000) / few, "x", 12)

@@ -118,9 +118,9 @@ class Stage(ExitStack):
         return first
 
     def expect_none(self, role, seconds=CONTROL_SECONDS):
-        for _ in range(seconds):
-            answer = self.answer(role)
-            assert not answer["findings"], answer
+        deadline = time.monotonic() + seconds
+        while not (answer := self.answer(role))["findings"] and time.monotonic() < deadline:
             time.sleep(1)
+        assert not answer["findings"], answer
         self.say(f"{answer['state']}: {' '.join(answer['context'])}")
         return answer
