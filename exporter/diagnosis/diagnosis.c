@@ -111,6 +111,12 @@ void diagnosis_end_interval(Diagnosis *diagnosis) {
     diagnosis->cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
     if (diagnosis->logged > MAX_LOGGED)
         log_info("%zu more findings began or ended; see /why", diagnosis->logged - MAX_LOGGED);
+    // Months of heavy churn use up the tracks' ids. Then the history starts anew.
+    if (diagnosis->timeline.last_id > INT32_MAX) {
+        Runner *runner = diagnosis->recorder.runner;
+        diagnosis_close(diagnosis);
+        diagnosis_open(diagnosis, runner);
+    }
 }
 
 static void free_labels(Subject *subject) {

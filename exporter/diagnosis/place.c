@@ -12,26 +12,48 @@ enum { OVERHEAD_BYTES = 96, MAX_FOLDED_DEPTH = 24, MAX_FOLDED_NAME = 120 };
 enum { WAITING_FRAMES = 6 };
 
 static const char *const mains[] = {"main", "main.main", NULL};
-static const char *const thread_starts[] = {
-    "_start", "__libc_start_*", "start_thread", "clone", "clone3", "__clone*", "runtime.main",
-    "runtime.goexit*", "runtime.mstart*", "runtime.systemstack*", "runtime.mcall*", "*::lang_start*", NULL};
+static const char *const thread_starts[] = {"_start",
+                                            "__libc_start_*",
+                                            "start_thread",
+                                            "clone",
+                                            "clone3",
+                                            "__clone*",
+                                            "runtime.main",
+                                            "runtime.goexit*",
+                                            "runtime.mstart*",
+                                            "runtime.systemstack*",
+                                            "runtime.mcall*",
+                                            "*::lang_start*",
+                                            NULL};
 
 static const char *const interpreters[] = {
-    "_PyEval_Eval*", "PyEval_Eval*", "_TAIL_CALL_*", "Builtins_*", "Interpreter", "vm_exec*",
+    "_PyEval_Eval*", "PyEval_Eval*", "_TAIL_CALL_*", "Builtins_*",    "Interpreter",  "vm_exec*",
     "rb_vm_exec",    "execute_ex",   "luaV_execute", "Perl_runops_*", "process_main", NULL};
 
 static const char *const standard_libraries[] = {
-    "runtime.*", "runtime/*", "internal/*", "syscall.*", "sync.*",  "os.*",
-    "std::*",    "<std::*",   "core::*",    "<core::*",  "alloc::*", "__gnu_cxx::*", NULL};
+    "runtime.*", "runtime/*", "internal/*", "syscall.*", "sync.*",       "os.*", "std::*",
+    "<std::*",   "core::*",   "<core::*",   "alloc::*",  "__gnu_cxx::*", NULL};
 
 // No thread waits for work in these.
-static const char *const mutexes[] = {"*mutex_*lock*",      "*rwlock_*lock",  "*lll_lock_wait*",
-                                      "mtx_*lock",          "*lock_contended*", "*read_contended*", "*write_contended*",   "*::lock_slow*",
-                                      "*::lock_*_slow*",    "ObjectMonitor::*nter*", NULL};
+static const char *const mutexes[] = {"*mutex_*lock*",
+                                      "*rwlock_*lock*",
+                                      "*lll_lock_wait*",
+                                      "mtx_*lock",
+                                      "*lock_contended*",
+                                      "*read_contended*",
+                                      "*write_contended*",
+                                      "*::lock_slow*",
+                                      "*::lock_*_slow*",
+                                      "ObjectMonitor::*nter*",
+                                      NULL};
 
-static const char *const go_schedulers[] = {"runtime.schedule", "runtime.findRunnable",
-                                            "runtime.stopm",    "runtime.sysmon",
-                                            "runtime.notesleep", "runtime.notetsleep*", NULL};
+static const char *const go_schedulers[] = {"runtime.schedule",
+                                            "runtime.findRunnable",
+                                            "runtime.stopm",
+                                            "runtime.sysmon",
+                                            "runtime.notesleep",
+                                            "runtime.notetsleep*",
+                                            NULL};
 
 // What the kernel's frames tell beyond the reason.
 static const char *const stops[] = {"get_signal", "do_signal_stop", "ptrace_stop", "*refrigerator",
@@ -99,7 +121,7 @@ static const KnownFunction *function_of(Functions *functions, const Frame *frame
                                               .id = table_hash(key, length + 2),
                                               .role = role_of(frame),
                                               .is_native = frame->segment_end != 0,
-.is_thread_start = matches(key, thread_starts)},
+                                              .is_thread_start = matches(key, thread_starts)},
                                  .is_go = text_after(key, "runtime."),
                                  .wait = wait_told_by(frame)};
         functions->bytes += bytes_of(key);

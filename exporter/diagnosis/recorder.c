@@ -7,6 +7,8 @@
 // What the places of one interval may take. With more, it has no sightings.
 enum { MAX_SIGHTING_BYTES = 2 << 20, ALLOCATION_BYTES = 32 };
 
+enum { EMPTY_CHECKS = 50 }; // in one interval
+
 // The first name that is exported counts.
 static const char *const family_names[COUNTER_KINDS][2] = {
     [KIND_CPU] = {"perf_cgroup_cpu_clock_seconds", "perf_cgroup_task_clock_seconds"},
@@ -416,6 +418,43 @@ static void keep_sightings(Harvest *harvest) {
     }
 }
 
+static bool is_unpopulated(const Workload *workload) {
+    char directory[PATH_MAX];
+    char events[128];
+    return cgroup_directory_of(&workload->workloads->tree.hierarchy, workload->cgroup->found,
+                               directory) == 0 &&
+           file_read_value(events, sizeof events, "%s/cgroup.events", directory) == 0 &&
+           text_after(events, "populated 0");
+}
+
+static bool has_done_nothing(const Track *track) {
+    FOR_EACH (entry, track->open)
+        if (entry->kind < KINDS && entry->amount > 0)
+            return false;
+    return true;
+}
+
+// Counters can't tell a workload without threads from one whose threads never wake. The idle ones
+// take turns to be looked up.
+static void look_for_empty(Recorder *recorder) {
+    const Workloads *workloads = recorder->runner->context.workloads;
+    uint32_t after_id = recorder->last_checked_id;
+    size_t checks = 0;
+    FOR_EACH_TRACK(track, recorder->timeline) {
+        if (track->ended || !has_done_nothing(track)) {
+            track->is_empty = false;
+        } else if (track->id > after_id && checks < EMPTY_CHECKS) {
+            const Workload *workload = workloads_find(workloads, track->path, strlen(track->path));
+            track->is_empty =
+                workload && workload->state == WORKLOAD_LIVE && is_unpopulated(workload);
+            recorder->last_checked_id = track->id;
+            checks++;
+        }
+    }
+    if (checks < EMPTY_CHECKS)
+        recorder->last_checked_id = 0;
+}
+
 static uint64_t kernel_ns_at(double time) {
     double ago = fmax(steady_now() - time, 0);
     uint64_t now_ns = kernel_monotonic_ns();
@@ -436,6 +475,8 @@ void recorder_end_interval(Recorder *recorder, double lag) {
         dict_clear(&harvest.places);
         arena_free(&harvest.arena);
     }
+    if (recorder->runner->context.workloads && !interval->has_sleeping)
+        look_for_empty(recorder);
     recorder->at_start = cpus_read_times(recorder->runner->context.paths);
     recorder->unmeasured = 0;
     timeline_end_interval(timeline);

@@ -11,11 +11,12 @@ typedef struct {
     Runner *runner;
     WaitObserver observer;
     double opened;
-    double taken;        // the last time that it took the counters
-    uint32_t pass;       // counts its passes over the workloads
-    uint64_t version;    // of the workloads at the last pass, plus their endings
-    CpuTimes at_start;   // of the open interval
-    uint32_t unmeasured; // a bit for each kind that has been missing in the open interval
+    double taken;             // the last time that it took the counters
+    uint32_t pass;            // counts its passes over the workloads
+    uint64_t version;         // of the workloads at the last pass, plus their endings
+    CpuTimes at_start;        // of the open interval
+    uint32_t unmeasured;      // a bit for each kind that has been missing in the open interval
+    uint32_t last_checked_id; // of the last track that was looked up for its threads
 } Recorder;
 
 // Opens the timeline too. What the collectors have counted so far belongs to its first interval.

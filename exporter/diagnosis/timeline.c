@@ -117,12 +117,9 @@ static void gather_amounts(Timeline *timeline, Interval *interval) {
     if (count > 0 && !(interval->amounts.items = calloc(count, sizeof(Amount))))
         interval->measured = 0;
     FOR_EACH_TRACK(track, timeline) {
-        FOR_EACH (entry, track->open) {
+        FOR_EACH (entry, track->open)
             if (interval->amounts.items)
                 interval->amounts.items[interval->amounts.count++] = *entry;
-            if (entry->kind != KIND_FORMER_DOUBTS)
-                track->active = interval->end;
-        }
         free(track->open.items);
         track->open.items = NULL;
         track->open.count = 0;

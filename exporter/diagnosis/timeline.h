@@ -79,7 +79,7 @@ typedef struct Track {
     double since;   // it has been measured from then on
     double started; // when its present life began; 0 if that was before ours
     double ended;   // 0 while it lives; for an outsider, when it was last a culprit
-    double active;  // the end of the last interval in which it had an amount
+    bool is_empty;  // the kernel said so, and nothing has been counted for it since
     VECTOR(Amount) open;
 
     struct Bookmark *bookmark; // the recorder's, for free()

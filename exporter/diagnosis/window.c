@@ -90,12 +90,13 @@ void window_close(Window *window) {
     table_free(&window->by_function);
 }
 
-// Only sweeps find the threads that never wake.
 bool window_is_empty(const Window *window) {
     for (Kind kind = 0; kind < KINDS; kind++)
         if (window->usage.rates[kind] > 0)
             return false;
-    return window->has_sleeping && window->sleeping.count == 0 && window->samples == 0;
+    if (!window->has_sleeping)
+        return window->track->is_empty;
+    return window->sleeping.count == 0 && window->samples == 0;
 }
 
 Tally window_tally(const Window *window, const Function *function) {

@@ -48,6 +48,19 @@ def test_a_deadlock_is_told_alike_everywhere(stage):
     assert "update_balance" in [found.get("function") for found in then["workloads"][0]["findings"]]
 
 
+def test_strangers_get_no_stack_and_with_max_functions_0_no_function(stage):
+    stage.exporter = stage.lab.exporter("collectors: {profile: {max_functions: 0}}", "--collector.all")
+    stage.callback(stage.exporter.stop)
+    break_bank(stage, "deadlock", "stuck", "update_balance")
+    for path in ("why", "why?format=json", "", f"workload?unit={stage.unit('server')}", "metrics"):
+        stage.exporter.connection.close()
+        stage.exporter.connection.request("GET", f"/{path}", headers={"X-Forwarded-For": "192.0.2.1"})
+        text = stage.exporter.connection.getresponse().read().decode()
+        assert "stuck" in text and "update_balance" not in text and "serve_client" not in text, path
+    assert "finding begins" in stage.exporter.log.read_text()
+    assert "update_balance" not in stage.exporter.log.read_text()
+
+
 def test_a_mutex_is_held_20_seconds_at_a_time(stage):
     break_bank(stage, "long-holds", "stuck", "update_balance")
 
@@ -161,7 +174,7 @@ def test_go_hashes_more(stage):
 def test_a_batch_job_takes_the_cpu(stage):
     client = Bank(stage).client()
     latency = stage.settle("server", client)
-    for _ in range(4):
+    for _ in range(8):
         stage.start("batch", BUILD / "tests/workload", "", -1, "burn", 600000)
     stage.expect("server", client, latency, "neighbour", stage.unit("batch"))
     batch = stage.answer("batch")

@@ -93,7 +93,10 @@ class Stage(ExitStack):
     def settle(self, role, client):
         """Waits until the exporter has a past to compare with. Returns the client's latency."""
         wait_for(lambda: self.answer(role))
-        time.sleep(30)
+        deadline = time.monotonic() + 30
+        latencies = [client.latency()]
+        while time.monotonic() < deadline:
+            latencies.append(client.latency())
 
         def has_past():
             answer = self.answer(role)
@@ -101,7 +104,7 @@ class Stage(ExitStack):
             return answer
 
         assert not wait_for(has_past, pause=1)["findings"], self.answer(role)
-        return client.latency()
+        return min(latencies)  # the others may have met other load
 
     def expect(self, role, client, latency, cause, name=None):
         """The incident has just begun. `name` is the culprit, or the functions of which any is right."""

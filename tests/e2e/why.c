@@ -32,6 +32,7 @@ static void block(const char *cgroup, const char *way) {
 TEST(the_command_tells_a_lock_from_sleep_and_has_no_past) {
     if (!HAVE_BPF)
         skip_because("this build has no BPF");
+    cgroup_create("/stopped");
     block("/idle", "futex");
     block("/locked", "flock");
     const char *json = process_out(ask(ARGS("--format=json")));
@@ -46,6 +47,9 @@ TEST(the_command_tells_a_lock_from_sleep_and_has_no_past) {
                     "Not judged: Whether a function has grown or threads have moved takes a past");
     assert_lacks(text, "Nothing stands out");
     assert_lacks(text, "/locked");
+    assert_lacks(text, "no threads");
+    assert_contains(process_out(ask(ARGS("--no-collector.profile", "stopped"))),
+                    "It has no threads.");
     Process *unknown = ask(ARGS("/lokced"));
     assert_int_equal(process_wait(unknown), 1);
     assert_contains(process_err(unknown), "the nearest is '/locked'");
