@@ -327,7 +327,7 @@ static void learn_interval(const Judge *judge, const Track *track, size_t index,
         baseline_clear(&file->baseline);
     // A short past in which it had little to do would dilute the one that counts.
     if (file->baseline.age < YOUNG_SECONDS && baseline_traffic(&file->baseline, &window) > 1.5)
-        baseline_shrink(&file->baseline, LEAST_BASELINE_SECONDS);
+        baseline_shrink(&file->baseline, 2 * LEAST_BASELINE_SECONDS);
     baseline_learn(&file->baseline, &window);
 }
 
