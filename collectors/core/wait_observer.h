@@ -16,7 +16,8 @@ typedef struct {
     uint64_t behind_system_ns;
     uint64_t throttled_ns;
     uint64_t blocked_ns[BLOCKED_REASONS];
-    int64_t wakeups; // below 0 for a task that was preempted and has yet to run again
+    int64_t wakeups;        // below 0 for a task that was preempted and has yet to run again
+    uint64_t timer_wakeups; // of those
 } WaitTimes;
 
 typedef struct WaitObserver {

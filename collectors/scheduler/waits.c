@@ -140,7 +140,8 @@ static void on_row(void *data, uint64_t cgroup_id, UNUSED int cpu, const void *w
     WaitTimes times = {.waited_ns = row->waited_ns,
                        .behind_self_ns = row->waited_for_self_ns,
                        .behind_system_ns = row->waited_for_system_ns,
-                       .throttled_ns = row->throttled_ns};
+                       .throttled_ns = row->throttled_ns,
+                       .timer_wakeups = row->timer_wakeups};
     memcpy(times.blocked_ns, row->blocked_ns, sizeof times.blocked_ns);
     series_add(waits->series[CAUSED], (double)row->preemptions[CAUSED_BY_IT], 1);
     // Each wait follows a wake-up or a preemption.

@@ -4,6 +4,7 @@
 
 #define HALVING_SECONDS 3600.0
 #define LEAST_CPUS 1e-4
+#define MOSTLY_TIMERS 0.75
 
 // Of the first with at least that id.
 static size_t index_of(const Baseline *baseline, uint64_t id) {
@@ -100,6 +101,7 @@ void baseline_learn(Baseline *baseline, const Window *window) {
     const double *of = window->usage.rates;
     const double rates[USUAL_RATES] = {[USUAL_CPUS] = window->cpus,
                                        [USUAL_WAKEUPS] = window->wakeups,
+                                       [USUAL_TIMER_WAKEUPS] = of[KIND_TIMER_WAKEUPS],
                                        [USUAL_LONG_WAITS] = of[KIND_LONG_WAITS],
                                        [USUAL_THROTTLED] = of[KIND_THROTTLED],
                                        [USUAL_DISK] = of[KIND_BLOCKED + BLOCKED_DISK],
@@ -137,8 +139,18 @@ double baseline_rate(const Baseline *baseline, UsualRate rate) {
     return seconds >= LEAST_BASELINE_SECONDS ? baseline->sums[rate] / seconds : NAN;
 }
 
+// Timers are left out, as Go's monitor wakes the more often the busier the program is. Only where
+// they are most of its wake-ups do they pace the work.
 double baseline_traffic(const Baseline *baseline, const Window *window) {
-    double traffic = (window->wakeups + 1) / (baseline_rate(baseline, USUAL_WAKEUPS) + 1);
+    double now = window->wakeups;
+    double usual = baseline_rate(baseline, USUAL_WAKEUPS);
+    double timers = window->usage.rates[KIND_TIMER_WAKEUPS];
+    double usual_timers = baseline_rate(baseline, USUAL_TIMER_WAKEUPS);
+    if (usual_timers < MOSTLY_TIMERS * usual && !isnan(timers)) {
+        now = fmax(now - timers, 0);
+        usual -= usual_timers;
+    }
+    double traffic = (now + 1) / (usual + 1);
     return isnan(traffic) ? 1 : traffic;
 }
 

@@ -28,6 +28,7 @@ typedef struct {
 typedef enum {
     USUAL_CPUS,
     USUAL_WAKEUPS,
+    USUAL_TIMER_WAKEUPS,
     USUAL_LONG_WAITS,
     USUAL_THROTTLED,
     USUAL_DISK,

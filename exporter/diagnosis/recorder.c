@@ -101,6 +101,7 @@ static void add_times(void *data, const Workload *workload, const WaitTimes *tim
     timeline_add(track, KIND_BEHIND_SYSTEM, ns_to_seconds(times->behind_system_ns));
     timeline_add(track, KIND_THROTTLED, ns_to_seconds(times->throttled_ns));
     timeline_add(track, KIND_WAKEUPS, (double)times->wakeups);
+    timeline_add(track, KIND_TIMER_WAKEUPS, (double)times->timer_wakeups);
     for (uint32_t reason = 0; reason < BLOCKED_REASONS; reason++)
         if (times->blocked_ns[reason] > 0)
             timeline_add(track, KIND_BLOCKED + reason, ns_to_seconds(times->blocked_ns[reason]));

@@ -44,6 +44,7 @@ typedef enum {
     KIND_BEHIND_SYSTEM,
     KIND_THROTTLED,
     KIND_WAKEUPS,
+    KIND_TIMER_WAKEUPS,
     KIND_BLOCKED, // plus a BlockedReason
     KINDS = KIND_BLOCKED + BLOCKED_REASONS,
 
@@ -51,6 +52,7 @@ typedef enum {
     KIND_FORMER_DOUBTS = KINDS,
     KIND_DELAY, // plus the id of the culprit's track
 } Kind;
+_Static_assert(KINDS <= 32, "an interval has a bit for each");
 
 typedef struct {
     uint32_t track_id;

@@ -117,6 +117,7 @@ static void feed_activity(MadeUpNode *node, Track *track, const Activity *activi
     double wakes = activity->wakes * node->interval;
     timeline_add(track, activity->reason ? KIND_BLOCKED + reason_of(activity) : KIND_CPU, seconds);
     timeline_add(track, KIND_WAKEUPS, wakes);
+    timeline_add(track, KIND_TIMER_WAKEUPS, text_equal(activity->reason, "sleep") ? wakes : 0);
     Sighting sighting = {.track_id = track->id, .place = place_for(node, activity)};
     if (activity->reason) {
         // Threads that sleep all the time are found by every sweep.

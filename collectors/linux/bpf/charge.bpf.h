@@ -271,6 +271,8 @@ static __always_inline void charge_payer(const WaitCharge *charge, __u64 level, 
         row->waits[cell]++;
     if (reason < BLOCKED_REASONS)
         row->blocked_ns[reason] += charge->slept_ns;
+    if (reason == BLOCKED_SLEEP && charge->slept_ns)
+        row->timer_wakeups++;
     if (charge->is_to_blame && !share_level(charge, level))
         row->preemptions[CAUSED_BY_IT]++;
     if (writer->is_fresh)

@@ -160,6 +160,7 @@ typedef struct {
     __u64 throttled_ns;
     __u64 preemptions[CAUSED_BY_IT + 1];
     __u64 blocked_ns[BLOCKED_REASONS];
+    __u64 timer_wakeups; // from a sleep whose reason is BLOCKED_SLEEP
     __u64 waits[WAIT_CELLS];
 } SchedulerRow;
 
