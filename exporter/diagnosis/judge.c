@@ -331,7 +331,8 @@ static void learn_interval(const Judge *judge, const Track *track, size_t index,
     baseline_learn(&file->baseline, &window);
 }
 
-// What is suspected waits outside the baseline for a minute. A change is accepted after a day.
+// What is suspected waits outside the baseline, and is dropped once its samples are about to go. A
+// change is accepted after some minutes without proof, and after a day with it.
 static void learn(const Judge *judge, const Track *track, Span recent, Arena *arena) {
     const Timeline *timeline = judge->timeline;
     Case *file = track->file;
@@ -343,11 +344,11 @@ static void learn(const Judge *judge, const Track *track, Span recent, Arena *ar
         const Episode *episode = file->episodes[cause];
         if (!episode || !episode->latest->is_change || now - episode->latest->since > KEPT_SECONDS)
             continue;
-        if (episode->confirmed)
+        double age = now - episode->latest->since;
+        if (episode->confirmed || (age > MINUTE_SECONDS - RECENT_SECONDS && age < YOUNG_SECONDS))
             file->tainted = fmax(file->tainted, episode->latest->seen);
-        else
-            limit =
-                fmin(limit, fmax(episode->latest->since - RECENT_SECONDS, now - MINUTE_SECONDS));
+        else if (age < YOUNG_SECONDS)
+            limit = fmin(limit, episode->latest->since - RECENT_SECONDS);
     }
     for (size_t i = timeline_index_at(timeline, file->settled); i < recent.first; i++) {
         if (timeline->intervals[i].end > limit)

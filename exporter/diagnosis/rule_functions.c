@@ -134,13 +134,17 @@ static bool explains_the_cost(const Comparison *comparison, const Tally *tally,
     double rest =
         share_bound(window->samples - tally->samples, window->samples, -comparison->deviations);
     double usual_rest = share_bound(baseline->samples - usual->samples, baseline->samples, 1);
-    if (!wakeups_cost_more(comparison) || tally->samples < window->samples / 2 ||
-        rest * window->cpus > 2 * usual_rest * comparison->usual_cpus)
+    if (!wakeups_cost_more(comparison) || tally->samples < window->samples / 2)
         return false;
+    bool has_risen = rise_of_share(comparison, tally, usual) >= LITTLE_SURPRISE;
+    bool was_unknown = usual->samples < FEW_SAMPLES;
+    // If the rest has grown too, so may the work, unless it wakes as often as before.
+    if (rest * window->cpus > 2 * usual_rest * comparison->usual_cpus)
+        return comparison->traffic >= 0.7 &&
+               (has_risen || (was_unknown && tally->samples >= EXPLAINS * window->samples));
     // With the same mix of functions below it, each wake-up may just bring more work.
     double own = tally->function->role == ROLE_OPAQUE ? tally->samples : tally->innermost;
-    return own >= HOT_SPOT * window->samples || usual->samples < FEW_SAMPLES ||
-           rise_of_share(comparison, tally, usual) >= LITTLE_SURPRISE;
+    return has_risen || own >= HOT_SPOT * window->samples || was_unknown;
 }
 
 // Threads wait for their work in it, and it leaves that work to others.
