@@ -59,6 +59,8 @@ static int set_defaults(Config *config, ConfigSections sections, bool is_sidecar
         config_default_words(arena, (const char *const[]){"workloads", NULL});
     config->stacks.debug_dirs =
         config_default_words(arena, (const char *const[]){"/usr/lib/debug", NULL});
+    config->stacks.runtimes =
+        config_default_words(arena, (const char *const[]){"python", "java", "node", NULL});
 
     FOR_EACH (section, sections) {
         void *settings = arena_alloc(arena, (*section)->size);

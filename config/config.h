@@ -23,6 +23,7 @@ typedef struct {
     uint64_t max_memory;
     uint64_t stack_size;
     WordList debug_dirs;
+    WordList runtimes;
 } StackConfig;
 
 // A collector's keys under `collectors`, which the collector declares itself.

@@ -23,6 +23,7 @@ sources += files(
   'registry.c',
   'reload.c',
   'runner.c',
+  'runtime_feed.c',
   'stacks.c',
   'store/histogram.c',
   'store/labels.c',

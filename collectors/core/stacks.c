@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include "base/text.h"
+
 // The kernel sets aside a whole stack_size for each sample, so the least holds just a few.
 enum { MIN_RING_BYTES = 256 << 10, MAX_RING_BYTES = 16 << 20 };
 
@@ -82,6 +84,7 @@ uint64_t stacks_flush(Stacks *stacks) {
     if (!stacks->observer.keep)
         return 0;
     follow_mappings(stacks);
+    runtime_feed_refresh(&stacks->unwinding.runtimes);
     return unwinding_flush(&stacks->unwinding);
 }
 
@@ -109,6 +112,8 @@ void stacks_start(Stacks *stacks, const Config *config, StackObserver observer) 
     UnwinderSettings wanted = {.memory_bytes = UNWINDER_SHARE(memory),
                                .queue_bytes = QUEUE_SHARE(memory) & ~UINT64_C(0xffff),
                                .excluded_cpus = config->excluded_cpus};
+    FOR_EACH (name, config->stacks.runtimes)
+        wanted.runtimes |= RUNTIME_BIT(text_index(name->text, runtime_names));
     char *end = wanted.debug_dirs;
     FOR_EACH (dir, config->stacks.debug_dirs)
         end = stpcpy(end, dir->text) + 1;

@@ -28,7 +28,9 @@ static void stop(Unwinding *self) {
     while (!STAILQ_EMPTY(&self->awaited))
         answer_first(self, &no_stack);
     if (self->queue)
-        munmap(self->queue, 2 * self->half_size);
+        munmap(self->queue, 2 * self->half_size + sizeof(Vouched));
+    runtime_feed_reset(&self->runtimes);
+    self->note = (RuntimeNote){0};
     self->queue = NULL;
     close_fd(&self->socket);
     buffer_free(&self->answers);
@@ -111,8 +113,10 @@ static void *reserve(Unwinding *self, MessageKind kind, size_t size, size_t spar
 
 // Nothing may pass a gap in the records.
 static bool catch_up(Unwinding *self) {
-    if (self->needs_rescan && reserve(self, MESSAGE_RESCAN, sizeof(Message), 0))
+    if (self->needs_rescan && reserve(self, MESSAGE_RESCAN, sizeof(Message), 0)) {
         self->needs_rescan = false;
+        runtime_feed_reset(&self->runtimes); // an exec may have gone unseen
+    }
     return !self->needs_rescan;
 }
 
@@ -135,8 +139,9 @@ static void send_batch(void *data) {
 static void take_queue(Unwinding *self) {
     size_t size = self->settings.queue_bytes;
     CLEANUP(close_fd) int memory = passing_receive_opened(self->socket);
-    void *queue =
-        memory < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+    void *queue = memory < 0 ? MAP_FAILED
+                             : mmap(NULL, size + sizeof(Vouched), PROT_READ | PROT_WRITE,
+                                    MAP_SHARED, memory, 0);
     if (queue == MAP_FAILED) {
         fail_to_start(self, memory < 0 ? memory : last_error());
         return;
@@ -149,6 +154,7 @@ static void take_queue(Unwinding *self) {
 
 bool unwound_parse(Unwound *stack, const Message *message) {
     stack->count = 0;
+    stack->runtime_problem = RUNTIME_FINE;
     stack->is_complete = message->kind == MESSAGE_COMPLETE_STACK;
     for (size_t offset = sizeof *message; offset < message->size;) {
         const Frame *frame = (const Frame *)((const char *)message + offset);
@@ -172,12 +178,25 @@ static bool take_progress(Unwinding *self, const Progress *progress) {
     return true;
 }
 
+static bool take_note(Unwinding *self, const RuntimeNote *note) {
+    if (note->header.size != sizeof *note)
+        return false;
+    self->note = *note;
+    return runtime_feed_take_note(&self->runtimes, &self->note,
+                                  (Vouched *)(self->queue + 2 * self->half_size));
+}
+
 static bool take_answer(Unwinding *self, const Message *message) {
     if (message->kind == MESSAGE_PROGRESS)
         return take_progress(self, (const Progress *)message);
+    if (message->kind == MESSAGE_RUNTIME_NOTE)
+        return take_note(self, (const RuntimeNote *)message);
     Unwound stack;
     if (self->sent_samples == 0 || !unwound_parse(&stack, message))
         return false;
+    stack.runtime = self->note.runtime;
+    stack.runtime_problem = self->note.problem;
+    self->note.problem = RUNTIME_FINE;
     self->sent_samples--;
     answer_first(self, &stack);
     return true;
@@ -251,7 +270,8 @@ void unwinding_open(Unwinding *self, Context *context) {
     *self = (Unwinding){.context = context,
                         .watch = {.fd = -1, .fire = on_news, .data = self},
                         .flush = {.fd = -1, .fire = send_batch, .data = self},
-                        .socket = -1};
+                        .socket = -1,
+                        .runtimes.context = context};
     STAILQ_INIT(&self->awaited);
     loop_add(context->loop, &self->watch);
     loop_add(context->loop, &self->flush);
@@ -259,11 +279,13 @@ void unwinding_open(Unwinding *self, Context *context) {
 
 void unwinding_stop(Unwinding *self) {
     stop(self);
+    stream_remove(&self->context->records->stream, &self->runtimes.output);
     self->settings = (UnwinderSettings){0};
     self->is_settled = false;
 }
 
 void unwinding_close(Unwinding *self) {
+    runtime_feed_close(&self->runtimes);
     loop_remove(self->context->loop, &self->watch);
     loop_remove(self->context->loop, &self->flush);
 }
@@ -277,6 +299,7 @@ void unwinding_configure(Unwinding *self, const UnwinderSettings *settings) {
 }
 
 void unwinding_add_record(Unwinding *self, const struct perf_event_header *record) {
+    runtime_feed_follow(&self->runtimes, record);
     Message *message =
         catch_up(self) ? reserve(self, MESSAGE_RECORD, sizeof *message + record->size, 0) : NULL;
     if (message)
@@ -287,7 +310,7 @@ void unwinding_add_record(Unwinding *self, const struct perf_event_header *recor
 
 // When the queue is nearly full a sample goes without its copy, and still gets its innermost frame.
 static SampleMessage *reserve_sample(Unwinding *self, SampleMessage *head) {
-    size_t size = sizeof *head + head->chain_length * sizeof(uint64_t);
+    size_t size = sizeof *head + head->chain_length * sizeof(uint64_t) + head->side_size;
     SampleMessage *message =
         reserve(self, MESSAGE_SAMPLE, size + head->stack_size, self->half_size / 4);
     if (message)
@@ -307,6 +330,9 @@ void unwinding_add_sample(Unwinding *self, const RawSample *sample, SampleMessag
         memcpy(head.registers, sample->registers, sizeof head.registers);
         head.stack_size = sample->is_32_bit ? 0 : (uint32_t)sample->stack_size & ~7U;
     }
+    RawSample completed = *sample;
+    runtime_feed_complete(&self->runtimes, &completed);
+    head.side_size = head.has_registers ? (uint32_t)completed.side_size : 0;
     SampleMessage *message = catch_up(self) ? reserve_sample(self, &head) : NULL;
     if (!message) {
         awaited->take(awaited, &no_stack);
@@ -316,6 +342,9 @@ void unwinding_add_sample(Unwinding *self, const RawSample *sample, SampleMessag
     *message = head;
     memcpy(message->words, sample->chain, head.chain_length * sizeof(uint64_t));
     memcpy(message->words + head.chain_length, sample->stack, head.stack_size);
+    if (head.side_size > 0)
+        memcpy(message->words + head.chain_length + head.stack_size / 8, completed.side,
+               head.side_size);
     STAILQ_INSERT_TAIL(&self->awaited, awaited, link);
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "collectors/core/collector.h"
+#include "collectors/core/runtime_feed.h"
 #include "collectors/helper/protocol.h"
 #include "collectors/linux/perf/record.h"
 
@@ -13,6 +14,8 @@ typedef struct {
     const Frame *frames[MAX_FRAMES]; // the innermost first
     size_t count;
     bool is_complete;
+    RuntimeKind runtime;
+    RuntimeProblem runtime_problem; // why that runtime's functions have no names here
 } Unwound;
 
 // The first member of what waits for a stack.
@@ -50,6 +53,9 @@ typedef struct {
     size_t sent_samples;
 
     uint64_t memory_bytes;
+
+    RuntimeFeed runtimes;
+    RuntimeNote note; // on the next stack
 
     // The caller resets these.
     uint64_t restarts;

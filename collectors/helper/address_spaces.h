@@ -19,7 +19,8 @@ typedef struct {
     Mapping *mappings; // by their start
     size_t count;
     PerfMap perf_map;
-    uint64_t perf_map_ns; // when that was last looked at
+    uint64_t perf_map_ns;             // when that was last looked at
+    uint64_t version_without_runtime; // for runtimes.c, to search the mappings only once
 } AddressSpace;
 
 // Takes a record of a mapping, a fork, an exec or an exit.

@@ -41,5 +41,14 @@ bool frame_is_valid(const Frame *frame, size_t size);
 
 bool frame_is_in_c_library(const Frame *frame);
 
+// A function in the program's own language, such as Python, or one of these marks. A mark lies just
+// inside the innermost such function, if there is one.
+#define GC_MARK "[gc]"               // the thread collects garbage
+#define GIL_MARK "[gil]"             // it waits for the interpreter's lock
+#define NO_GIL_MARK "[gil released]" // it runs without that lock
+static inline bool frame_is_of_runtime(const Frame *frame) {
+    return !frame->is_kernel && frame->segment_end == 0 && frame_file(frame)[0] != '[';
+}
+
 // Not for file+0xADDRESS, [jit] and the like.
 bool frame_has_name(const Frame *frame);

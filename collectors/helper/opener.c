@@ -16,6 +16,7 @@
 typedef struct {
     uint32_t kind;
     uint32_t pid;
+    MemoryRange range;
     char path[PATH_MAX]; // sent up to its NUL
 } Request;
 
@@ -111,6 +112,19 @@ static int open_for(const Request *request, const char *procfs, const char *root
     }
 }
 
+// The result, and then the bytes.
+typedef struct {
+    int result;
+    char bytes[MAX_READ_BYTES];
+} ReadAnswer;
+
+static void answer_read(int socket, const Request *request, const char *procfs) {
+    ReadAnswer answer;
+    answer.result = gate_read(procfs, request->pid, request->range, answer.bytes);
+    size_t size = offsetof(ReadAnswer, bytes) + (answer.result == 0 ? request->range.size : 0);
+    send(socket, &answer, size, MSG_NOSIGNAL);
+}
+
 void opener_serve(int socket, const HostPaths *paths) {
     const char *procfs = NULL;
     if (processes_share_our_pids("/proc"))
@@ -121,6 +135,10 @@ void opener_serve(int socket, const HostPaths *paths) {
         Request request = {0};
         if (recv(socket, &request, sizeof request - 1, 0) <= 0)
             return;
+        if (request.kind == READ_MEMORY) {
+            answer_read(socket, &request, procfs);
+            continue;
+        }
         CLEANUP(close_fd) int fd = open_for(&request, procfs, paths->rootfs);
         if (passing_send_opened(socket, fd) < 0)
             return;
@@ -140,4 +158,15 @@ int opener_open(OpenKind kind, uint32_t pid, const char *path) {
     if (send(opener_socket, &request, size, MSG_NOSIGNAL) < 0)
         return last_error();
     return passing_receive_opened(opener_socket);
+}
+
+int opener_read(uint32_t pid, MemoryRange range, void *into) {
+    Request request = {.kind = READ_MEMORY, .pid = pid, .range = range};
+    ReadAnswer answer;
+    if (send(opener_socket, &request, offsetof(Request, path), MSG_NOSIGNAL) < 0 ||
+        recv(opener_socket, &answer, sizeof answer, 0) < (ssize_t)sizeof answer.result)
+        return -EPIPE;
+    if (answer.result == 0)
+        memcpy(into, answer.bytes, range.size);
+    return answer.result;
 }

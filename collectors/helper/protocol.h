@@ -7,13 +7,15 @@
 
 #include "base/cpuset.h"
 #include "collectors/helper/frame.h"
+#include "collectors/helper/runtimes/gate.h"
 #include "collectors/linux/perf/record.h"
 
 enum { MAX_FRAMES = 384, MAX_MESSAGE_BYTES = 1 << 20 };
 
 typedef struct {
     uint64_t memory_bytes;
-    uint64_t queue_bytes;
+    uint64_t queue_bytes;  // the opener's Vouched follows the queue
+    uint64_t runtimes;     // a RuntimeSet
     CpuSet excluded_cpus;  // only so that a change brings a new one, on the exporter's CPUs
     char debug_dirs[4096]; // each with its NUL, and then an empty one
 } UnwinderSettings;
@@ -31,6 +33,7 @@ typedef enum {
     MESSAGE_COMPLETE_STACK, // frames follow, the innermost first
     MESSAGE_TRUNCATED_STACK,
     MESSAGE_PROGRESS,
+    MESSAGE_RUNTIME_NOTE, // about the stack that follows
 } MessageKind;
 
 typedef struct {
@@ -45,12 +48,22 @@ typedef struct {
     uint32_t tid;
     uint32_t chain_length;
     uint32_t stack_size;
+    uint32_t side_size;
     bool has_registers;
     bool is_kernel_only; // the running task is not the one that is charged
     bool is_from_bpf;    // so the innermost frames are our own
     uint64_t registers[REGISTER_COUNT];
-    uint64_t words[]; // the kernel's call chain, then the top of the user stack
+    uint64_t words[]; // the kernel's call chain, the top of the user stack, then a SideRecord
 } SampleMessage;
+
+typedef struct {
+    Message header;
+    uint32_t pid;
+    uint32_t runtime;
+    uint32_t problem;
+    uint32_t has_plan;
+    RuntimePlan plan;
+} RuntimeNote;
 
 typedef enum { FILE_UNREACHABLE, FILE_DAMAGED, FILE_TOO_LARGE, FILE_PROBLEMS } FileProblem;
 

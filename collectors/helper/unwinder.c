@@ -8,6 +8,7 @@
 #include "collectors/helper/address_spaces.h"
 #include "collectors/helper/budget.h"
 #include "collectors/helper/kernel_symbols.h"
+#include "collectors/helper/runtimes/runtimes.h"
 #include "collectors/helper/walk.h"
 
 #define ANSWER_NS (200 * NS_PER_MS)
@@ -55,9 +56,11 @@ static void answer_sample(Unwinder *self, const SampleMessage *sample, uint64_t 
         *(Message *)(out->data + start) =
             (Message){.kind = is_complete ? MESSAGE_COMPLETE_STACK : MESSAGE_TRUNCATED_STACK,
                       .size = (uint32_t)(out->length - start)};
+    runtimes_insert_note(out, start);
 }
 
 static int take_batch(Unwinder *self, const char *bytes, size_t size) {
+    memory_forget_pages();
     for (const Message *message; size > 0; bytes += message->size, size -= message->size) {
         message = (const Message *)bytes;
         if (message->kind == MESSAGE_RECORD) {
@@ -79,6 +82,7 @@ static int take_batch(Unwinder *self, const char *bytes, size_t size) {
 static void tidy(Unwinder *self, uint64_t batch_time_ns, size_t limit_bytes) {
     spaces_sweep(batch_time_ns);
     files_sweep(monotonic_ns());
+    runtimes_sweep(monotonic_ns());
     size_t used = budget_used();
     for (bool has_more = true; has_more && used > limit_bytes; used = budget_used()) {
         if (files_evict())
@@ -110,6 +114,7 @@ void unwinder_serve(int socket, const char *queue, const UnwinderSettings *setti
     mallopt(M_MXFAST, 0); // asking malloc what is in use would walk these lists
     budget_set(memory - memory / 8, files_evict);
     files_open(settings->debug_dirs, self.progress.file_problems);
+    runtimes_configure(settings);
     kernel_symbols_find(0, monotonic_ns());
 
     for (Batch batch; recv(socket, &batch, sizeof batch, MSG_WAITALL) == sizeof batch;) {

@@ -4,6 +4,7 @@
 #include "collectors/helper/address_spaces.h"
 #include "collectors/helper/frame.h"
 #include "collectors/helper/kernel_symbols.h"
+#include "collectors/helper/runtimes/runtimes.h"
 
 // On arm64 a return address may be signed in its upper bits.
 #ifdef __x86_64__
@@ -220,7 +221,13 @@ static bool write_user_frames(StackWalk *walk) {
         space_doubt(walk->space, sample);
         return false;
     }
-    while (write_frame(walk, registers[REGISTER_PC])) {
+    runtimes_begin((RuntimeWalk){.sample = sample,
+                                 .thread = thread,
+                                 .is_interrupted = &walk->is_interrupted,
+                                 .out = walk->out,
+                                 .depth = &walk->depth},
+                   walk->space, walk->now_ns);
+    while (runtimes_step() && write_frame(walk, registers[REGISTER_PC])) {
         if (is_outermost(walk))
             return true;
         uint64_t pc = registers[REGISTER_PC];
@@ -243,5 +250,5 @@ bool walk_sample(const SampleMessage *sample, uint64_t now_ns, Buffer *out) {
     // A thread of the kernel has no more to it.
     if (!sample->has_registers)
         return walk.space->count == 0 && !walk.space->exited_ns;
-    return write_user_frames(&walk);
+    return runtimes_finish(write_user_frames(&walk));
 }

@@ -55,6 +55,7 @@ if has_bpf
     'bpf/object.c',
     'bpf/off_cpu.c',
     'bpf/scheduler.c',
+    'bpf/side_records.c',
     'bpf/sweep.c',
     'bpf/switch_count.c',
   )
@@ -63,6 +64,7 @@ if has_bpf
     'counters_cast',
     'off_cpu',
     'scheduler',
+    'side_records',
     'sweep',
     'times_trial',
   ]

@@ -25,6 +25,7 @@ static const Field fields[] = {
           .max = UINT64_C(16) << 30),
     FIELD("stack_size", type_size, Config, stacks.stack_size, .is_in_root = true, .max = 64 << 10),
     FIELD("debug_dirs", type_words, Config, stacks.debug_dirs, .is_in_root = true),
+    FIELD("runtimes", type_words, Config, stacks.runtimes, .is_in_root = true),
     {0},
 };
 
@@ -49,6 +50,7 @@ typedef struct {
     Profiler *profiler;
     const Declared *restarts;
     const Declared *file_errors;
+    const Declared *runtime_errors;
     const Declared *memory;
     const Declared *retained;
 } ProfileCollector;
@@ -63,6 +65,12 @@ static int profile_check(const Config *config, UNUSED const Catalog *catalog, Er
         return FAIL(error, -EINVAL, ORIGIN ": 'max_memory' must be at least 16MiB");
     if (settings->retention_ns < NS_PER_SECOND)
         return FAIL(error, -EINVAL, ORIGIN ": 'retention' must be at least 1s");
+    FOR_EACH (name, settings->runtimes) {
+        int kind = text_index(name->text, runtime_names);
+        if (kind < 0 || kind >= READABLE_RUNTIMES)
+            return FAIL(error, -EINVAL, "%s: 'runtimes' takes python, java and node, not '%s'",
+                        name->origin, name->text);
+    }
     size_t bytes = 0;
     FOR_EACH (dir, settings->debug_dirs) {
         bytes += strlen(dir->text) + 1;
@@ -89,6 +97,9 @@ static int profile_prepare(Instance *self, const Preparation *preparation, Error
         self,
         (FamilySpec){"perf_profile_file_errors", METRIC_COUNTER,
                      .help = "Programs and libraries that could not be read, or only in part."});
+    state->runtime_errors = instance_declare(
+        self, (FamilySpec){"perf_profile_runtime_errors", METRIC_COUNTER,
+                           .help = "Stacks in which a language's own functions have no names."});
     state->memory = instance_declare(
         self, (FamilySpec){"perf_profile_memory_bytes", METRIC_GAUGE, "bytes",
                            .help = "Memory that the unwinder and the retained samples take."});
@@ -122,6 +133,21 @@ static void profile_refresh(Instance *self, UNUSED bool for_scrape) {
                         now_ns - MIN(now_ns, profiler->retention_ns + GRACE_NS));
 }
 
+// A runtime's series all start with its first problem.
+static void count_runtime_errors(Instance *self, RuntimeFeed *feed) {
+    const ProfileCollector *state = self->state;
+    for (size_t kind = 0; kind < RUNTIME_KINDS; kind++) {
+        for (size_t i = RUNTIME_FINE + 1; i < RUNTIME_PROBLEMS; i++) {
+            bool can_occur = kind < READABLE_RUNTIMES || i == RUNTIME_UNKNOWN;
+            if (feed->troubled & RUNTIME_BIT(kind) && can_occur)
+                instance_count(self, state->runtime_errors,
+                               LABELS({"reason", runtime_problems[i].reason},
+                                      {"runtime", runtime_names[kind]}),
+                               &feed->problems[kind][i]);
+        }
+    }
+}
+
 static int profile_read(Instance *self) {
     static const char *const reasons[FILE_PROBLEMS] = {[FILE_UNREACHABLE] = "unreachable",
                                                        [FILE_DAMAGED] = "damaged",
@@ -133,6 +159,7 @@ static int profile_read(Instance *self) {
     for (size_t i = 0; i < FILE_PROBLEMS; i++)
         instance_count(self, state->file_errors, LABELS({"reason", reasons[i]}),
                        &unwinding->file_problems[i]);
+    count_runtime_errors(self, &unwinding->runtimes);
     instance_gauge(self, state->memory, LABELS({"part", "unwinder"}), unwinding->memory_bytes);
     instance_gauge(self, state->memory, LABELS({"part", "history"}), profiler->history.bytes);
     uint64_t now_ns = kernel_monotonic_ns();

@@ -52,11 +52,16 @@ static bool has_fixed_place(const Sampler *sampler) {
                                                  attr->config == PERF_COUNT_SW_CPU_MIGRATIONS));
 }
 
-// The innermost function. For an event that always fires in the same place, it is the one that has
-// called into the C library or the kernel.
+// The innermost function, and in a language runtime the innermost of that language. For an event
+// that always fires in the same place, it is the one that has called into the C library or the
+// kernel.
 static const char *function_of(const Sampler *sampler, const Unwound *stack) {
     if (stack->count == 0)
         return TRUNCATED_NAME;
+    for (size_t i = 0; i < stack->count; i++)
+        if (frame_is_of_runtime(stack->frames[i]) &&
+            !text_equal(frame_name(stack->frames[i]), NO_GIL_MARK))
+            return frame_name(stack->frames[i]);
     if (!has_fixed_place(sampler))
         return frame_name(stack->frames[0]);
     const Frame *innermost = NULL;
@@ -91,7 +96,9 @@ static void keep_for_repeats(const Profile *profile, LastingSleep *sleep, const 
     stacks_open_span(stacks_of(profile), &sleep->span, facts, stack);
     if (profile->sampler->max_functions > 0)
         sleep->function = strdup(function_of(profile->sampler, stack));
-    sleep->is_truncated = !stack->is_complete || !sleep->span.stack;
+    sleep->is_truncated =
+        !stack->is_complete || !sleep->span.stack || stack->runtime_problem == RUNTIME_UNRECORDED ||
+        stack->runtime_problem == RUNTIME_STALE || stack->runtime_problem == RUNTIME_OVER_LIMIT;
     sleep->profile_id = profile->info.id;
     sleep->workload = facts->workload;
 }

@@ -53,8 +53,13 @@ static void enter_child(const char *name) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
-static void run_opener(int socket, const HostPaths *paths) {
+static void run_opener(int socket, int memory, const UnwinderSettings *settings,
+                       const HostPaths *paths) {
     enter_child("stack-opener");
+    Vouched *vouched = mmap(NULL, sizeof *vouched, PROT_READ | PROT_WRITE, MAP_SHARED, memory,
+                            (off_t)settings->queue_bytes);
+    if (vouched != MAP_FAILED)
+        gate_allow((RuntimeSet)settings->runtimes, vouched);
     close_all_but(socket, -1);
     if (syscall_filter_load_for_helper(true) == 0)
         opener_serve(socket, paths);
@@ -126,7 +131,7 @@ typedef struct {
 static int start_stack_helpers(StackHelpers *helpers, int socket, const UnwinderSettings *settings,
                                const HostPaths *paths) {
     CLEANUP(close_fd) int memory = memfd_create("stacks", MFD_CLOEXEC);
-    if (memory < 0 || ftruncate(memory, (off_t)settings->queue_bytes) < 0)
+    if (memory < 0 || ftruncate(memory, (off_t)(settings->queue_bytes + sizeof(Vouched))) < 0)
         return last_error();
     CLEANUP(close_pair) SocketPair between = {{-1, -1}};
     TRY(open_pair(&between));
@@ -134,7 +139,7 @@ static int start_stack_helpers(StackHelpers *helpers, int socket, const Unwinder
     if (pid < 0)
         return last_error();
     if (pid == 0) {
-        run_opener(between.fds[0], paths);
+        run_opener(between.fds[0], memory, settings, paths);
         _exit(0);
     }
     helpers->opener = pid;

@@ -24,6 +24,7 @@ typedef struct {
     PerfGroup *perf; // NULL where it isn't open
     uint64_t id;
     bool counts_losses; // by itself, since Linux 6.0
+    bool is_hooked;     // to the program of side records, or not to be
     uint64_t lost;      // as last read
     Reading times;
     double scale; // makes up for the time that it was off the PMU

@@ -1,5 +1,6 @@
-// Stands in for off-CPU sampling in a build without BPF.
+// Stands in for off-CPU sampling and side records in a build without BPF.
 #include "collectors/linux/bpf/off_cpu.h"
+#include "collectors/linux/bpf/side_records.h"
 #include "collectors/linux/bpf/sweep.h"
 
 int off_cpu_open(UNUSED OffCpu **off_cpu, UNUSED uint64_t rate, UNUSED uint32_t max_sleepers,
@@ -40,4 +41,24 @@ void sweeper_set_limits(UNUSED Sweeper *self, UNUSED const CpuSet *excluded,
 }
 
 void sweeper_copy_again(UNUSED Sweeper *self, UNUSED uint32_t tid) {
+}
+
+int side_recorder_open(UNUSED SideRecorder **recorder, UNUSED size_t cpu_slots, Error *error) {
+    return off_cpu_open(NULL, 0, 0, 0, error);
+}
+
+void side_recorder_close(UNUSED SideRecorder *self) {
+}
+
+int side_recorder_route(UNUSED const SideRecorder *self, UNUSED int cpu, UNUSED int event_fd) {
+    return -ENOTSUP;
+}
+
+int side_recorder_hook(UNUSED const SideRecorder *self, UNUSED int event_fd) {
+    return -ENOTSUP;
+}
+
+int side_recorder_plan(UNUSED const SideRecorder *self, UNUSED uint32_t pid,
+                       UNUSED const RuntimePlan *plan) {
+    return -ENOTSUP;
 }

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
 // Visits every thread, and reports those that sleep. A sleeper's stack stands still, so it is
 // copied once in each sleep. Nothing here runs at a context switch. Needs Linux 5.18.
+#define READS_SLEEPERS
 #include "collectors/linux/bpf/reasons.bpf.h"
+#include "collectors/linux/bpf/runtimes.bpf.h"
 #include "collectors/linux/bpf/sweep_shared.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -41,8 +43,15 @@ struct bpf_iter_meta___sweep {
 #define THREAD const volatile struct task_struct___sweep
 
 // Places in pt_regs.
-enum { X86_FP = 4, X86_CS = 17, X86_SP = 19, X86_REGISTERS = 21, X86_CS_32_BIT = 0x23 };
-enum { ARM64_FP = 29, ARM64_SP = 31, ARM64_PSTATE = 33, ARM64_PSTATE_32_BIT = 0x10 };
+enum {
+    X86_FP = 4,
+    X86_PC = 16,
+    X86_CS = 17,
+    X86_SP = 19,
+    X86_REGISTERS = 21,
+    X86_CS_32_BIT = 0x23
+};
+enum { ARM64_FP = 29, ARM64_SP = 31, ARM64_PC = 32, ARM64_PSTATE = 33, ARM64_PSTATE_32_BIT = 0x10 };
 
 // The sleep in which a thread was last copied.
 typedef struct {
@@ -277,6 +286,22 @@ static __always_inline void copy_stack(SleeperCopy *copy, struct task_struct *ta
         copy->user_frames = 0;
 }
 
+static __always_inline void add_side_record(SweepArea *area, struct task_struct *task,
+                                            __u64 switches) {
+    SleeperCopy *copy = &area->copy;
+    UserThread *user = &area->user;
+    const RuntimePlan *plan = bpf_map_lookup_elem(&runtime_plans, &(__u32){copy->pid});
+    if (!plan || !copy->has_registers)
+        return;
+    user->plan = *plan;
+    user->pc = copy->registers[IS_X86 ? X86_PC : ARM64_PC];
+    user->sp = copy->registers[IS_X86 ? X86_SP : ARM64_SP];
+    user->fp = copy->registers[IS_X86 ? X86_FP : ARM64_FP];
+    take_side_record(user, task);
+    if (!has_run_since(task, switches))
+        copy->side_bytes = SIDE_RECORD_SIZE(user->record.count);
+}
+
 // A byte ends the exporter's read, so that it empties the area before the next thread's turn.
 static __always_inline void hand_over(struct bpf_iter__task *ctx) {
     bpf_seq_write(((const struct bpf_iter_meta___sweep *)ctx->meta)->seq, &(char){0}, 1);
@@ -327,6 +352,7 @@ int visit_thread(struct bpf_iter__task *ctx) {
     copy->was_wanted = has_stayed;
     if (area->stack_size)
         copy_stack(copy, task, switches, area->stack_size);
+    add_side_record(area, task, switches);
 
     if (has_stayed || area->may_remember) {
         __u64 counted_ns = last ? last->counted_ns : blocked_clock_ns(task);

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "collectors/linux/bpf/object.h"
 #include "collectors/linux/bpf/reasons.h"
+#include "collectors/linux/bpf/side_records.h"
 #include "collectors/linux/bpf/sweep_shared.h"
 
 // A process's files are best found soon, so a copy waits no longer than this for its delivery.
@@ -30,6 +31,7 @@ static const unsigned char program[] = {
 
 struct Sweeper {
     BpfObject object;
+    bool shares_plans;
     int link_fd;
     int timer_fd;
     int note_moment_fd;
@@ -47,12 +49,13 @@ struct Sweeper {
 };
 
 // What the area held at one time. In `results`, the ids of the threads that stayed follow it, and
-// then the start of a SleeperCopy.
+// then the start of a SleeperCopy and its side record.
 typedef struct {
     uint64_t from_ns;
     uint64_t until_ns;
     size_t stayed_count;
     size_t copy_size; // 0 for none
+    size_t side_size;
 } SweepPart;
 
 static int load(Sweeper *self, SweepSettings wanted, Error *error) {
@@ -62,6 +65,9 @@ static int load(Sweeper *self, SweepSettings wanted, Error *error) {
     ProgramSettings settings = {.is_v1 = wanted.is_v1};
     reasons_configure(&settings);
     TRY(object_configure(&self->object, &settings, error));
+    int result = plans_share(&self->object, &self->shares_plans);
+    if (result < 0)
+        return object_explain(result, error);
     TRY(object_load(&self->object, error));
     self->note_moment_fd = object_program(&self->object, "note_moment");
     self->link_fd =
@@ -102,6 +108,7 @@ void sweeper_close(Sweeper *self) {
     close_fd(&self->link_fd);
     close_fd(&self->timer_fd);
     object_close(&self->object);
+    plans_unshare(&self->shares_plans);
     buffer_free(&self->results);
     free(self);
 }
@@ -161,11 +168,13 @@ static void empty_area(Sweeper *self, SweepPart part) {
     if (area->has_copy) {
         part.copy_size =
             offsetof(SleeperCopy, stack) + roundup(area->copy.stack_bytes, sizeof(uint64_t));
+        part.side_size = MIN(area->copy.side_bytes, sizeof(SideRecord));
         self->copies_in_hand--;
     }
     buffer_add(&self->results, &part, sizeof part);
     buffer_add(&self->results, area->stayed, padded_size(part.stayed_count));
     buffer_add(&self->results, &area->copy, part.copy_size);
+    buffer_add(&self->results, &area->user.record, part.side_size);
     area->stayed_count = area->has_copy = 0;
 }
 
@@ -263,21 +272,24 @@ static void deliver_copy(const SweepPart *part, const SleeperCopy *copy, SweepOb
     chain[length++] = order_registers(copy, registers);
     for (size_t i = 0; i < copy->user_frames; i++)
         chain[length++] = copy->user_chain[i];
-    FoundSleeper found = {.sample = {.pid = copy->pid,
-                                     .tid = copy->tid,
-                                     .time_ns = part->until_ns,
-                                     .cgroup_id = copy->cgroup_id,
-                                     .chain = chain,
-                                     .chain_length = length,
-                                     .registers = copy->has_registers ? registers : NULL,
-                                     .is_32_bit = copy->is_32_bit,
-                                     .stack = (const uint64_t *)copy->stack,
-                                     .stack_size = copy->stack_bytes},
-                          .cpu = (int)copy->cpu,
-                          .reason = copy->reason,
-                          .weight_ns = (part->until_ns - part->from_ns) * copy->stride,
-                          .is_remembered = copy->is_remembered,
-                          .was_wanted = copy->was_wanted};
+    FoundSleeper found = {
+        .sample = {.pid = copy->pid,
+                   .tid = copy->tid,
+                   .time_ns = part->until_ns,
+                   .cgroup_id = copy->cgroup_id,
+                   .chain = chain,
+                   .chain_length = length,
+                   .registers = copy->has_registers ? registers : NULL,
+                   .is_32_bit = copy->is_32_bit,
+                   .stack = (const uint64_t *)copy->stack,
+                   .stack_size = copy->stack_bytes,
+                   .side = (const uint64_t *)((const char *)copy + part->copy_size),
+                   .side_size = part->side_size},
+        .cpu = (int)copy->cpu,
+        .reason = copy->reason,
+        .weight_ns = (part->until_ns - part->from_ns) * copy->stride,
+        .is_remembered = copy->is_remembered,
+        .was_wanted = copy->was_wanted};
     observer.on_found(observer.data, &found);
 }
 
@@ -292,7 +304,7 @@ SweepProgress sweeper_deliver(Sweeper *self, SweepObserver observer) {
         offset += sizeof *part + padded_size(part->stayed_count);
         if (part->copy_size > 0)
             deliver_copy(part, (const SleeperCopy *)(results->data + offset), observer);
-        offset += part->copy_size;
+        offset += part->copy_size + part->side_size;
     }
     results->length = 0;
     if (results->failed || results->capacity > FULL_BYTES)

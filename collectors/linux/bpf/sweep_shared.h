@@ -5,6 +5,8 @@
 
 #include <linux/types.h>
 
+#include "collectors/linux/bpf/runtimes_shared.h"
+
 enum {
     COPY_CHUNK = 4096,
     MAX_COPY_BYTES = 65536,
@@ -38,6 +40,7 @@ typedef struct {
     __u32 kernel_frames;
     __u32 user_frames;
     __u64 stack_bytes;
+    __u64 side_bytes;                     // of the area's side record; 0 without one
     __u64 registers[MAX_SAVED_REGISTERS]; // the start of the kernel's pt_regs
     __u64 kernel_chain[MAX_CHAIN];
     __u64 user_chain[MAX_CHAIN]; // the return addresses that the frame pointers lead to
@@ -78,4 +81,5 @@ typedef struct {
     __u32 stayed_count;
     __u32 stayed[MAX_STAYED]; // threads that are still in the sleep in which they were copied
     SleeperCopy copy;
+    UserThread user; // has the side record
 } SweepArea;

@@ -38,6 +38,10 @@ typedef struct {
     bool is_32_bit;
     const uint64_t *stack;
     size_t stack_size; // in bytes
+
+    // No part of the kernel's record: what BPF has noted of a language runtime's frames.
+    const uint64_t *side;
+    size_t side_size; // in bytes
 } RawSample;
 
 static inline size_t record_word_count(const struct perf_event_header *record) {
