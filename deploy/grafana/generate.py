@@ -23,6 +23,7 @@ NO_SCHEDULER = "Needs --collector.scheduler on the picked nodes."
 NO_PROFILE = "Needs --collector.profile on the picked nodes, and a workload that runs."
 NO_PMU = "Needs hardware counters, which most VMs lack. See 'Events that are not counted'."
 NO_TOPDOWN = "Needs hardware counters, which most VMs lack, and the preset topdown."
+NO_FINDING = "No finding. Most take --collector.scheduler or --collector.profile on the picked nodes."
 NO_PAST = "Prometheus has nothing from that long ago"
 
 HERE = f"/d/{UID}?${{__url_time_range}}&${{datasource:queryparam}}&${{ago:queryparam}}"
@@ -132,6 +133,48 @@ def sources() -> Json:
     )
     about = "A node that lacks one of these is missing from the panels that need it."
     return table("What the nodes have", about, query, NO_NODE, ["source"], "nodes")
+
+
+def findings_table() -> Json:
+    panel = table(
+        "Findings",
+        "Why workloads are slow right now, worst first. A click on a row leads to the workload's "
+        "page, which has the evidence and the next step.",
+        q.findings(),
+        NO_FINDING,
+        ["workload", "instance", "cause", "culprit", "function", "cgroup", "address"],
+        "seconds a second",
+    )
+    # A table's links take their values from its row.
+    links = json.dumps([WORKLOAD_LINK, *PAGE_LINKS]).replace("__field.labels.", "__data.fields.")
+    panel["fieldConfig"]["defaults"]["links"] = json.loads(links)
+    panel["fieldConfig"]["overrides"] = [
+        {"matcher": {"id": "byName", "options": name}, "properties": [{"id": key, "value": value}]}
+        for names, key, value in (
+            (("cgroup", "address"), "custom.hidden", True),
+            (("culprit", "function"), "noValue", "-"),
+        )
+        for name in names
+    ]
+    panel["transformations"][0]["options"]["excludeByName"] |= dict.fromkeys(
+        ("names", "namespace", "pod", "container", "slurm_job", "unit", "__name__"), True
+    )
+    return panel
+
+
+def findings_timeline() -> Json:
+    panel = graph(
+        "Findings over time",
+        "A bar for each finding, while it held.",
+        {"{{workload}} on {{instance}}: {{finding}}": q.addressed(q.past_findings())},
+        NO_FINDING,
+        links=[WORKLOAD_LINK, *PAGE_LINKS],
+        color={"mode": "fixed", "fixedColor": "orange"},
+    )
+    panel["type"] = "state-timeline"
+    panel["options"]["legend"]["showLegend"] = False
+    panel["options"] |= {"mergeValues": True, "rowHeight": 0.8, "showValue": "never"}
+    return panel
 
 
 def fleet() -> list[Json]:
@@ -427,6 +470,7 @@ def variables() -> list[Json]:
 
 def dashboard() -> Json:
     rows = [
+        ("Why workloads are slow", 2, False, [findings_table(), findings_timeline()]),
         ("Fleet", 3, False, fleet()),
         ("Workloads", 4, False, workloads()),
         ("What changed since $ago ago", 2, False, changes()),

@@ -76,6 +76,16 @@ def function_use(matchers: str, window: str) -> str:
     return rate("perf_sampled_cpu_seconds_total", f'{matchers},function!~"|__other__"', window)
 
 
+def findings() -> str:
+    return addressed(named(f"topk(50, perf_cgroup_finding{{{PICKED}}})"))
+
+
+def past_findings() -> str:
+    """1 while it holds, with the label `finding`. It looks back a step, so that no short one is missed."""
+    worst = named(f"topk(20, max_over_time(perf_cgroup_finding{{{PICKED}}}{RECENT}))")
+    return f'label_join({worst} >= bool 0, "finding", " ", "cause", "culprit", "function")'
+
+
 def ratio(part: str, whole: str, grouping: str = "without ()", matchers: str = PICKED) -> str:
     """Takes only the cgroups that have both events, so it stays right where nodes lack one."""
     above, below = count_rate(part, matchers), count_rate(whole, matchers)

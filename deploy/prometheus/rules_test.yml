@@ -112,6 +112,44 @@ tests:
             exp_annotations:
               summary: scan in /slow on a takes 0.88 CPUs more than an hour ago.
 
+  - name: a finding that lasts alerts, however small, unless another alert has it
+    interval: 1m
+    input_series:
+      - {series: 'perf_cgroup_finding{instance="a",cgroup="/db",unit="db.service",cause="stuck",function="ProcSleep"}', values: 4x100}
+      - {series: 'perf_cgroup_finding{instance="a",cgroup="/brief",cause="disk"}', values: _x97 1x3}
+      - {series: 'perf_cgroup_finding{instance="a",cgroup="/ended",cause="disk"}', values: 1x90 stale}
+      - {series: 'perf_cgroup_finding{instance="a",cgroup="/small",container="redis",cause="neighbour",culprit="backup"}', values: 0.01x100}
+      # PerfNoisyNeighbour is pending for this one's neighbour, and knows nothing of its disk.
+      - {series: 'perf_cgroup_runqueue_wait_seconds_sum{instance="a",cgroup="/noisy"}', values: 0x90 30+30x9}
+      - {series: 'perf_cgroup_runqueue_delay_seconds_total{instance="a",cgroup="/noisy",by="self"}', values: 0x100}
+      - {series: 'perf_cgroup_finding{instance="a",cgroup="/noisy",cause="neighbour",culprit="backup"}', values: _x91 0.5x9}
+      - {series: 'perf_cgroup_finding{instance="a",cgroup="/noisy",cause="disk",culprit="backup"}', values: _x91 0.25x9}
+      # PerfFunctionGrew fires for parse in the app n/web/c, and not in n/api/c.
+      - {series: 'perf_sampled_cpu_seconds_total{instance="a",cgroup="/web",namespace="n",pod="web-5d8b7f9c6-qq7pl",container="c",function="same"}', values: 0+45x100}
+      - {series: 'perf_sampled_cpu_seconds_total{instance="a",cgroup="/web",namespace="n",pod="web-5d8b7f9c6-qq7pl",container="c",function="parse"}', values: _x70 0+60x30}
+      - {series: 'perf_cgroup_finding{instance="a",cgroup="/web",namespace="n",pod="web-5d8b7f9c6-qq7pl",container="c",cause="function",function="parse"}', values: _x71 1x29}
+      - {series: 'perf_cgroup_finding{instance="a",cgroup="/api",namespace="n",pod="api-0",container="c",cause="function",function="parse"}', values: _x71 0.1x29}
+    alert_rule_test:
+      - eval_time: 100m
+        alertname: PerfWorkloadSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, cgroup: /db, unit: db.service, cause: stuck, function: ProcSleep}
+            exp_annotations:
+              summary: 'db.service on a loses 4.00 s a second. Cause: stuck; function: ProcSleep.'
+              description: Its exporter has the evidence and the next step, at /why?cgroup=%2Fdb
+          - exp_labels: {severity: warning, instance: a, cgroup: /small, container: redis, cause: neighbour, culprit: backup}
+            exp_annotations:
+              summary: 'redis on a loses 0.01 s a second. Cause: neighbour; culprit: backup.'
+              description: Its exporter has the evidence and the next step, at /why?cgroup=%2Fsmall
+          - exp_labels: {severity: warning, instance: a, cgroup: /noisy, cause: disk, culprit: backup}
+            exp_annotations:
+              summary: '/noisy on a loses 0.25 s a second. Cause: disk; culprit: backup.'
+              description: Its exporter has the evidence and the next step, at /why?cgroup=%2Fnoisy
+          - exp_labels: {severity: warning, instance: a, cgroup: /api, namespace: "n", pod: api-0, container: c, cause: function, function: parse}
+            exp_annotations:
+              summary: 'n/api-0/c on a loses 0.10 s a second. Cause: function; function: parse.'
+              description: Its exporter has the evidence and the next step, at /why?cgroup=%2Fapi
+
   - name: an alert calls a pod's container, a Docker container and a unit by name
     interval: 1m
     input_series:

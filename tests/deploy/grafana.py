@@ -14,6 +14,8 @@ MODULES = ROOT / ".cache/grafana/node_modules"
 TYPES = """
 import type { Dashboard, DataQuery } from "@grafana/schema";
 import type * as timeseries from "@grafana/schema/dist/types/raw/composable/timeseries/panelcfg/x/types.gen";
+import type * as statetimeline
+    from "@grafana/schema/dist/types/raw/composable/statetimeline/panelcfg/x/types.gen";
 import type * as table from "@grafana/schema/dist/types/raw/composable/table/panelcfg/x/types.gen";
 
 type Json<T> = T extends string ? `${T}`
@@ -46,10 +48,11 @@ def panels(dashboard):
 def type_errors(dashboard, home):
     typed = [("Dashboard", dashboard)]
     for _, panel in panels(dashboard):
-        typed.append((f"{panel['type']}.Options", panel["options"]))
+        kind = panel["type"].replace("-", "")
+        typed.append((f"{kind}.Options", panel["options"]))
         typed.append(("Query[]", panel["targets"]))
         custom = panel["fieldConfig"]["defaults"].get("custom", {})
-        typed.append((f"Partial<{panel['type']}.FieldConfig>", custom))
+        typed.append((f"Partial<{kind}.FieldConfig>", custom))
     constants = [f"const c{i}: Json<{kind}> = {json.dumps(value)};" for i, (kind, value) in enumerate(typed)]
     (home / "dashboard.ts").write_text(TYPES + "\n".join(constants))
     (home / "node_modules").symlink_to(MODULES)
@@ -71,9 +74,13 @@ def fill_in(expression, picks):
 
 
 def name_of(panel, target, labels):
-    """A line's legend, or a table row's cells. A label that is missing fails."""
+    """A line's legend, or a table row's cells. A label that is missing fails, unless
+    its column has a text for that."""
     if panel["type"] == "table":
         columns = panel["transformations"][0]["options"]
         assert labels.keys() <= columns["indexByName"].keys() | columns["excludeByName"].keys(), labels
-        return " | ".join(labels[name] for name in columns["indexByName"] if name != "Value")
+        settings = {each["matcher"]["options"]: each["properties"][0] for each in panel["fieldConfig"]["overrides"]}
+        cells = {name: setting["value"] for name, setting in settings.items() if setting["id"] == "noValue"}
+        hidden = [name for name, setting in settings.items() if setting["id"] == "custom.hidden"]
+        return " | ".join((cells | labels)[name] for name in columns["indexByName"] if name not in ("Value", *hidden))
     return re.sub(r"\{\{(\w+)\}\}", lambda match: labels[match[1]], target["legendFormat"])

@@ -132,6 +132,8 @@ def check_the_causes(prometheus, node):
     wait_to_see(prometheus, "Who held the CPU", f"{POD} on {node}: workload", **pod)
     wait_to_see(prometheus, "Culprits", f"{POD} on {node}, behind backup", **pod)
     wait_to_see(prometheus, "Culprits", f"backup on {node}, behind {POD}", container="backup")
+    wait_to_see(prometheus, "Findings", f"{POD} | {node} | neighbour | backup | -", **pod)
+    wait_to_see(prometheus, "Findings over time", f"{POD} on {node}: neighbour backup ", **pod)
     wait_to_see(prometheus, "Longest waits for a CPU", f"{POD} on {node}", **pod)
     wait_to_see(prometheus, "Blocked, by reason", f"redis on {node}: poll", container="redis")
     wait_to_see(prometheus, "Where threads sleep", f"profiled_sleeper in redis on {node}")
@@ -154,7 +156,7 @@ def check_the_variables_and_links(prometheus, node):
     for title in WITHOUT_A_PMU:
         links = json.dumps(PANELS[title]["fieldConfig"]["defaults"].get("links"))
         for labels in shown(prometheus, title).values():
-            assert set(re.findall(r"__field\.labels\.(\w+)", links)) <= labels.keys(), title
+            assert set(re.findall(r"__(?:field\.labels|data\.fields)\.(\w+)", links)) <= labels.keys(), title
             assert labels.get("address", node) == node
 
 

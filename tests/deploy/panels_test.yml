@@ -2,6 +2,28 @@
 # brackets. #N picks a further query of the panel, and |NAME=VALUE sets a variable.
 evaluation_interval: 5m
 tests:
+  - name: the table has the findings that hold, and the timeline one that ended within the step too
+    interval: 1m
+    input_series:
+      - {series: 'perf_cgroup_finding{instance="a",cgroup="/1",namespace="shop",pod="web-0",container="c",cause="neighbour",culprit="backup"}', values: 0.5x10}
+      - {series: 'perf_cgroup_finding{instance="b:80",cgroup="/2",unit="db.service",cause="stuck",function="ProcSleep"}', values: 4x10}
+      - {series: 'perf_cgroup_finding{instance="a",cgroup="/3",cause="disk"}', values: _x7 0.25 stale}
+    promql_expr_test:
+      - expr: 'sum by (workload, address, cause, culprit, function) (<<Findings>>)'
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{workload="shop/web-0/c",address="a:9465",cause="neighbour",culprit="backup"}', value: 0.5}
+          - {labels: '{workload="db.service",address="b:80",cause="stuck",function="ProcSleep"}', value: 4}
+      - expr: 'sum by (workload) (<<Findings|namespace=shop>>)'
+        eval_time: 10m
+        exp_samples: [{labels: '{workload="shop/web-0/c"}', value: 0.5}]
+      - expr: 'sum by (workload, finding) (<<Findings over time>>)'
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{workload="shop/web-0/c",finding="neighbour backup "}', value: 1}
+          - {labels: '{workload="db.service",finding="stuck  ProcSleep"}', value: 1}
+          - {labels: '{workload="/3",finding="disk  "}', value: 1}
+
   - name: a workload's CPUs are summed, and each panel shows its own state
     interval: 1m
     input_series:

@@ -169,6 +169,32 @@ groups:
 
   - name: perf_event_exporter.alerts
     rules:
+      # The exporter decides what is a finding, so there is no threshold here. One that the alert for
+      # neighbours or for functions has taken up is left to it, also while that is still pending.
+      - alert: PerfWorkloadSlow
+        expr: |
+          perf_cgroup_finding
+          unless on (job, instance, cgroup, cause) (
+            perf_cgroup_finding{cause="neighbour"}
+            and on (job, instance, cgroup) ALERTS{alertname="PerfNoisyNeighbour"})
+          unless on (job, instance, cgroup, cause, function) (
+            label_replace(label_join(label_replace(label_replace(label_join(
+              perf_cgroup_finding{cause="function"},
+              "names", "/", "namespace", "pod", "container", "slurm_job", "unit"),
+              "workload", "$1", "cgroup", "(.*)"),
+              "workload", "$1", "names", "/*([^/].*?)/*"),
+              "app", " on ", "workload", "instance"),
+              "app", "$1$2", "workload", "([^/]+/[^/]+?)(?:(?:-[^aeiou/-]{6,10})?-[^aeiou/-]{5})?(/.*)?")
+            and on (job, app, function) ALERTS{alertname="PerfFunctionGrew"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ with $labels.pod }}{{ $labels.namespace }}/{{ . }}/{{ end }}{{ or $labels.container $labels.slurm_job $labels.unit $labels.cgroup }}
+            on {{ $labels.instance }} loses {{ printf "%.2f" $value }} s a second. Cause: {{ $labels.cause }}
+            {{- with $labels.culprit }}; culprit: {{ . }}{{ end }}
+            {{- with $labels.function }}; function: {{ . }}{{ end }}.
+          description: 'Its exporter has the evidence and the next step, at /why?cgroup={{ $labels.cgroup | urlquery }}'
       - alert: PerfIpcCollapsed
         expr: |
           cgroup:perf_ipc:rate5m < 0.5 * avg_over_time(cgroup:perf_ipc:rate5m[6h] offset 30m)
