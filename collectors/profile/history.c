@@ -259,7 +259,8 @@ typedef struct {
     const StackQuery *query;
     Arena *arena;
     Table owners;
-    Table rows;
+    StackVisitor *visit;
+    void *data;
 } RowSearch;
 
 // NULL when memory runs out.
@@ -270,7 +271,7 @@ static const SampleOwner *owner_of(RowSearch *search, const KeptSample *sample) 
     if (!(owner = arena_alloc(search->arena, sizeof *owner)))
         return NULL;
     *owner = (SampleOwner){.kept = sample->owner,
-.path = sample->owner->texts,
+                           .path = sample->owner->texts,
                            .pid = sample->owner->pid,
                            .comm = sample->owner->comm,
                            .reason = sample->owner->reason,
@@ -296,7 +297,7 @@ static StackRow part_within(const KeptSample *sample, bool goes_on, const StackQ
                       .weight = until_ns - from_ns};
 }
 
-static int add_to_rows(RowSearch *search, const KeptSample *sample, bool goes_on, StackRows *rows) {
+static int visit_sample(RowSearch *search, const KeptSample *sample, bool goes_on) {
     const StackQuery *query = search->query;
     StackRow part = part_within(sample, goes_on, query);
     if (part.count == 0 || sample->owner->profile_id != query->profile_id)
@@ -306,39 +307,57 @@ static int add_to_rows(RowSearch *search, const KeptSample *sample, bool goes_on
         return owner ? 0 : -ENOMEM;
     part.stack = sample->stack;
     part.owner = owner;
-    size_t key_size = offsetof(StackRow, count);
-    StackRow *row = table_get(&search->rows, &part, key_size);
-    if (!row) {
-        if (!(row = arena_alloc(search->arena, sizeof *row)))
-            return -ENOMEM;
-        *row = (StackRow){.stack = sample->stack, .owner = owner};
-        TRY(table_put(&search->rows, row, key_size, row));
-        ARENA_APPEND(search->arena, *rows, row);
-    }
-    row->count += part.count;
-    row->weight += part.weight;
-    row->firsts += part.firsts;
-    return 0;
+    return search->visit(search->data, &part);
 }
 
-int history_select(const StackHistory *history, const StackQuery *query, Arena *arena,
-                   StackRows *rows) {
-    RowSearch search = {.query = query, .arena = arena};
+int history_visit(const StackHistory *history, const StackQuery *query, Arena *arena,
+                  StackVisitor *visit, void *data) {
+    RowSearch search = {.query = query, .arena = arena, .visit = visit, .data = data};
     int result = 0;
     const SampleChunk *chunk = NULL;
     TAILQ_FOREACH (chunk, &history->chunks, link) {
         if (chunk->latest_ns < query->from_ns)
             continue;
         for (size_t i = chunk->first; i < chunk->end && result == 0; i++)
-            result = add_to_rows(&search, &chunk->samples[i], false, rows);
+            result = visit_sample(&search, &chunk->samples[i], false);
     }
     const StackSpan *span = NULL;
     LIST_FOREACH (span, &history->spans, link) {
         KeptSample sample = sample_of(span);
         if (span->sweeps > 0 && result == 0)
-            result = add_to_rows(&search, &sample, true, rows);
+            result = visit_sample(&search, &sample, true);
     }
     table_free(&search.owners);
-    table_free(&search.rows);
     return arena->failed ? -ENOMEM : result;
+}
+
+typedef struct {
+    Arena *arena;
+    Table by_key;
+    StackRows *rows;
+} RowSums;
+
+static int add_to_rows(void *data, const StackRow *part) {
+    RowSums *sums = data;
+    size_t key_size = offsetof(StackRow, count);
+    StackRow *row = table_get(&sums->by_key, part, key_size);
+    if (!row) {
+        if (!(row = arena_alloc(sums->arena, sizeof *row)))
+            return -ENOMEM;
+        *row = (StackRow){.stack = part->stack, .owner = part->owner};
+        TRY(table_put(&sums->by_key, row, key_size, row));
+        ARENA_APPEND(sums->arena, *sums->rows, row);
+    }
+    row->count += part->count;
+    row->weight += part->weight;
+    row->firsts += part->firsts;
+    return 0;
+}
+
+int history_select(const StackHistory *history, const StackQuery *query, Arena *arena,
+                   StackRows *rows) {
+    RowSums sums = {.arena = arena, .rows = rows};
+    int result = history_visit(history, query, arena, add_to_rows, &sums);
+    table_free(&sums.by_key);
+    return result;
 }

@@ -64,3 +64,9 @@ typedef VECTOR(StackRow *) StackRows;
 // The rows point into the history, and are valid until that changes.
 int history_select(const StackHistory *history, const StackQuery *query, Arena *arena,
                    StackRows *rows);
+
+// The same without the rows, which can be as many as the samples: visits each sample's part of the
+// window, as a row of its own, until a visit fails. The owners are in the arena.
+typedef int StackVisitor(void *data, const StackRow *part);
+int history_visit(const StackHistory *history, const StackQuery *query, Arena *arena,
+                  StackVisitor *visit, void *data);

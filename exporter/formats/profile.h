@@ -3,17 +3,6 @@
 
 #include "collectors/profile/history.h"
 
-typedef int StackVisitor(void *data, const StackRow *part);
-
-static inline int history_visit(const StackHistory *history, const StackQuery *query, Arena *arena,
-                                StackVisitor *visit, void *data) {
-    StackRows rows = {0};
-    TRY(history_select(history, query, arena, &rows));
-    FOR_EACH (row, rows)
-        TRY(visit(data, *row));
-    return 0;
-}
-
 enum { MAX_PROFILE_BYTES = 16 << 20 }; // as it is sent; past that, -EFBIG
 
 // A profile on its way into pprof's format, which repeats a stack for each process that had it, and
