@@ -140,13 +140,15 @@ def check_the_causes(prometheus, node):
 
 
 def check_the_findings(prometheus, node):
-    """On a busy machine the pod waits for strangers too, so the exporter says what the cause is."""
+    """The loads wait for each other, and on a busy machine for strangers, so the exporter says who is slow."""
 
     def panels_agree():
-        labels = prometheus.query('perf_cgroup_finding{container="nginx"}')[0]["metric"]
+        labels = prometheus.query("perf_cgroup_finding")[0]["metric"]
+        [workload] = [name for name, path in CGROUPS.items() if path == labels["cgroup"]]
         cause, culprit, function = (labels.get(name, "") for name in ("cause", "culprit", "function"))
-        assert f"{POD} | {node} | {cause} | {culprit or '-'} | {function or '-'}" in shown(prometheus, "Findings")
-        assert f"{POD} on {node}: {cause} {culprit} {function}" in shown(prometheus, "Findings over time")
+        row = " | ".join((workload, node, cause, culprit or "-", function or "-"))
+        assert row in shown(prometheus, "Findings")
+        assert f"{workload} on {node}: {cause} {culprit} {function}" in shown(prometheus, "Findings over time")
         return True
 
     wait_for(panels_agree, seconds=240, pause=0.5)
