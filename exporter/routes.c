@@ -135,7 +135,8 @@ void routes_handle(void *data, HttpRequest *request) {
     if (!is_allowed)
         return;
     const char *refusal = stacks_refusal(routes, request);
-    if (route->shows_stacks && refusal)
+    bool is_snapshot = route->write_page == workload_page_write && asks_for_snapshot(request);
+    if ((route->shows_stacks || is_snapshot) && refusal)
         profiles_refuse(request, routes->pprof_socket >= 0 ? 404 : 403, refusal);
     else if (route->write_page)
         scrapes_add(&routes->scrapes, request,

@@ -22,7 +22,7 @@ typedef struct ProfileInfo {
     const EventStatus *status;
     bool is_on_cpu;
     bool is_off_cpu;
-    bool is_of_all; // it is by cgroup, and samples every task in user mode too
+    bool is_of_all;   // it is by cgroup, and samples every task in user mode too
     const char *type; // of its weights, as pprof has them: cpu and nanoseconds
     const char *unit;
     uint64_t period;

@@ -45,6 +45,8 @@ static bool add_headers(struct MHD_Response *reply, const Exchange *current,
            add_header(reply, MHD_HTTP_HEADER_ALLOW, current->allow) &&
            add_header(reply, "X-Go-Pprof", current->is_for_pprof ? "1" : NULL) &&
            add_header(reply, "Content-Security-Policy", current->is_page ? PAGE_POLICY : NULL) &&
+           // Or Back would show old figures as if they had just come.
+           add_header(reply, "Cache-Control", current->is_page ? "no-store" : NULL) &&
            add_header(reply, MHD_HTTP_HEADER_CONNECTION,
                       current->status == MHD_HTTP_FORBIDDEN ? "close" : NULL) &&
            add_header(reply, MHD_HTTP_HEADER_WWW_AUTHENTICATE,

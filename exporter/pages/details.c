@@ -69,21 +69,28 @@ static void gather_victims(Page *page, Details *details) {
     }
 }
 
-double details_select_samples(Page *page, const ProfileInfo *info, const char *cgroup,
-                              uint64_t until_ns, uint64_t length_ns, StackRows *rows) {
-    const Profiler *profiler = page->profiler;
-    uint64_t whole_ns = MAX(profiler->history.whole_since_ns, info->since_ns);
-    uint64_t from_ns = MIN(MAX(until_ns - MIN(length_ns, until_ns), whole_ns), until_ns);
+static uint64_t kernel_ns_at(const Page *page, double time) {
+    return (uint64_t)fmax((double)page->kernel_now_ns - (page->now - time) * 1e9, 0);
+}
+
+Samples details_select_samples(Page *page, const ProfileInfo *info, const char *cgroup, double from,
+                               double until) {
+    const StackHistory *history = &page->profiler->history;
+    uint64_t whole_ns = MAX(history->whole_since_ns, info->since_ns);
+    double whole = page->now - ns_to_seconds(page->kernel_now_ns) + ns_to_seconds(whole_ns);
+    Samples samples = {.from = fmin(fmax(from, whole), until), .until = until};
     StackQuery query = {.profile_id = info->id,
-                        .from_ns = from_ns,
-                        .until_ns = until_ns,
+                        .from_ns = kernel_ns_at(page, samples.from),
+                        .until_ns = kernel_ns_at(page, until),
                         .filters = LABELS({"cgroup", cgroup}),
                         .workloads = page->context->workloads};
-    if (history_select(&profiler->history, &query, &page->arena, rows) < 0) {
+    if (history_select(history, &query, &page->arena, &samples.rows) < 0) {
         page->arena.failed = true;
-        rows->count = 0;
+        samples.rows.count = 0;
     }
-    return ns_to_seconds(until_ns - from_ns);
+    FOR_EACH (row, samples.rows)
+        samples.count += (*row)->count;
+    return samples;
 }
 
 static int by_identity(const void *first, const void *second) {
@@ -93,7 +100,7 @@ static int by_identity(const void *first, const void *second) {
 }
 
 // Adds up the neighbours in that order. With `by_detail`, names needn't match, and the one with the
-// largest amount stays: a process's threads may each have their own.
+// largest amount stays: a process gets a new name with each program that it executes.
 static void merge(Ranking *shares, bool by_detail) {
     if (!shares->items)
         return;
@@ -136,6 +143,36 @@ static void merge_namesakes(Page *page, Ranking *processes) {
     processes->count = kept;
 }
 
+Ranking details_own_functions(Page *page, StackRows rows) {
+    Ranking ranking = {0};
+    Functions functions = {0};
+    FOR_EACH (entry, rows) {
+        const StackRow *row = *entry;
+        CLEANUP(arena_free) Arena scratch = {0};
+        const Place *place = place_of(&functions, row->stack, row->owner->reason, 0, &scratch);
+        page->arena.failed |= !place;
+        const char *name = frame_name(row->stack->frames[0]);
+        if (place && place->depth > 0) {
+            size_t own = place_first_own(place);
+            name = place->functions[own < place->depth ? own : 0]->name;
+        }
+        add_share(page, &ranking,
+                  (Ranked){.part = "function",
+                           .name = page_utf8(page, name),
+                           .detail = "",
+                           .amount = (double)row->weight});
+    }
+    functions_forget(&functions, INFINITY);
+    merge(&ranking, false);
+    return ranking;
+}
+
+static void scale_to(Ranking *shares, double sum) {
+    FOR_EACH (share, *shares)
+        share->amount *= sum / shares->sum;
+    shares->sum = sum;
+}
+
 static void gather_samples(Page *page, Details *details) {
     const Profiler *profiler = page->profiler;
     if (!profiler || !page->source->may_see_stacks)
@@ -144,15 +181,18 @@ static void gather_samples(Page *page, Details *details) {
     if (!on_cpu || on_cpu->status->state != STATE_COUNTING || page->minute.end == 0)
         return;
     details->on_cpu = on_cpu;
-    double seconds = page->now - page->timeline->intervals[page->minute.first].start;
-    StackRows rows = {0};
-    details->sampled_seconds =
-        details_select_samples(page, details->on_cpu, cgroup_label(details->track->labels),
-                               page->kernel_now_ns, (uint64_t)(seconds * 1e9), &rows);
-    FOR_EACH (entry, rows) {
+    // The same time as the counter's, so an earlier life is left out.
+    double from = page->timeline->intervals[page->minute.first].start;
+    if (details->track->started && details->track->since < page->now)
+        from = fmax(from, details->track->since - 1);
+    Samples samples =
+        details_select_samples(page, on_cpu, cgroup_label(details->track->labels), from, page->now);
+    details->samples = samples.count;
+    details->sampled_seconds = samples.until - samples.from;
+    FOR_EACH (entry, samples.rows) {
         const StackRow *row = *entry;
         double weight = (double)row->weight;
-        details->samples += row->count;
+        const char *process = row->owner->comm;
         add_share(page, &details->functions,
                   (Ranked){.part = "function",
                            .name = page_utf8(page, frame_name(row->stack->frames[0])),
@@ -160,7 +200,7 @@ static void gather_samples(Page *page, Details *details) {
                            .amount = weight});
         add_share(page, &details->processes,
                   (Ranked){.part = "process",
-                           .name = page_utf8(page, row->owner->comm),
+                           .name = page_utf8(page, process),
                            .detail = arena_printf(&page->arena, "%u", row->owner->pid),
                            .amount = weight});
     }
@@ -169,6 +209,13 @@ static void gather_samples(Page *page, Details *details) {
     merge(&details->processes, true);
     if (details->processes.count > MAX_ROWS)
         merge_namesakes(page, &details->processes);
+    // Samples tell the shares well, but a load that beats with them spoils their sum.
+    double cpus = details->usage.rates[KIND_CPU];
+    details->has_cpus = on_cpu->is_of_all && cpus > 0;
+    if (details->has_cpus) {
+        scale_to(&details->functions, cpus);
+        scale_to(&details->processes, cpus);
+    }
 }
 
 Details details_gather(Page *page, const Track *track) {

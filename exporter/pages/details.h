@@ -28,7 +28,8 @@ typedef struct {
     Ranking culprits;
     Ranking victims;
 
-    // By the weights of the samples.
+    // Shares of the exact counter, in CPUs, if `has_cpus`; else the weights of the samples.
+    bool has_cpus;
     const ProfileInfo *on_cpu; // NULL without such a profile, or if the client may not see it
     uint64_t samples;
     double sampled_seconds;
@@ -38,7 +39,17 @@ typedef struct {
 
 Details details_gather(Page *page, const Track *track);
 
-// Selects a workload's samples of the `length_ns` before `until_ns`, as far as they are retained.
-// Returns the seconds that they cover.
-double details_select_samples(Page *page, const ProfileInfo *info, const char *cgroup,
-                              uint64_t until_ns, uint64_t length_ns, StackRows *rows);
+// A workload's samples of some time, as far as they are retained. Times are the timeline's.
+typedef struct {
+    double from;
+    double until;
+    uint64_t count;
+    StackRows rows;
+} Samples;
+
+Samples details_select_samples(Page *page, const ProfileInfo *info, const char *cgroup, double from,
+                               double until);
+
+// Their weights by the program's own innermost function, which stands for what the kernel and the
+// libraries do for it.
+Ranking details_own_functions(Page *page, StackRows rows);

@@ -10,6 +10,8 @@ sources += files(
 
 sources += custom_target(
   input: [
+    'files/age.js',
+    'files/charts.js',
     'files/common.html',
     'files/flame.js',
     'files/frames.js',
@@ -17,6 +19,7 @@ sources += custom_target(
     'files/overview.html',
     'files/overview.js',
     'files/pages.css',
+    'files/snapshot.html',
     'files/support.js',
     'files/workload.html',
   ],

@@ -1,5 +1,6 @@
-// The page at /: the workloads over the last minute, and the collectors' states. It is sorted and
-// searched here, so that its size doesn't grow with the host and it works without scripts.
+// The page at /: the findings, the workloads over the last minute, and the collectors' states. It
+// is sorted and searched here, so that its size doesn't grow with the host and it works without
+// scripts.
 #include <math.h>
 
 #include "base/text.h"
@@ -16,6 +17,7 @@ static const char *const keys[] = {"cpu",    "waiting", "throttled", "blocked",
 
 typedef struct {
     const Answer *answer;
+    size_t rank; // among those with findings; SIZE_MAX for the others
     double values[NAME];
     bool stands_out[NAME];
 } Row;
@@ -23,6 +25,7 @@ typedef struct {
 typedef struct {
     Page page;
     OverviewColumn sort;
+    bool is_sorted; // else those with findings come first, and `sort` orders the rest
     bool is_reversed;
     const char *search;
     bool is_measured[NAME];
@@ -56,6 +59,7 @@ static int take_arguments(Overview *overview, const HttpRequest *request, Error 
     while (column < NAME && !overview->is_measured[column])
         column++;
     overview->sort = (OverviewColumn)column;
+    overview->is_sorted = sort[0] || order[0];
     overview->is_reversed = order[0];
     return 0;
 }
@@ -92,6 +96,7 @@ static void take_workload(Overview *overview, const Answer *answer) {
     if (!row)
         return;
     *row = (Row){.answer = answer,
+                 .rank = answer->state == ANSWER_FINDINGS ? overview->rows.count : SIZE_MAX,
                  .values = {rates[KIND_CPU], rates[KIND_WAITING], rates[KIND_THROTTLED],
                             usage_blocked(&usage), rates[KIND_FAULTS], usage_ipc(&usage)}};
     FOR_EACH (finding, answer->findings)
@@ -107,6 +112,8 @@ static int compare_rows(const void *first, const void *second, void *data) {
     const Overview *overview = data;
     const Row *a = *(Row *const *)first;
     const Row *b = *(Row *const *)second;
+    if (!overview->is_sorted && a->rank != b->rank)
+        return a->rank < b->rank ? -1 : 1;
     int direction = overview->is_reversed ? -1 : 1;
     if (overview->sort == NAME)
         return direction * strverscmp(a->answer->name, b->answer->name);
@@ -123,7 +130,7 @@ static int compare_rows(const void *first, const void *second, void *data) {
 
 static void add_heading(Overview *overview, OverviewColumn column) {
     Page *page = &overview->page;
-    bool is_sorted = column == overview->sort;
+    bool is_sorted = overview->is_sorted && column == overview->sort;
     bool ascends = (column == NAME) != overview->is_reversed;
     const char *direction = ascends ? "ascending" : "descending";
     PAGE_ADD(page, "heading", {"key", keys[column]}, {"sorted", is_sorted ? direction : "none"},
@@ -137,7 +144,7 @@ static void add_row(Overview *overview, const Row *row) {
     const char *cgroup = cgroup_label(answer->labels);
     PAGE_ADD(page, "row", {"name", answer->name}, {"cgroup", cgroup},
              {"path", text_equal(cgroup, answer->name) ? "" : cgroup},
-             {"state", answer->ended ? "removed" : "live"});
+             {"state", answer_state_names[answer->state]});
     for (OverviewColumn column = 0; column < NAME; column++) {
         double value = row->values[column];
         if (overview->is_measured[column])
@@ -160,6 +167,14 @@ static void add_missing_columns(Overview *overview) {
     }
 }
 
+static void add_unmeasured(Page *page) {
+    const char *key = NULL;
+    size_t count = why_unmeasured(page->source->diagnosis, &key);
+    if (count > 0)
+        PAGE_ADD(page, "unmeasured", {"count", arena_printf(&page->arena, "%zu", count)},
+                 {"key", key});
+}
+
 static void add_table(Overview *overview) {
     Page *page = &overview->page;
     if (overview->rows.items)
@@ -168,6 +183,8 @@ static void add_table(Overview *overview) {
     PAGE_ADD(page, "table", {"shown", arena_printf(&page->arena, "%zu", shown)},
              {"total", arena_printf(&page->arena, "%zu", overview->total)},
              {"window", page_window(page)});
+    add_unmeasured(page);
+    PAGE_ADD(page, "table-head");
     add_heading(overview, NAME);
     for (OverviewColumn column = 0; column < NAME; column++)
         if (overview->is_measured[column])
@@ -187,16 +204,36 @@ static const char *listed(Page *page, NameList names) {
     return page_utf8(page, names_join(names, &page->arena));
 }
 
+// One that runs may still count nothing.
+static void add_collector(Page *page, const Instance *instance) {
+    const EventStatus *worst = NULL;
+    size_t counting = 0;
+    FOR_EACH (entry, instance->statuses.entries) {
+        const EventStatus *status = *entry;
+        if (status->state == STATE_COUNTING || status->state == STATE_USER_ONLY)
+            counting++;
+        else if (!worst || status_severity(status) == FAILURE)
+            worst = status;
+    }
+    const char *state = instance->is_running ? "running" : "failed";
+    const char *level = instance->is_running ? "ok" : "bad";
+    if (instance->is_running && worst && counting == 0) {
+        state = event_state_names[worst->state];
+        level = status_severity(worst) == FAILURE ? "bad" : "note";
+    } else if (instance->is_running && worst && status_severity(worst) == FAILURE) {
+        state = "running in part";
+        level = "note";
+    }
+    PAGE_ADD(page, "collector", {"name", instance->type->section.name}, {"level", level},
+             {"state", state}, {"engine", instance->engine}, {"read", instance->read},
+             {"events", listed(page, counting_events(instance, &page->arena))});
+}
+
 static void add_collectors(Page *page) {
     const Runner *runner = page->source->runner;
     PAGE_ADD(page, "collectors");
-    FOR_EACH_INSTANCE (instance, runner) {
-        bool runs = instance->is_running;
-        PAGE_ADD(page, "collector", {"name", instance->type->section.name},
-                 {"level", runs ? "ok" : "bad"}, {"state", runs ? "running" : "failed"},
-                 {"engine", instance->engine}, {"read", instance->read},
-                 {"events", listed(page, counting_events(instance, &page->arena))});
-    }
+    FOR_EACH_INSTANCE (instance, runner)
+        add_collector(page, instance);
     MissingList list = missing_list(runner, &page->arena);
     FOR_EACH (entry, list) {
         const Missing *missing = *entry;
@@ -208,12 +245,27 @@ static void add_collectors(Page *page) {
     PAGE_ADD(page, "collectors-end");
 }
 
+// Why they can't be judged, so that a missing flag isn't taken for calm.
+static void add_doubts(Page *page, const Answers *answers) {
+    size_t counts[DOUBTS] = {0};
+    FOR_EACH (answer, answers->answers)
+        for (Doubt doubt = 0; doubt < DOUBTS && (*answer)->state == ANSWER_UNKNOWN; doubt++)
+            counts[doubt] += (*answer)->doubts >> doubt & 1;
+    PAGE_ADD(page, "doubts");
+    for (Doubt doubt = 0; doubt < DOUBTS; doubt++) {
+        Answer alike = {.doubts = counts[doubt] > 0 ? 1U << doubt : 0};
+        Sentences sentences = words_of_doubts(&page->wording, &alike);
+        FOR_EACH (sentence, sentences)
+            PAGE_ADD(page, "doubt", {"count", arena_printf(&page->arena, "%zu", counts[doubt])},
+                     {"text", *sentence});
+    }
+    PAGE_ADD(page, "doubts-end");
+}
+
 static void add_findings(Page *page, const Answers *answers) {
     const size_t *counts = answers->counts;
-    PAGE_ADD(page, "findings",
-             {"findings", arena_printf(&page->arena, "%zu", counts[ANSWER_FINDINGS])},
-             {"calm", arena_printf(&page->arena, "%zu", counts[ANSWER_CALM])},
-             {"unknown", arena_printf(&page->arena, "%zu", counts[ANSWER_UNKNOWN])});
+    const char *level = counts[ANSWER_UNKNOWN] > 0 || counts[ANSWER_CALM] == 0 ? "unknown" : "calm";
+    PAGE_ADD(page, "findings", {"level", counts[ANSWER_FINDINGS] > 0 ? "high" : level});
     for (size_t i = 0; i < counts[ANSWER_FINDINGS] && i < MAX_FINDINGS; i++) {
         const Answer *answer = answers->answers.items[i];
         PAGE_ADD(page, "findings-of", {"name", answer->name},
@@ -222,7 +274,30 @@ static void add_findings(Page *page, const Answers *answers) {
     }
     if (counts[ANSWER_FINDINGS] > MAX_FINDINGS)
         PAGE_ADD(page, "more-findings");
+    PAGE_ADD(page, "counts",
+             {"findings", arena_printf(&page->arena, "%zu", counts[ANSWER_FINDINGS])},
+             {"calm", arena_printf(&page->arena, "%zu", counts[ANSWER_CALM])},
+             {"unknown", arena_printf(&page->arena, "%zu", counts[ANSWER_UNKNOWN])});
+    if (counts[ANSWER_UNKNOWN] > 0)
+        add_doubts(page, answers);
     PAGE_ADD(page, "findings-end");
+    verdict_add_earlier(page, answers);
+}
+
+// The address's selectors, which a search or a sort must keep.
+static const char *selection_of(Page *page) {
+    const char *selection = "";
+    FOR_EACH (label, page->query.labels)
+        selection = arena_printf(&page->arena, "%s%s", selection,
+                                 page_argument(page, label->name, label->value));
+    return selection;
+}
+
+static void add_form(Page *page) {
+    PAGE_ADD(page, "form", {"at", page->at});
+    FOR_EACH (label, page->query.labels)
+        PAGE_ADD(page, "selector", {"name", label->name}, {"value", page_utf8(page, label->value)});
+    PAGE_ADD(page, "form-end");
 }
 
 static void add_workloads(Overview *overview) {
@@ -235,18 +310,17 @@ static void add_workloads(Overview *overview) {
     if (query_selects(&page->query))
         overview->total =
             MAX(overview->total, dict_count(&page->timeline->tracks) - page->timeline->ended_count);
-    PAGE_ADD(page, "start");
-    if (overview->total > 0 || answers.answers.count > 0) {
+    add_form(page);
+    if (overview->total > 0 || answers.answers.count + answers.earlier.count > 0) {
         add_findings(page, &answers);
-        add_table(overview);
+        if (page->minute.end > 0)
+            add_table(overview);
+        else
+            PAGE_ADD(page, "forgotten");
     } else {
         PAGE_ADD(page, "no-workload");
+        add_unmeasured(page);
     }
-    const char *key = NULL;
-    size_t unmeasured = why_unmeasured(diagnosis, &key);
-    if (unmeasured > 0)
-        PAGE_ADD(page, "unmeasured", {"count", arena_printf(&page->arena, "%zu", unmeasured)},
-                 {"key", key});
     add_collectors(page);
 }
 
@@ -256,10 +330,10 @@ void overview_write(const PageSource *source, const HttpRequest *request, HttpRe
     page_open(page, source, "overview.html", response);
     Error error;
     int result = take_arguments(&overview, request, &error);
-    page->fields = LABELS({"search", overview.search}, {"sort", keys[overview.sort]},
-                          {"order", overview.is_reversed ? "reverse" : ""});
-    PAGE_ADD(page, "head", {"title", "Workloads"}, {"version", EXPORTER_VERSION},
-             {"metrics", source->telemetry_path});
+    page->fields = LABELS(
+        {"search", overview.search}, {"sort", overview.is_sorted ? keys[overview.sort] : ""},
+        {"order", overview.is_reversed ? "reverse" : ""}, {"and_selection", selection_of(page)});
+    page_add_head(page, "Workloads", "./");
     if (result == 0) {
         add_workloads(&overview);
     } else {

@@ -22,9 +22,12 @@ void page_open(Page *page, const PageSource *source, const char *template, HttpR
                    .now = timeline->intervals[timeline->open].end,
                    .kernel_now_ns = kernel_monotonic_ns(),
                    .minute = timeline_before(timeline, timeline->open + 1, MINUTE_SECONDS),
+                   .at = "",
                    .parts = assets_find(template),
                    .out = &response->text};
     page->wording = diagnosis_wording(source->diagnosis, source->may_see_stacks, &page->arena);
+    page->common[0] = (Label){"and_at", ""};
+    page->common[1] = (Label){"node", why_node(&page->arena)};
 }
 
 void page_go_back(Page *page, double time) {
@@ -39,9 +42,24 @@ void page_go_back(Page *page, double time) {
 
 int page_read_query(Page *page, const HttpRequest *request, Error *error) {
     TRY(why_read_query(page->source->diagnosis, request, &page->query, &page->arena, error));
-    if (page->query.at != 0 && page->query.at < page->now)
-        page_go_back(page, page->query.at);
+    if (page->query.at == 0 || page->query.at >= page->now)
+        return 0;
+    page_go_back(page, page->query.at);
+    page->at = request_argument(request, "at");
+    page->common[0].value = page_argument(page, "at", page->at);
     return 0;
+}
+
+void page_add_head(Page *page, const char *title, const char *present) {
+    const char *time = words_of_time(&page->wording, page->now);
+    PAGE_ADD(page, "head", {"title", title}, {"version", EXPORTER_VERSION},
+             {"metrics", page->source->telemetry_path}, {"at", page->at},
+             {"query", page->at[0] ? "?at=" : ""});
+    if (page->is_snapshot)
+        buffer_printf(page->out, "<style>\n%s</style>", assets_find("pages.css"));
+    const char *shown = arena_printf(&page->arena, "%.10s %s", time, page_clock(page, page->now));
+    PAGE_ADD(page, "stamp", {"time", time}, {"shown", shown}, {"version", EXPORTER_VERSION});
+    PAGE_ADD(page, page->at[0] ? "past" : "present", {"shown", shown}, {"present", present});
 }
 
 bool page_measures(const Page *page, Kind kind) {
@@ -67,11 +85,18 @@ static void add_escaped(Buffer *out, const char *text) {
 
 static void add_percent_encoded(Buffer *out, const char *text) {
     for (; *text; text++) {
-        if (isalnum((unsigned char)*text) || strchr("/-._~", *text))
+        if (isalnum((unsigned char)*text) || strchr("/-._~:", *text))
             buffer_add_char(out, *text);
         else
             buffer_printf(out, "%%%02X", (unsigned char)*text);
     }
+}
+
+const char *page_argument(Page *page, const char *name, const char *value) {
+    CLEANUP(buffer_free) Buffer encoded = {0};
+    add_percent_encoded(&encoded, value);
+    page->arena.failed |= encoded.failed;
+    return arena_printf(&page->arena, "&%s=%s", name, buffer_string(&encoded));
 }
 
 static const char *find_field(LabelList fields, const char *name, size_t length) {
@@ -85,6 +110,8 @@ static void add_field(Page *page, const char *place, LabelList fields) {
     const char *name = text_after(place, "url:") ?: place;
     size_t length = strcspn(name, "}");
     const char *value = find_field(fields, name, length) ?: find_field(page->fields, name, length);
+    if (!value)
+        value = find_field((LabelList){page->common, ARRAY_SIZE(page->common)}, name, length);
     if (!value)
         page->out->failed = true;
     else if (name == place)
@@ -101,7 +128,9 @@ static const char *find_part(const char *parts, const char *name) {
 }
 
 void page_add_part(Page *page, const char *name, LabelList fields) {
-    const char *text = find_part(page->parts, name) ?: find_part(assets_find("common.html"), name);
+    const char *text = page->is_snapshot ? find_part(assets_find("snapshot.html"), name) : NULL;
+    if (!text)
+        text = find_part(page->parts, name) ?: find_part(assets_find("common.html"), name);
     if (!text) {
         page->out->failed = true;
         return;
@@ -124,6 +153,15 @@ const char *page_utf8(Page *page, const char *bytes) {
 
 const char *page_duration(Page *page, double seconds) {
     return words_of_duration(&page->arena, seconds);
+}
+
+const char *page_unix_time(Page *page, double time) {
+    return arena_printf(&page->arena, "%.3f", time + page->timeline->unix_offset);
+}
+
+const char *page_clock(Page *page, double time) {
+    const char *text = words_of_time(&page->wording, time);
+    return arena_printf(&page->arena, "%.8s UTC", (strchr(text, 'T') ?: " ") + 1);
 }
 
 const char *page_amount(Page *page, double value) {
@@ -164,4 +202,8 @@ const char *request_argument(const HttpRequest *request, const char *name) {
         if (text_equal(argument->name, name))
             value = argument->value;
     return value;
+}
+
+bool asks_for_snapshot(const HttpRequest *request) {
+    return text_equal(request_argument(request, "format"), "snapshot");
 }

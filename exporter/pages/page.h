@@ -3,6 +3,8 @@
 // All markup is in the templates, exporter/pages/files/*.html. A line <!-- part NAME --> begins a
 // part, in which {{field}} stands for a value, and {{url:field}} for one that is percent-encoded.
 // Every value is escaped, so no name from the host can become markup.
+//
+// Every part may use {{node}}, and {{and_at}}, which keeps a link in the past if the page is there.
 #pragma once
 
 #include "collectors/profile/collector.h"
@@ -32,11 +34,14 @@ typedef struct {
     const Timeline *timeline;
     Wording wording; // its arena is the page's
     Query query;
+    const char *at;         // as it was asked for, if that is in the past; else ""
+    bool is_snapshot;       // the parts of snapshot.html take the place of the others
     double now;             // the moment that it shows, on the timeline's clock
     uint64_t kernel_now_ns; // the same moment, on the samples' clock
     Span minute;            // that ends then
     const char *parts;      // its own template
-    LabelList fields;       // that every part may use
+    Label common[2];
+    LabelList fields; // that every part may use
     Arena arena;
     Buffer *out;
 } Page;
@@ -49,6 +54,17 @@ int page_read_query(Page *page, const HttpRequest *request, Error *error);
 
 // Makes it show an earlier moment.
 void page_go_back(Page *page, double time);
+
+// All before the page's own parts: the navigation, the node and the time. After page_read_query.
+// A page of the past links to `present`.
+void page_add_head(Page *page, const char *title, const char *present);
+
+// "&NAME=VALUE", for a link.
+const char *page_argument(Page *page, const char *name, const char *value);
+
+// Of a time on the timeline's clock: for `at=`, and as people read it.
+const char *page_unix_time(Page *page, double time);
+const char *page_clock(Page *page, double time);
 
 // Marks the text as failed if memory ran out on the way.
 void page_close(Page *page);
@@ -88,3 +104,5 @@ static inline double usage_ipc(const Usage *usage) {
 
 // The last one of that name, or "".
 const char *request_argument(const HttpRequest *request, const char *name);
+
+bool asks_for_snapshot(const HttpRequest *request);

@@ -8,3 +8,6 @@ void verdict_add(Page *page, const Answer *answer);
 
 // Only the findings' sentences.
 void verdict_add_findings(Page *page, const Answer *answer);
+
+// The findings that have ended, each as a link to its time.
+void verdict_add_earlier(Page *page, const Answers *answers);

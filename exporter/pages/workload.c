@@ -2,7 +2,9 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "exporter/pages/assets.h"
 #include "exporter/pages/details.h"
+#include "exporter/pages/flame_data.h"
 #include "exporter/pages/verdict.h"
 
 // A workload's last 15 minutes as small charts, with a bar for each interval of the timeline. An
@@ -68,9 +70,9 @@ static void add_chart(Page *page, Chart chart, Bars bars) {
                  {"width", page_number(page, bar->start_seconds - bar->end_seconds)},
                  {"y", page_number(page, 100 - height)}, {"height", page_number(page, height)},
                  {"text", format(page, chart, value)},
-                 {"ago", page_duration(page, bar->start_seconds)});
+                 {"time", page_clock(page, page->now - bar->start_seconds)});
     }
-    PAGE_ADD(page, "chart-end");
+    PAGE_ADD(page, "chart-end", {"time", page_clock(page, page->now)});
 }
 
 static void charts_add(Page *page, const Track *track) {
@@ -121,24 +123,26 @@ static void add_queries(Page *page, const char *part, Kind kind) {
     PAGE_ADD(page, "queries-end");
 }
 
-static void add_row(Page *page, const Ranked *share, double whole, bool has_amount) {
+// Without a unit it shows only the share.
+static void add_row(Page *page, const Ranked *share, double whole, const char *unit) {
     PAGE_ADD(page, "share");
     PAGE_ADD(page, share->part, {"name", share->name}, {"detail", share->detail});
-    if (has_amount)
-        PAGE_ADD(page, "share-amount", {"amount", page_amount(page, share->amount)});
+    if (unit)
+        PAGE_ADD(page, "share-amount", {"amount", page_amount(page, share->amount)},
+                 {"unit", unit});
     double part = whole > 0 ? share->amount / whole : NAN;
     PAGE_ADD(page, "share-end", {"percent", page_percent(page, part)},
              {"value", page_number(page, part)});
 }
 
-static void add_rows(Page *page, const Ranking *shares, bool has_amounts, const char *if_none) {
+static void add_rows(Page *page, const Ranking *shares, const char *unit, const char *if_none) {
     if (shares->count == 0) {
         PAGE_ADD(page, if_none);
         return;
     }
     PAGE_ADD(page, "shares");
     for (size_t i = 0; i < shares->count && i < MAX_ROWS; i++)
-        add_row(page, &shares->items[i], shares->sum, has_amounts);
+        add_row(page, &shares->items[i], shares->sum, unit);
     PAGE_ADD(page, "shares-end");
 }
 
@@ -171,9 +175,9 @@ static void add_thread_time(Page *page, const Details *details) {
                    usage_asleep(&details->usage);
     PAGE_ADD(page, "shares");
     for (size_t i = 0; i < ARRAY_SIZE(states); i++)
-        add_row(page, &states[i], whole, true);
+        add_row(page, &states[i], whole, "s/s");
     FOR_EACH (reason, details->blocked)
-        add_row(page, reason, whole, true);
+        add_row(page, reason, whole, "s/s");
     PAGE_ADD(page, "shares-end");
     PAGE_ADD(page, isnan(rates[KIND_BLOCKED]) ? "needs-blocked" : "threads-note");
     PAGE_ADD(page, "queries");
@@ -187,11 +191,11 @@ static void add_thread_time(Page *page, const Details *details) {
 static void add_neighbours(Page *page, const Details *details) {
     bool is_measured = !isnan(details->usage.rates[KIND_WAITING]);
     PAGE_ADD(page, "culprits");
-    add_rows(page, &details->culprits, true, is_measured ? "no-culprit" : "needs-scheduler");
+    add_rows(page, &details->culprits, "s/s", is_measured ? "no-culprit" : "needs-scheduler");
     if (is_measured)
         add_queries(page, "query-culprits", KIND_DELAY);
     PAGE_ADD(page, "victims");
-    add_rows(page, &details->victims, true, is_measured ? "no-victim" : "needs-scheduler");
+    add_rows(page, &details->victims, "s/s", is_measured ? "no-victim" : "needs-scheduler");
     if (is_measured)
         add_queries(page, "query-victims", KIND_DELAY);
     PAGE_ADD(page, isnan(details->steal.cpus) ? "steal-unknown" : "steal",
@@ -216,7 +220,7 @@ static void add_topdown(Page *page, const Details *details) {
         if (!isnan(rates[kind]))
             add_row(page,
                     &(Ranked){.part = parts[kind], .name = "", .detail = "", .amount = rates[kind]},
-                    rates[KIND_SLOTS], false);
+                    rates[KIND_SLOTS], NULL);
     PAGE_ADD(page, "shares-end");
     PAGE_ADD(page, "queries");
     for (Kind kind = KIND_RETIRING; kind <= KIND_SMT_CONTENTION; kind++)
@@ -254,13 +258,21 @@ static void add_function_query(Page *page, const Details *details, const Profile
 }
 
 static void add_hottest(Page *page, const Details *details) {
+    const ProfileInfo *info = details->on_cpu;
+    const char *unit = details->has_cpus ? "CPUs" : NULL;
+    const char *if_none = details->sampled_seconds > 0 ? "no-sample" : "samples-forgotten";
     PAGE_ADD(page, "processes", {"samples", page_count(page, (double)details->samples)},
              {"sampled", page_duration(page, details->sampled_seconds)});
-    add_rows(page, &details->processes, false, "no-sample");
-    PAGE_ADD(page, "processes-query", {"sampler", details->on_cpu->name});
+    if (!info->is_of_all)
+        PAGE_ADD(page, "partial-sampler", {"sampler", info->name});
+    add_rows(page, &details->processes, unit, if_none);
+    if (details->samples > 0)
+        PAGE_ADD(page, "processes-query", {"sampler", info->name},
+                 {"from", page_unix_time(page, page->now - details->sampled_seconds)},
+                 {"until", page_unix_time(page, page->now)});
     PAGE_ADD(page, "functions");
-    add_rows(page, &details->functions, false, "no-sample");
-    add_function_query(page, details, details->on_cpu);
+    add_rows(page, &details->functions, unit, if_none);
+    add_function_query(page, details, info);
 }
 
 static void add_lost_samples(Page *page, const ProfileInfo *info) {
@@ -272,7 +284,59 @@ static void add_lost_samples(Page *page, const ProfileInfo *info) {
             PAGE_ADD(page, "flame-lossy", {"lost", page_count(page, series_value(series))});
 }
 
-static void add_stacks(Page *page, const Details *details) {
+// A snapshot holds what the page's script would ask for.
+static void embed_stacks(Page *page, Flame flame, bool compares) {
+    CLEANUP(buffer_free) Buffer json = {0};
+    Error error;
+    flame.compares = compares;
+    if (flame_data_add(page, &flame, &json, &error) == 0)
+        PAGE_ADD(page, "flame-data", {"kind", compares ? "compared" : "plain"},
+                 {"json", buffer_string(&json)});
+    page->arena.failed |= json.failed;
+}
+
+static void add_flame(Page *page, const Answer *answer, const Details *details,
+                      const ProfileInfo *info) {
+    const EventStatus *status = info->status;
+    bool counts = status->state == STATE_COUNTING;
+    PAGE_ADD(page, counts ? "flame" : "flame-missing", {"sampler", info->name},
+             {"unit", info->unit}, {"event", page_utf8(page, status->event)},
+             {"state", event_state_names[status->state]},
+             {"reason", page_utf8(page, status->reason)});
+    if (counts) {
+        PAGE_ADD(page, "flame-controls", {"sampler", info->name});
+        PAGE_ADD(page, flame_finding(answer) ? "compare-finding" : "compare-window");
+        PAGE_ADD(page, "flame-graph");
+    }
+    if (counts && page->is_snapshot) {
+        Flame flame = {.info = info,
+                       .cgroup = cgroup_label(answer->labels),
+                       .answer = answer,
+                       .seconds = MINUTE_SECONDS};
+        embed_stacks(page, flame, false);
+        embed_stacks(page, flame, true);
+    }
+    add_lost_samples(page, info);
+    add_function_query(page, details, info);
+}
+
+// A file on disk can't import modules, so they become one. Each import is one line.
+static void embed_scripts(Page *page) {
+    static const char *const names[] = {"support.js", "frames.js", "flame.js", "charts.js"};
+    buffer_add_text(page->out, "<script type=\"module\">\n");
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        for (const char *line = assets_find(names[i]); *line;) {
+            size_t length = strcspn(line, "\n");
+            length += line[length] == '\n';
+            if (!text_after(line, "import "))
+                buffer_add(page->out, line, length);
+            line += length;
+        }
+    }
+    buffer_add_text(page->out, "</script>");
+}
+
+static void add_stacks(Page *page, const Answer *answer, const Details *details) {
     const Profiler *profiler = page->profiler;
     if (!profiler) {
         PAGE_ADD(page, "needs-profile");
@@ -286,57 +350,93 @@ static void add_stacks(Page *page, const Details *details) {
         add_hottest(page, details);
     else
         PAGE_ADD(page, "needs-cpu-profile");
+    const ProfileInfo *on_cpu = profiler_main(profiler, true);
+    const ProfileInfo *off_cpu = profiler_main(profiler, false);
+    if (on_cpu)
+        add_flame(page, answer, details, on_cpu);
+    if (off_cpu)
+        add_flame(page, answer, details, off_cpu);
     const ProfileInfo *info = NULL;
-    TAILQ_FOREACH (info, &profiler->stacks->profiles, link) {
-        const EventStatus *status = info->status;
-        PAGE_ADD(page, status->state == STATE_COUNTING ? "flame" : "flame-missing",
-                 {"sampler", info->name}, {"unit", info->unit},
-                 {"event", page_utf8(page, status->event)},
-                 {"state", event_state_names[status->state]},
-                 {"reason", page_utf8(page, status->reason)});
-        add_lost_samples(page, info);
-        add_function_query(page, details, info);
-    }
-    PAGE_ADD(page, "flame-script");
+    TAILQ_FOREACH (info, &profiler->stacks->profiles, link)
+        if (info != on_cpu && info != off_cpu)
+            add_flame(page, answer, details, info);
 }
 
-static void add_workload(Page *page, const Answer *answer) {
-    const char *cgroup = cgroup_label(answer->labels);
-    page->fields = LABELS({"cgroup", cgroup}, {"quoted_cgroup", quoted(page, cgroup)},
-                          {"quoted_name", quoted(page, answer->name)});
-    PAGE_ADD(page, "start", {"name", answer->name},
-             {"path", text_equal(cgroup, answer->name) ? "" : cgroup},
-             {"state", answer->ended ? "removed" : "live"});
-    verdict_add(page, answer);
-    if (!answer->track)
-        return;
+static void add_figures(Page *page, const Answer *answer) {
     if (answer->ended && answer->ended < page->now)
         page_go_back(page, answer->ended);
-    Details details = details_gather(page, answer->track);
-    // A young workload's figures are of its life so far.
-    PAGE_ADD(page, "window", {"window", page_duration(page, details.usage.seconds)});
+    Details details = answer->track ? details_gather(page, answer->track) : (Details){0};
+    if (!answer->track || (details.usage.seconds == 0 && (page->at[0] || answer->ended))) {
+        PAGE_ADD(page, "forgotten");
+        return;
+    }
+    // They are of whole intervals, and a young workload's are of its life so far.
+    double until =
+        page->minute.end > 0 ? page->timeline->intervals[page->minute.end - 1].end : page->now;
+    PAGE_ADD(page, "window", {"window", page_duration(page, details.usage.seconds)},
+             {"until", page_clock(page, answer->ended ?: until)});
     add_history(page, answer->track);
     add_thread_time(page, &details);
     add_neighbours(page, &details);
     add_topdown(page, &details);
-    add_stacks(page, &details);
+    add_stacks(page, answer, &details);
     PAGE_ADD(page, "end");
 }
 
-// Several may match. The page is of the worst, and a live one comes before one that has ended.
-static int find_answer(Page *page, const HttpRequest *request, const Answer **answer,
-                       Error *error) {
+static void add_other_matches(Page *page, const Answers *answers) {
+    size_t count = answers->answers.count;
+    if (count < 2)
+        return;
+    PAGE_ADD(page, "matches", {"count", arena_printf(&page->arena, "%zu", count)});
+    for (size_t i = 1; i < count && i <= MAX_ROWS; i++) {
+        const Answer *other = answers->answers.items[i];
+        PAGE_ADD(page, "match", {"state", answer_state_names[other->state]});
+        PAGE_ADD(page, "by-workload", {"name", other->name},
+                 {"detail", cgroup_label(other->labels)});
+    }
+    PAGE_ADD(page, count - 1 > MAX_ROWS ? "more-matches" : "matches-end");
+}
+
+// The page is of the worst that matches, and a live one comes before one that has ended.
+static void add_workload(Page *page, const Answers *answers) {
+    const Answer *answer = answers->answers.items[0];
+    const char *cgroup = cgroup_label(answer->labels);
+    page->fields = LABELS({"cgroup", cgroup}, {"quoted_cgroup", quoted(page, cgroup)},
+                          {"quoted_name", quoted(page, answer->name)},
+                          {"moment", page_unix_time(page, page->now)});
+    page_add_head(
+        page, answer->name,
+        arena_printf(&page->arena, "workload?%s", page_argument(page, "cgroup", cgroup) + 1));
+    PAGE_ADD(page, "start", {"name", answer->name},
+             {"path", text_equal(cgroup, answer->name) ? "" : cgroup},
+             {"state", answer_state_names[answer->state]});
+    add_other_matches(page, answers);
+    verdict_add(page, answer);
+    PAGE_ADD(page, "as-text");
+    if (page->source->may_see_stacks)
+        PAGE_ADD(page, "as-snapshot");
+    verdict_add_earlier(page, answers);
+    add_figures(page, answer);
+    if (page->is_snapshot)
+        embed_scripts(page);
+    else
+        PAGE_ADD(page, "scripts");
+    page->fields = NO_LABELS;
+}
+
+static int find_answers(Page *page, const HttpRequest *request, Answers *answers, Error *error) {
     const Diagnosis *diagnosis = page->source->diagnosis;
+    const char *format = request_argument(request, "format");
+    if (format[0] && !asks_for_snapshot(request))
+        return FAIL(error, -EINVAL,
+                    "format= takes snapshot, not '%.64s'; text and json are at /why", format);
     TRY(page_read_query(page, request, error));
     if (!query_selects(&page->query))
         return FAIL(error, -EINVAL,
                     "give its path or its name, as in workload?cgroup=/system.slice/db.service or "
                     "workload?q=db");
-    Answers answers = answers_for(&diagnosis->judge, &page->query, &page->arena);
-    if (answers.answers.count == 0)
-        return why_fail_unknown(diagnosis, &page->query, error);
-    *answer = answers.answers.items[0];
-    return 0;
+    *answers = answers_for(&diagnosis->judge, &page->query, &page->arena);
+    return answers->answers.count > 0 ? 0 : why_fail_unknown(diagnosis, &page->query, error);
 }
 
 void workload_page_write(const PageSource *source, const HttpRequest *request,
@@ -344,15 +444,20 @@ void workload_page_write(const PageSource *source, const HttpRequest *request,
     CLEANUP(page_close) Page opened;
     Page *page = &opened;
     page_open(page, source, "workload.html", response);
-    const Answer *answer = NULL;
+    Answers answers = {0};
     Error error;
-    int result = find_answer(page, request, &answer, &error);
-    PAGE_ADD(page, "head", {"title", answer ? answer->name : "No such workload"},
-             {"version", EXPORTER_VERSION}, {"metrics", source->telemetry_path});
-    if (answer) {
-        add_workload(page, answer);
+    int result = find_answers(page, request, &answers, &error);
+    if (answers.answers.count > 0) {
+        page->is_snapshot = asks_for_snapshot(request);
+        response->is_page = !page->is_snapshot; // it carries a policy of its own
+        add_workload(page, &answers);
+    } else if (answers.earlier.count > 0) {
+        page_add_head(page, "Only findings are left", "./");
+        PAGE_ADD(page, "only-findings");
+        verdict_add_earlier(page, &answers);
     } else {
         response->status = result == -ENOENT ? 404 : 400;
+        page_add_head(page, "No such workload", "./");
         PAGE_ADD(page, "unknown", {"problem", page_utf8(page, error.message)});
     }
     PAGE_ADD(page, "foot");

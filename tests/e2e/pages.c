@@ -1,7 +1,8 @@
-// The pages as the exporter writes them. tests/pages has them in a browser, and
-// tests/unit/diagnosis.c the rules of the verdict.
-#include "support/pages.h"
+// The pages as the exporter writes them. tests/pages has them in a browser.
+#include <errno.h>
+
 #include "support/machine.h"
+#include "support/pages.h"
 #include "support/scheduling.h"
 
 #define CGROUPS_ONLY(settings)                                                                     \
@@ -36,7 +37,7 @@ TEST(rates_are_of_the_whole_window_whoever_looked_before) {
     assert_contains(after(page(exporter, "/?sort=faults&order=reverse"), "=/c0\""), "=/c1\"");
     assert_contains(page(exporter, "/?q=C2+/"), "1 of 3,");
     assert_contains(page(exporter, "/?q=c2+c1"), "No workload has all of these words");
-    assert_int_equal(count_occurrences(overview, "--collector.scheduler"), 1);
+    assert_int_equal(count_occurrences(overview, "<code>--collector.scheduler"), 1);
     assert_lacks(overview, "sort=waiting");
     assert_contains(verdict(exporter, "/c2"), "Whether it waits isn&#39;t measured");
     assert_lacks(verdict(exporter, "/c2"), "Nothing stands out");
@@ -130,12 +131,102 @@ TEST(stacks_stay_on_their_address) {
     assert_lacks(public, "secretive");
     assert_lacks(public, "Hottest functions");
 
+    const char *snapshot = "/workload?cgroup=/a&format=snapshot";
+    assert_contains(get(&private, snapshot).body, "burn");
+    assert_int_equal(get(exporter, snapshot).status, 404);
+    assert_lacks(public, "format=snapshot");
+
     const char *stacks = "/workload/stacks?cgroup=/a&sampler=f&last=1m";
     assert_contains(page(&private, stacks), "burn");
     assert_int_equal(get(exporter, stacks).status, 404);
     assert_int_equal(get(&private, "/workload/stacks?cgroup=/a&sampler=g&last=1m").status, 404);
     assert_int_equal(get(&private, "/workload/stacks?cgroup=/a&sampler=f&last=x").status, 400);
     assert_int_equal(get(&private, "/workload/stacks?sampler=f&last=1m").status, 400);
+}
+
+// The sum of the exact shares behind the bars of one section.
+static double shares_of(const char *html, const char *section) {
+    const char *text = after(html, TEXT("<section id=\"%s\">", section));
+    const char *end = after(text, "</section>");
+    double sum = 0;
+    while ((text = strstr(text + 1, "<meter")) && text < end)
+        sum += bar_after(text, "");
+    return sum;
+}
+
+TEST(culprits_add_up_and_link_to_the_one_workload_of_their_name) {
+    if (!HAVE_BPF)
+        skip_because("this build has no BPF");
+    const char *const cgroups[] = {"/web", "/a.slice/twin.service", "/b.slice/twin.service"};
+    cgroup_create("/a.slice");
+    cgroup_create("/b.slice");
+    for (size_t i = 0; i < ARRAY_SIZE(cgroups); i++)
+        cgroup_create(cgroups[i]);
+    Exporter *exporter = EXPORTER(.config = CGROUPS_ONLY("scheduler: {enabled: true}"));
+    Process *hog = work_urgently(cgroups[2], ARGS("burn", "100000"));
+    work_finish(work_urgently("/web", ARGS("burn", "150")));
+    kill(hog->pid, SIGKILL);
+    const char *web = page(exporter, "/workload?cgroup=/web");
+    assert_contains(after(web, "Who delays it"), "workload?cgroup=/b.slice/twin.service\"");
+    assert_lacks(web, "/a.slice/twin.service");
+    assert_near(shares_of(web, "culprits"), 1, 1);
+    assert_contains(
+        after(page(exporter, "/workload?cgroup=/b.slice/twin.service"), "Whom it delays"),
+        "workload?cgroup=/web\"");
+    assert_contains(page(exporter, "/workload?cgroup=/a.slice/twin.service"), "It isn't among");
+    assert_contains(page(exporter, "/workload?unit=twin.service"), "2 workloads match");
+}
+
+TEST(a_sampler_of_one_process_does_not_displace_that_of_the_machine) {
+    cgroup_create("/a");
+    Exporter *exporter = EXPORTER(
+            .config =
+                "samplers: [{name: mine, event: cpu-clock, stacks: true, process: db}, "
+                "{name: all, event: cpu-clock, frequency: 999, stacks: true}]\n" CGROUPS_ONLY(
+                    "profile: {max_memory: 1GiB}, process: {targets: [{name: db, comm: absent}]}"));
+    WORK("/a", ANY_CPU, "burn", "200");
+    WAIT_UNTIL(strstr(page(exporter, "/debug/pprof/profile?last=1m&format=folded"), "burn"));
+    const char *workload = page(exporter, "/workload?cgroup=/a");
+    assert_contains(after(workload, "Busiest processes"), "<bdi>workload</bdi>");
+    assert_contains(after(workload, "id=\"flame-all\""), "id=\"flame-mine\"");
+}
+
+// The sampler leaves out the kernel, where page faults take most of the time. So its samples add up
+// to much less than the counter.
+TEST(processes_go_by_pid_and_have_shares_of_the_exact_counter) {
+    cgroup_create("/a");
+    Exporter *exporter =
+        EXPORTER(.config = "samplers: [{name: f, event: 'cpu-clock:u', frequency: 999, stacks: "
+                           "true}]\n" CGROUPS_ONLY("profile: {max_memory: 1GiB}"));
+    WORK("/a", ANY_CPU, "burn", "100", "faults", "50000");
+    WAIT_UNTIL(strstr(page(exporter, "/workload?cgroup=/a"), "<small>pid "));
+    // The rate falls while nothing runs, and the page rounds it.
+    double earlier = cell(page(exporter, "/"), "/a", "cpu");
+    const char *workload = page(exporter, "/workload?cgroup=/a");
+    double later = cell(page(exporter, "/"), "/a", "cpu");
+    double amount = strtod(after(after(workload, "Busiest processes"), "<td>"), NULL);
+    assert_between(amount, later - 0.006, earlier + 0.006);
+
+    for (int i = 0; i < 2; i++)
+        WORK("/a", ANY_CPU, "burn", "50");
+    WAIT_UNTIL(count_occurrences(page(exporter, "/workload?cgroup=/a"),
+                                 "<bdi>workload</bdi> <small>pid ") == 3);
+}
+
+TEST(what_is_not_measured_is_said) {
+    cgroups_create("/c", 5);
+    Exporter *exporter = EXPORTER(
+            .config =
+                "collectors: {cpu: {enabled: false}, cgroup: {engine: events, max_cgroups: 2}}");
+    const char *overview = page(exporter, "/?q=nothing");
+    assert_contains(overview, "3 more cgroups aren't measured");
+    assert_contains(overview, "raise <code>collectors.cgroup.max_cgroups");
+    assert_contains(overview, "cgroup<td class=\"ok\">running");
+
+    exporter =
+        EXPORTER(.config = CGROUPS_ONLY(""),
+                 .wrapper = ARGS(built_file("tests/deny"), "perf_event_open", TEXT("%d", EPERM)));
+    assert_contains(page(exporter, "/"), "cgroup<td class=\"bad\">denied<td><small>engine");
 }
 
 TEST(bad_addresses_get_a_reason_and_stay_text) {
@@ -146,6 +237,7 @@ TEST(bad_addresses_get_a_reason_and_stay_text) {
     } cases[] = {{"/workload", 400, "give its path"},
                  {"/workload?cgroup=%3Cb%3E%FF", 404, "no workload matches"},
                  {"/workload?q=a&at=%3Cb%3E%FF", 400, "&#60;b&#62;\ufffdff"},
+                 {"/workload?q=a&format=json", 400, "format= takes snapshot"},
                  {"/?sort=size", 400, "sort= takes"},
                  {"/?order=up", 400, "order= takes"},
                  {"/?q=%22%3E%7B%7Bsort%7D%7D", 200, "value=\"&#34;&#62;{{sort}}\""},
@@ -157,8 +249,10 @@ TEST(bad_addresses_get_a_reason_and_stay_text) {
         Reply reply = get(exporter, cases[i].path);
         assert_int_equal(reply.status, cases[i].status);
         assert_contains(reply.body, cases[i].text);
-        if (strstr(reply.headers, "text/html"))
-            assert_contains(reply.headers, "Content-Security-Policy: default-src 'none'; ");
+        if (!strstr(reply.headers, "text/html"))
+            continue;
+        assert_contains(reply.headers, "Content-Security-Policy: default-src 'none'; ");
+        assert_contains(reply.headers, "Cache-Control: no-store");
     }
     assert_contains(page(exporter, "/"), "No cgroup is counted");
 
@@ -180,5 +274,8 @@ int main(void) {
         CASE(rates_are_of_the_whole_window_whoever_looked_before),
         CASE(a_column_that_is_not_measured_is_left_out), CASE(top_down_and_steal_have_known_shares),
         CASE(the_overview_tells_a_limit_and_a_lock_from_sleep), CASE(stacks_stay_on_their_address),
-        CASE(bad_addresses_get_a_reason_and_stay_text));
+        CASE(culprits_add_up_and_link_to_the_one_workload_of_their_name),
+        CASE(a_sampler_of_one_process_does_not_displace_that_of_the_machine),
+        CASE(processes_go_by_pid_and_have_shares_of_the_exact_counter),
+        CASE(what_is_not_measured_is_said), CASE(bad_addresses_get_a_reason_and_stay_text));
 }

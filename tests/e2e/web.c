@@ -362,7 +362,8 @@ TEST(what_would_weaken_security_is_refused_by_name) {
 
 static void assert_gets_stacks(CURL *client, const char *url, Arguments headers, bool gets) {
     static const char *const paths[] = {PROFILE, "/-/targets",
-                                        "/workload/stacks?cgroup=/a&sampler=f&last=1m"};
+                                        "/workload/stacks?cgroup=/a&sampler=f&last=1m",
+                                        "/workload?cgroup=/a&format=snapshot"};
     for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
         Reply reply = http_request(client, TEXT("%s%s", url, paths[i]), headers);
         if (reply.status != (gets ? 200 : 403))

@@ -8,7 +8,7 @@ from browser import driver, find, focused, follow, press, script, text, texts, v
 from loads import FAST_SAMPLER, PROFILED, WORKLOAD, Node, reach_wait, resume
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
-from support import get_bytes, run, wait_for
+from support import get, get_bytes, run, wait_for
 
 
 def frame(name):
@@ -28,12 +28,13 @@ def test_a_known_function_has_its_share_and_is_found_and_zoomed(cleanup):
     node = Node(cleanup)
     cgroup = node.cgroup("app")
     node.serve(config=FAST_SAMPLER)
-    reach_wait(node.spawn(cgroup, PROFILED, "spin=50", "wait"))
+    load = node.spawn(cgroup, PROFILED, "spin=50", "wait", "forty=2", "wait")
+    reach_wait(load)
     visit(cleanup, f"{node.url}workload?cgroup=/app")
     for name, share in (("profiled_first", 1 / 2), ("profiled_second", 1 / 3), ("profiled_third", 1 / 6)):
         assert abs(share_of(name) - share) < 0.07, (name, share_of(name))
 
-    find("[name=search]").send_keys("D_SECOND")
+    find("[name=search]").send_keys(" D_SECOND ")
     assert texts(".graph .match") == ["profiled_second"]
     matched = float(re.search(r"The search matches (\S+)%", text(".status"))[1])
     assert abs(matched / 100 - share_of("profiled_second")) < 0.01
@@ -59,26 +60,40 @@ def test_a_known_function_has_its_share_and_is_found_and_zoomed(cleanup):
     press(Keys.TAB)
     assert focused().tag_name == "summary", "the whole graph is one stop"
 
+    # What runs after the page was drawn is in none of its windows.
+    resume(load)
+    reach_wait(load)
     Select(find("[name=last]")).select_by_value("5m")
-    link = find(".pprof").get_property("href")
-    assert link.endswith("last=5m")
-    assert b"profiled_third" in gzip.decompress(get_bytes(link))
+    wait_for(lambda: "samples" in text(".status"))
+    link = f"{find('.pprof').get_property('href')}&format=folded"
+    assert "profiled_third" in get(link) and "profiled_10" not in get(link)
+    assert "profiled_10" in get(f"{node.url}debug/pprof/cpu?last=5m&format=folded")
+    assert b"profiled_third" in gzip.decompress(get_bytes(find(".pprof").get_property("href")))
+
+    find("[name=compare]").click()
+    find("nav a").click()
+    wait_for(lambda: text("h1") == "Workloads")
+    driver().back()
+    wait_for(lambda: "Nothing is retained from before that" in text(".status"))
+    assert find("[name=last]").get_property("value") == "5m" and find("[name=compare]").is_selected()
+    assert driver().current_url.endswith("&cpu.search=profiled_&cpu.last=5m&cpu.compare=1")
 
 
 def test_a_comparison_shows_what_grew_shrank_and_is_gone(cleanup):
     node = Node(cleanup)
     cgroup = node.cgroup("app")
     node.serve(config=FAST_SAMPLER)
-    visit(cleanup, f"{node.url}workload?cgroup=/app")
-    find("[name=compare]").click()
-    wait_for(lambda: "Nothing is retained from before that" in text(".status"))
     earlier, later = ("first=400", "spin=20"), ("first=100", "second=1500")
     load = node.spawn(cgroup, PROFILED, *earlier, "wait", *later, "wait")
     reach_wait(load)
     time.sleep(10)  # until that work has left the shortest window
     resume(load)
     reach_wait(load)
-    Select(find("[name=last]")).select_by_value("10s")
+    reach_wait(node.spawn(node.cgroup("young"), PROFILED, "first=100", "wait"))
+    visit(cleanup, f"{node.url}workload?cgroup=/young&cpu.last=10s&cpu.compare=1")
+    wait_for(lambda: "too young" in text(".status"))
+    assert texts(".changes li") == []
+    driver().get(f"{node.url}workload?cgroup=/app&cpu.last=10s&cpu.compare=1")
     wait_for(lambda: "Red frames grew" in text(".status"))
     assert abs(share_of("profiled_second") - 15 / 16) < 0.07 and "profiled_third" not in texts(".graph button")
     grown, shrunk = colour_of("profiled_second"), colour_of("profiled_first")
@@ -114,7 +129,7 @@ def test_names_full_of_markup_stay_text(cleanup):
     assert_nothing_planted()
     follow(f"/{victim}")
     assert driver().title.startswith(f"/{victim}")
-    assert f"behind /{culprit}" in text("#verdict") and f"in {function}." in text("#verdict")
+    assert f"/{culprit}" in texts("#culprits th")
     assert texts("#processes th") == [f"{command} pid {load.pid}"]
     assert texts("#functions th")[0] == function
     frame(function).click()

@@ -2,8 +2,9 @@
 
 import sys
 
-import causes
 import flames
+import incident
+import overview
 import reach
 import support
 import unwatched
@@ -11,4 +12,5 @@ import unwatched
 if __name__ == "__main__":
     with support.SUITE:
         unwatched.begin()
-        support.run_tests((causes, flames, reach, unwatched), *sys.argv[1:])
+        incident.begin()
+        support.run_tests((overview, reach, flames, unwatched, incident), *sys.argv[1:])

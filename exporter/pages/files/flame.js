@@ -1,24 +1,39 @@
 // Draws each flame graph of a workload's page: callers above, callees below, and a button for each
 // frame. Names only ever go into textContent and attributes.
 import { addStacks, changesByFunction, counterpart, matchedWeight, matches, newFrame, pathTo } from './frames.js';
-import { find, loader } from './support.js';
+import { duration, find, loader } from './support.js';
 
 /** @typedef {import('./frames.js').Frame} Frame */
-/** @typedef {{seconds: number, samples: number, folded: string}} Stacks */
+/** @typedef {{from: number, until: number, samples: number, folded: string, functions: [string, number][]}} Stacks */
+/** @typedef {{now: Stacks, before?: Stacks, is_young?: boolean, has_finding?: boolean}} Windows */
 /** @typedef {{frame: Frame, depth: number, left: number, width: number, button: HTMLButtonElement}} Box */
 
 const NARROWEST = 0.002; // of the graph's width; zooming shows the frames that are narrower
 const NARROWEST_NAMED_PX = 28;
 const LISTED_CHANGES = 5;
+const DEFAULT_WINDOW = '1m';
+const SHORTEST_COMPARED_SECONDS = 3;
 
 /** @param {number} share */
 function percent(share) {
   return `${(100 * share).toFixed(1)}%`;
 }
 
-/** @param {number} seconds */
-function duration(seconds) {
-  return seconds < 90 ? `${seconds.toFixed(0)} s` : `${(seconds / 60).toFixed(1)} min`;
+/** @param {Stacks} stacks */
+function lengthOf(stacks) {
+  return stacks.until - stacks.from;
+}
+
+/** @param {Stacks} stacks */
+function timeOf(stacks) {
+  return `the ${duration(lengthOf(stacks))} up to ${new Date(1000 * stacks.until).toISOString().slice(11, 19)} UTC`;
+}
+
+/** @param {Windows} windows */
+function whyNotCompared(windows) {
+  if (windows.is_young) return 'The workload is too young: it wasn\'t there in the time before.';
+  if (windows.has_finding) return 'Nothing is retained from before the finding.';
+  return 'Nothing is retained from before that; choose a shorter window.';
 }
 
 /**
@@ -57,41 +72,84 @@ class FlameGraph {
     this.compare.addEventListener('change', () => this.load());
     this.search.addEventListener('input', () => this.draw());
     this.reset.addEventListener('click', () => this.zoom(this.root));
+    // A snapshot has its stacks in it, and no address to keep anything in.
+    this.isSnapshot = !section.querySelector('.pprof');
+    if (this.isSnapshot) return;
+    this.readAddress();
+    for (const type of ['input', 'change']) section.addEventListener(type, () => this.writeAddress());
+  }
+
+  /** The controls are in the address, so that Back, a reload and a link show the same. */
+  readAddress() {
+    const address = new URLSearchParams(location.search);
+    const sampler = this.section.dataset.sampler;
+    this.last.value = address.get(`${sampler}.last`) || DEFAULT_WINDOW;
+    if (!this.last.value) this.last.value = DEFAULT_WINDOW;
+    this.compare.checked = address.has(`${sampler}.compare`);
+    this.search.value = address.get(`${sampler}.search`) || '';
+  }
+
+  writeAddress() {
+    const address = new URLSearchParams(location.search);
+    const last = this.last.value === DEFAULT_WINDOW ? '' : this.last.value;
+    for (const [name, value] of Object.entries({ last, compare: this.compare.checked ? '1' : '', search: this.search.value })) {
+      if (value) address.set(`${this.section.dataset.sampler}.${name}`, value);
+      else address.delete(`${this.section.dataset.sampler}.${name}`);
+    }
+    history.replaceState(null, '', `?${address}`);
   }
 
   load() {
-    const last = `&last=${this.last.value}`;
-    find(this.section, '.pprof', HTMLAnchorElement).href = `${this.section.dataset.pprof}${last}`;
-    this.status.textContent = 'Loading…';
-    this.ask(`${this.section.dataset.stacks}${last}${this.compare.checked ? '&compare=1' : ''}`);
+    const embedded = this.section.querySelector(this.compare.checked ? 'data.compared' : 'data.plain');
+    if (embedded instanceof HTMLDataElement) {
+      this.take(JSON.parse(embedded.value));
+    } else if (this.isSnapshot) {
+      this.fail('The stacks were too large for a snapshot.');
+    } else {
+      this.status.textContent = 'Loading…';
+      this.ask(`${this.section.dataset.stacks}&last=${this.last.value}${this.compare.checked ? '&compare=1' : ''}`);
+    }
   }
 
   /** @param {string} message */
   fail(message) {
-    this.take({ now: { seconds: 0, samples: 0, folded: '' } });
+    this.take({ now: { from: 0, until: 0, samples: 0, folded: '', functions: [] } });
     this.summary = message;
     this.draw();
   }
 
-  /** @param {{now: Stacks, before?: Stacks}} windows */
-  take({ now, before }) {
+  /** @param {Windows} windows */
+  take(windows) {
+    const { now, before } = windows;
     this.root = newFrame('all', null);
     addStacks(this.root, now.folded, 'now', 1);
     const total = now.samples > 0 ? `${this.amount(this.root.now)} from ${now.samples} samples` : 'No samples';
-    this.summary = `${total} in the last ${duration(now.seconds)}.`;
+    this.summary = lengthOf(now) > 0 ? `${total} in ${timeOf(now)}.` : 'No stacks of that time are kept.';
     this.isCompared = false;
-    if (before && before.seconds < 1) {
-      this.summary += ' Nothing is retained from before that; choose a shorter window.';
+    this.changes.replaceChildren();
+    if (before && lengthOf(before) < SHORTEST_COMPARED_SECONDS) {
+      this.summary += ` ${whyNotCompared(windows)}`;
     } else if (before) {
-      // The window before may be only partly retained.
-      addStacks(this.root, before.folded, 'before', now.seconds / before.seconds);
+      // The two may differ in length.
+      const scale = lengthOf(now) / lengthOf(before);
+      addStacks(this.root, before.folded, 'before', scale);
       this.isCompared = true;
-      this.summary += ` At the rate of the ${duration(before.seconds)} before, it would be ` +
+      this.summary += ` At the rate of ${timeOf(before)}${windows.has_finding ? ', before the finding' : ''}, it would be ` +
         `${this.amount(this.root.before)}. Red frames grew, and blue ones shrank.`;
+      this.listChanges(changesByFunction(now.functions, before.functions, scale));
+    }
+    const pprof = this.section.querySelector('.pprof');
+    if (pprof instanceof HTMLAnchorElement) {
+      pprof.href = `${this.section.dataset.pprof}&from=${now.from}&until=${now.until}`;
+      pprof.hidden = lengthOf(now) <= 0;
     }
     this.zoomed = counterpart(this.root, this.zoomed);
-    this.listChanges();
     this.draw();
+  }
+
+  /** In lower case, and without the spaces that come with pasting. */
+  searched() {
+    return this.search.value.trim().toLowerCase();
   }
 
   /** @param {number} weight */
@@ -112,10 +170,9 @@ class FlameGraph {
     return `${frame.name}: ${this.amount(frame.now)}, ${percent(frame.now / this.root.now)}${change}`;
   }
 
-  listChanges() {
+  /** @param {[string, number][]} changes */
+  listChanges(changes) {
     const noticeable = Math.max(this.root.now, this.root.before) / 100;
-    const changes = this.isCompared ? changesByFunction(this.root) : [];
-    this.changes.replaceChildren();
     for (const [name, change] of changes.slice(0, LISTED_CHANGES)) {
       if (Math.abs(change) < noticeable) break;
       const item = document.createElement('li');
@@ -152,7 +209,7 @@ class FlameGraph {
     button.textContent = frame.name;
     button.title = this.describe(frame);
     button.tabIndex = frame === this.zoomed ? 0 : -1;
-    button.classList.toggle('match', matches(frame, this.search.value.toLowerCase()));
+    button.classList.toggle('match', matches(frame, this.searched()));
     button.style.left = `${100 * left}%`;
     button.style.width = `${100 * width}%`;
     button.style.setProperty('--depth', String(depth));
@@ -201,7 +258,7 @@ class FlameGraph {
     this.reset.disabled = this.zoomed === this.root;
     this.detail.textContent = '';
 
-    const search = this.search.value.toLowerCase();
+    const search = this.searched();
     const matched = search && this.root.now > 0 ? percent(matchedWeight(this.root, search) / this.root.now) : '';
     this.status.textContent = matched ? `${this.summary} The search matches ${matched}.` : this.summary;
   }

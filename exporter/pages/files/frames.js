@@ -86,22 +86,15 @@ export function matchedWeight(frame, search) {
 }
 
 /**
- * By how much each function's own weight has changed, the largest change first. This also has the
+ * By how much each function's weight has changed, the largest change first. This also has the
  * functions that are gone, for which the graph has no room.
- * @param {Frame} root
+ * @param {[string, number][]} now
+ * @param {[string, number][]} before
+ * @param {number} scale for each weight before
  * @returns {[string, number][]}
  */
-export function changesByFunction(root) {
-  /** @type {Map<string, number>} */
-  const changes = new Map();
-  const pending = [...root.children.values()];
-  for (let frame = pending.pop(); frame; frame = pending.pop()) {
-    let own = frame.now - frame.before;
-    for (const child of frame.children.values()) {
-      own -= child.now - child.before;
-      pending.push(child);
-    }
-    changes.set(frame.name, (changes.get(frame.name) || 0) + own);
-  }
+export function changesByFunction(now, before, scale) {
+  const changes = new Map(now);
+  for (const [name, weight] of before) changes.set(name, (changes.get(name) || 0) - weight * scale);
   return [...changes].sort((a, b) => Math.abs(b[1]) - Math.abs(a[1]));
 }

@@ -14,6 +14,11 @@ export function find(parent, selector, type) {
   return element;
 }
 
+/** @param {number} seconds */
+export function duration(seconds) {
+  return seconds < 90 ? `${seconds.toFixed(0)} s` : `${(seconds / 60).toFixed(1)} min`;
+}
+
 /**
  * Makes a function that asks the exporter, and drops its previous request. It uses XMLHttpRequest,
  * since fetch refuses to work on a page whose address holds a password.

@@ -1,58 +1,15 @@
-"""From the overview to the cause."""
+"""Searching, sorting and refreshing, the age of the figures, and the queries behind them."""
 
 import fcntl
 import functools
-import re
-import time
+import os
+import signal
 
 from browser import console, driver, find, focused, follow, press, script, text, texts, visit
-from loads import EVERYTHING, PROFILED, WORKLOAD, Node, reach_wait, seconds_waited
+from loads import EVERYTHING, PROFILED, WORKLOAD, Node
 from node import Prometheus
-from selenium.webdriver import Keys
+from selenium.webdriver import ActionChains, Keys
 from support import wait_for
-
-VICTIM, CULPRIT = "shop/web-0/app", "ops/backup-28f/restic"
-
-
-def test_the_overview_leads_to_a_victim_whose_sentence_names_its_culprit(cleanup):
-    driver()
-    node = Node(cleanup)
-    web, backup = node.container(VICTIM), node.container(CULPRIT)
-    node.spawn(node.cgroup("system.slice/idle.service"), PROFILED, "sleepers=8", "wait")
-    launched = time.monotonic()
-    node.serve(*EVERYTHING)
-    ready = time.monotonic()
-    culprit = node.spawn(backup, WORKLOAD, "", -1, "burn", 100000)
-    victim = node.spawn(web, PROFILED, "first=2000", "wait")
-    reach_wait(victim)
-    culprit.kill()
-
-    visit(cleanup, node.url)
-    assert text("#workloads tbody tr:last-child th a") == "idle.service"
-    assert sorted(texts("tr:has(.waiting.high) th a")) == [CULPRIT, VICTIM]
-    shortest = time.monotonic() - ready
-    follow(VICTIM)
-    longest = time.monotonic() - launched
-    sentence = text("#verdict p:first-child")
-    found = re.fullmatch(rf"It waits (\S+) s a second for a CPU, (\d+)% of it behind {CULPRIT}\.", sentence)
-    assert found, sentence
-    waited = seconds_waited(victim)
-    assert 0.9 * waited / longest <= float(found[1]) <= 1.1 * waited / shortest, (sentence, waited)
-    assert int(found[2]) >= 75, sentence
-    assert text("#verdict p:last-child").endswith("of that in profiled_first.")
-    assert texts("#processes th") == [f"profiled pid {victim.pid}"]
-    assert texts("#functions th")[0] == "profiled_first"
-    assert {"running", "waiting for a CPU"} <= set(texts("#threads th"))
-    assert texts("section.flame h2") == [
-        "Flame graph: cpu cpu_clock_seconds",
-        "Flame graph: off_cpu off_cpu_seconds",
-    ]
-
-    follow(CULPRIT)
-    assert texts("#victims th")[0] == VICTIM
-    driver().get(f"{node.url}workload?cgroup=/system.slice/idle.service")
-    assert text("#verdict").startswith("Nothing stands out"), text("#verdict")
-    assert text("#verdict").endswith("and its threads sleep.")
 
 
 def test_each_query_on_the_page_has_series_in_prometheus(cleanup):
@@ -106,22 +63,67 @@ def test_ten_thousand_cgroups_are_searched_and_sorted_by_keyboard(cleanup):
     tab_to("#sort-faults")
     press(Keys.ENTER)
     wait_for(lambda: names()[:2] == ["/c7009", "/c7001"])
+    assert focused() == find("#sort-faults")
     assert len(names()) == 11 and find("[name=q]").get_property("value") == "c700"
     tab_to("#workloads tbody a")
     press(Keys.ENTER)
     wait_for(lambda: text("h1") == "/c7009")
 
 
-def test_the_overview_refreshes_and_says_when_it_is_stale(cleanup):
+def test_what_was_typed_outlasts_a_click_on_a_heading_and_back(cleanup):
+    node = Node(cleanup)
+    for name in ("app1", "app2", "other"):
+        node.cgroup(name)
+    node.serve()
+    visit(cleanup, f"{node.url}?sort=name")
+    script("""const search = document.querySelector('[name=q]');
+        search.value = ' app ';
+        search.dispatchEvent(new Event('input', {bubbles: true}));
+        document.querySelector('#sort-name').click();""")
+    wait_for(lambda: texts("#workloads tbody th a") == ["/app2", "/app1"])
+    follow("/app1")
+    driver().back()
+    wait_for(lambda: texts("#workloads tbody th a") == ["/app2", "/app1"])
+    assert find("[name=q]").get_property("value") == " app "
+
+
+def pass_seconds(seconds):
+    script("const now = Date.now; Date.now = () => now() + 1000 * arguments[0]", seconds)
+
+
+def notice():
+    return find("#notice").text  # which is empty while it is hidden
+
+
+def test_figures_are_refreshed_or_called_old(cleanup):
     node = Node(cleanup)
     node.cgroup("old")
     exporter = node.serve()
     visit(cleanup, node.url)
+    assert text("#stamp").startswith(f"{os.uname().nodename} at 2") and not notice()
     script("document.querySelector('tbody a').focus()")
     node.cgroup("new")
+    pass_seconds(10)
     wait_for(lambda: "/new" in texts("#workloads tbody th a"))
     assert focused().text == "/old"
+
+    ActionChains(driver()).move_to_element(find("tbody a")).perform()
+    pass_seconds(600)
+    wait_for(lambda: notice().startswith("These figures are 10."))
+    ActionChains(driver()).move_to_element(find("h1")).perform()
+    wait_for(lambda: not notice())
+
+    exporter.child.send_signal(signal.SIGSTOP)
+    pass_seconds(60)
+    wait_for(lambda: notice().startswith("These figures are "))
+    exporter.child.send_signal(signal.SIGCONT)
+    wait_for(lambda: not notice())
+
+    follow("/old")
+    pass_seconds(600)
+    wait_for(lambda: notice().startswith("These figures are 10."))
+    driver().get(node.url)
     exporter.stop()
     find("[name=q]").send_keys("o")
-    wait_for(lambda: text("#trouble") == "The exporter doesn't answer. The figures below are old.")
+    wait_for(lambda: notice().startswith("The exporter doesn't answer. These figures are "))
     assert all("net::ERR_" in message for message in console())
