@@ -48,14 +48,24 @@ static const char *rfc3339_in_india(double seconds) {
 }
 
 TEST(from_and_until_give_just_that_window) {
-    Exporter *exporter = PROFILING("{name: f, event: page-faults, period: 1, stacks: true}");
+    cgroup_create("/a");
+    Process *work = probed_start(
+        "/a", ARGS(profiled(), "wait", "touch_first=100", "wait", "touch_first=300", "wait"));
+    // Only its own faults, since a busy machine's would overflow the rings.
+    Exporter *exporter = EXPORTER(
+            .config = TEXT(
+                "samplers: [{name: f, event: page-faults, period: 1, stacks: true, process: p}]\n"
+                "collectors: {profile: {" ROOMY ", stack_size: 1KiB}, "
+                "process: {targets: [{name: p, pid: %d}]}}",
+                work->pid));
+    scrape(exporter);
     double start = unix_time_seconds();
-    Process *work =
-        run_profiled("/a", profiled(), ARGS("touch_first=100", "wait", "touch_first=300"));
-    double done = unix_time_seconds();
-    WAIT_UNTIL(unix_time_seconds() > done + 0.01);
-    double middle = done + 0.005;
     probed_step(work);
+    double done = unix_time_seconds();
+    WAIT_UNTIL(unix_time_seconds() > done + 0.2);
+    double middle = done + 0.1;
+    probed_step(work);
+    WAIT_UNTIL(weight_of(folded(exporter, "f", "/a"), "*;profiled_first") >= 400);
     const struct {
         const char *window;
         double faults;
