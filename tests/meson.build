@@ -129,6 +129,6 @@ executable('simulation', 'drills/simulation.c', dependencies: support)
 executable('bank', 'drills/bank.c', c_args: '-fno-optimize-sibling-calls', dependencies: threads, override_options: unsanitized + 'optimization=2')
 
 # These run in the emulated guest alone: ./dev test vm
-foreach name : ['hardware', 'kernel', 'kprobes', 'memory', 'sleeps', 'system', 'writeback']
+foreach name : ['hardware', 'kernel', 'kprobes', 'memory', 'python', 'sleeps', 'system', 'writeback']
   executable('vm_' + name, 'vm' / name + '.c', dependencies: support)
 endforeach

@@ -37,6 +37,13 @@ bool frame_is_in_c_library(const Frame *frame) {
            text_after(name, "/libpthread") || text_after(name, "/ld-musl");
 }
 
+const Frame *frames_language_function(const Frame *const *frames, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (frame_is_of_runtime(frames[i]) && !text_equal(frame_name(frames[i]), NO_GIL_MARK))
+            return frames[i];
+    return NULL;
+}
+
 bool frame_has_name(const Frame *frame) {
     return frame_name(frame)[0] != '[' && !strstr(frame_name(frame), "+0x");
 }

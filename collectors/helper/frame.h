@@ -50,5 +50,9 @@ static inline bool frame_is_of_runtime(const Frame *frame) {
     return !frame->is_kernel && frame->segment_end == 0 && frame_file(frame)[0] != '[';
 }
 
+// The innermost function of a language, or the mark that stands for it, among frames that start
+// with the innermost. NULL without one.
+const Frame *frames_language_function(const Frame *const *frames, size_t count);
+
 // Not for file+0xADDRESS, [jit] and the like.
 bool frame_has_name(const Frame *frame);

@@ -58,10 +58,9 @@ static bool has_fixed_place(const Sampler *sampler) {
 static const char *function_of(const Sampler *sampler, const Unwound *stack) {
     if (stack->count == 0)
         return TRUNCATED_NAME;
-    for (size_t i = 0; i < stack->count; i++)
-        if (frame_is_of_runtime(stack->frames[i]) &&
-            !text_equal(frame_name(stack->frames[i]), NO_GIL_MARK))
-            return frame_name(stack->frames[i]);
+    const Frame *own = frames_language_function(stack->frames, stack->count);
+    if (own)
+        return frame_name(own);
     if (!has_fixed_place(sampler))
         return frame_name(stack->frames[0]);
     const Frame *innermost = NULL;

@@ -1,11 +1,18 @@
 #include "exporter/diagnosis/finding.h"
 
 const char *const cause_names[CAUSES] = {
-    [CAUSE_NEIGHBOUR] = "neighbour", [CAUSE_OWN_THREADS] = "own_threads",
-    [CAUSE_SYSTEM] = "system",       [CAUSE_THROTTLED] = "throttled",
-    [CAUSE_STEAL] = "steal",         [CAUSE_DISK] = "disk",
-    [CAUSE_MEMORY] = "memory",       [CAUSE_LOCK] = "lock",
-    [CAUSE_FUNCTION] = "function",   [CAUSE_STUCK] = "stuck",
+    [CAUSE_NEIGHBOUR] = "neighbour",
+    [CAUSE_OWN_THREADS] = "own_threads",
+    [CAUSE_SYSTEM] = "system",
+    [CAUSE_THROTTLED] = "throttled",
+    [CAUSE_STEAL] = "steal",
+    [CAUSE_DISK] = "disk",
+    [CAUSE_MEMORY] = "memory",
+    [CAUSE_LOCK] = "lock",
+    [CAUSE_FUNCTION] = "function",
+    [CAUSE_STUCK] = "stuck",
+    [CAUSE_GC] = "gc",
+    [CAUSE_GIL] = "gil",
 };
 
 Finding *finding_copy(const Finding *finding) {

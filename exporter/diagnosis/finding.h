@@ -6,12 +6,14 @@
 // One that can bring about another comes before it.
 typedef enum {
     CAUSE_FUNCTION,
+    CAUSE_GC,
     CAUSE_THROTTLED,
     CAUSE_NEIGHBOUR,
     CAUSE_STEAL,
     CAUSE_MEMORY,
     CAUSE_DISK,
     CAUSE_LOCK,
+    CAUSE_GIL,
     CAUSE_STUCK,
     CAUSE_SYSTEM,
     CAUSE_OWN_THREADS,
@@ -28,7 +30,7 @@ typedef struct {
     double total;   // of all its waits for a CPU; or in the function
     double before;  // what `total` was in the baseline
     double cpus;    // that the workload uses
-    double share;   // of `total` that the culprit has; of the CPU in the function; or that is stolen
+    double share; // of `total` that the culprit has; of the CPU in the function; or that is stolen
     double share_before;
     double traffic;  // wake-ups, as a multiple of the baseline's
     double symptoms; // that it waits behind its own threads or its limit, because of the function
@@ -44,8 +46,8 @@ typedef struct {
 
     // The judge's, on the timeline's clock.
     double since;
-    double seen;  // when it was last true
-    double until; // 0 while it holds
+    double seen;    // when it was last true
+    double until;   // 0 while it holds
     bool is_fading; // it holds, though it isn't true now
 } Finding;
 

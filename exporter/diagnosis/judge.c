@@ -231,7 +231,7 @@ static void confirm(Judge *judge, const Track *track, Episode *episode, double n
 // A finding that names another culprit is another finding. So is one that names another function,
 // unless that is only an illustration.
 static bool is_same_finding(const Finding *held, Finding *found) {
-    if (held->cause != CAUSE_FUNCTION && held->cause != CAUSE_STUCK) {
+    if (held->cause != CAUSE_FUNCTION && held->cause != CAUSE_STUCK && held->cause != CAUSE_GIL) {
         found->function = held->function;
         found->stack = held->stack;
     }

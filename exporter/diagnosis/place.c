@@ -24,6 +24,8 @@ static const char *const thread_starts[] = {"_start",
                                             "runtime.systemstack*",
                                             "runtime.mcall*",
                                             "*::lang_start*",
+                                            "Thread._bootstrap*",
+                                            "Thread.run",
                                             NULL};
 
 static const char *const interpreters[] = {
@@ -76,8 +78,16 @@ static bool matches(const char *name, const char *const *patterns) {
     return false;
 }
 
+static Mark mark_of(const Frame *frame) {
+    static const char *const marks[] = {GC_MARK, GIL_MARK, NO_GIL_MARK, NULL};
+    return frame_is_of_runtime(frame) ? (Mark)(text_index(frame_name(frame), marks) + 1)
+                                      : MARK_NONE;
+}
+
 static Role role_of(const Frame *frame) {
     const char *name = frame_name(frame);
+    if (mark_of(frame) != MARK_NONE)
+        return ROLE_LIBRARY;
     if (matches(name, mains) || matches(name, thread_starts))
         return ROLE_ROOT;
     if (frame->is_kernel || frame_is_in_c_library(frame) || matches(name, standard_libraries))
@@ -112,7 +122,9 @@ static const KnownFunction *function_of(Functions *functions, const Frame *frame
     size_t length = strnlen(frame_name(frame), MAX_NAME_BYTES);
     memcpy(key, frame_name(frame), length);
     key[length] = '\0';
-    key[length + 1] = (char)(frame->is_kernel ? 2 : frame_is_in_c_library(frame));
+    key[length + 1] = (char)(frame->is_kernel             ? 2
+                             : frame_is_of_runtime(frame) ? 3
+                                                          : frame_is_in_c_library(frame));
     KnownFunction *known = dict_get(&functions->by_name, key, length + 2);
     if (!known) {
         if (!(known = dict_put(&functions->by_name, key, length + 2, sizeof *known)))
@@ -120,6 +132,7 @@ static const KnownFunction *function_of(Functions *functions, const Frame *frame
         *known = (KnownFunction){.function = {.name = dict_key(known),
                                               .id = table_hash(key, length + 2),
                                               .role = role_of(frame),
+                                              .mark = mark_of(frame),
                                               .is_native = frame->segment_end != 0,
                                               .is_thread_start = matches(key, thread_starts)},
                                  .is_go = text_after(key, "runtime."),
@@ -167,12 +180,21 @@ static WaitKind wait_of(BlockedReason reason, WaitKind told) {
     }
 }
 
+// Beside a language's own functions, those of its runtime and its extensions say less.
+static bool is_worth_keeping(const Place *place, const Function *function) {
+    if (function->mark == MARK_NO_GIL)
+        return false;
+    return !place->has_language || !function->is_native || function->role == ROLE_LIBRARY;
+}
+
 const Place *place_of(Functions *functions, const Stack *stack, const char *reason, double now,
                       Arena *arena) {
     Place *place = arena_alloc(arena, sizeof *place + stack->count * sizeof(Function *));
     if (!place)
         return NULL;
     WaitKind told = WAIT_NONE;
+    size_t user_frames = 0;
+    place->has_language = frames_language_function(stack->frames, stack->count) != NULL;
     for (size_t i = 0; i < stack->count; i++) {
         const Frame *frame = stack->frames[i];
         if (frame->is_kernel && !reason)
@@ -184,15 +206,19 @@ const Place *place_of(Functions *functions, const Stack *stack, const char *reas
         const KnownFunction *known = function_of(functions, frame, now);
         if (!known)
             return NULL;
-        if (told == WAIT_NONE && place->depth < WAITING_FRAMES)
+        if (told == WAIT_NONE && user_frames < WAITING_FRAMES)
             told = known->wait;
         place->is_go |= known->is_go;
-        if (!frame->is_kernel)
+        user_frames += !frame->is_kernel;
+        place->mark = place->mark ?: known->function.mark;
+        if (!frame->is_kernel && is_worth_keeping(place, &known->function))
             place->functions[place->depth++] = &known->function;
     }
     for (uint8_t i = 0; reason && i < BLOCKED_REASONS; i++)
         if (reason == reason_names[i])
             place->reason = i;
+    if (place_is_runtimes(place))
+        told = WAIT_SCHEDULER;
     place->wait = reason ? wait_of(place->reason, told) : WAIT_NONE;
     return place;
 }

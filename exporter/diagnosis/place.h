@@ -13,17 +13,21 @@ typedef enum {
     ROLE_OWN,
 } Role;
 
+// What a language's runtime says of a stack; see helper/frame.h.
+typedef enum { MARK_NONE, MARK_GC, MARK_GIL, MARK_NO_GIL } Mark;
+
 typedef struct {
     const char *name; // any bytes
     uint64_t id;      // a hash of the name, which a baseline keeps in its place
     Role role;
+    Mark mark;            // that it is
     bool is_native;       // not compiled or interpreted at run time
     bool is_thread_start; // a root that threads of all kinds share, unlike main
 } Function;
 
 typedef enum {
-    WAIT_NONE,    // it runs
-    WAIT_KERNEL,  // for the disk, memory or a file lock, which the scheduler collector times exactly
+    WAIT_NONE,   // it runs
+    WAIT_KERNEL, // for the disk, memory or a file lock, which the scheduler collector times exactly
     WAIT_STOPPED, // by a signal, a debugger or the freezer
     WAIT_MUTEX,
     WAIT_TIMER,
@@ -34,7 +38,7 @@ typedef enum {
     WAIT_CONDITION, // or a semaphore, or a futex of unknown use
     WAIT_POLL,
     WAIT_ACCEPT,
-    WAIT_SCHEDULER, // Go's, for a goroutine to run
+    WAIT_SCHEDULER, // Go's, for a goroutine to run; or another runtime's lock or collector
 } WaitKind;
 
 typedef struct {
@@ -42,6 +46,8 @@ typedef struct {
     uint8_t reason; // a BlockedReason, unless it runs
     bool is_truncated;
     bool is_go;
+    bool has_language; // so of native code it has only the libraries
+    Mark mark;
     size_t depth;
     const Function *functions[]; // the innermost first, without the kernel's
 } Place;
@@ -56,6 +62,11 @@ typedef struct {
 // is valid until its functions are forgotten. NULL when memory runs out.
 const Place *place_of(Functions *functions, const Stack *stack, const char *reason, double now,
                       Arena *arena);
+
+// Whether the time goes to the runtime's collector or lock, and so to none of the functions.
+static inline bool place_is_runtimes(const Place *place) {
+    return place->mark == MARK_GC || place->mark == MARK_GIL;
+}
 
 // Those that no place has used since then.
 void functions_forget(Functions *functions, double before);

@@ -160,7 +160,8 @@ static bool has_grown(const Comparison *comparison, const Tally *tally) {
     const Window *window = comparison->window;
     double least = scene_leniency(comparison->scene, CAUSE_FUNCTION) *
                    fmax(LEAST_LOSS, LEAST_SHARE * window->cpus);
-    if (tally->samples < FEW_SAMPLES || growth_of(comparison, tally) < least)
+    if (tally->function->mark || tally->samples < FEW_SAMPLES ||
+        growth_of(comparison, tally) < least)
         return false;
     UsualFunction usual = baseline_function(comparison->baseline, tally->function);
     if (tally->function->role != ROLE_OPAQUE && is_dispatcher(comparison, tally))
@@ -187,7 +188,8 @@ static const Tally *most_specific(const Comparison *comparison, const Tally *gro
     FOR_EACH (entry, comparison->window->tallies) {
         const Tally *tally = *entry;
         double preference = scene_preference(comparison->scene, CAUSE_FUNCTION, tally->function);
-        if (tally->samples == 0 || growth_of(comparison, tally) * preference < EXPLAINS * growth ||
+        if (tally->function->mark || tally->samples == 0 ||
+            growth_of(comparison, tally) * preference < EXPLAINS * growth ||
             is_dispatcher(comparison, tally))
             continue;
         if (preference > 1)

@@ -110,6 +110,7 @@ Opinion rules_opinion(const Scene *scene) {
         return (Opinion){.doubts = DOUBT(NO_THREADS)};
     rule_waits(scene, &opinion);
     rule_functions(scene, &opinion);
+    rule_runtimes(scene, &opinion);
     rule_sleeps(scene, &opinion);
     fold_symptoms(&opinion);
     for (Cause cause = 0; cause < CAUSES; cause++) {

@@ -33,6 +33,7 @@ Opinion rules_opinion(const Scene *scene);
 
 void rule_waits(const Scene *scene, Opinion *opinion);
 void rule_functions(const Scene *scene, Opinion *opinion);
+void rule_runtimes(const Scene *scene, Opinion *opinion); // after rule_functions
 void rule_sleeps(const Scene *scene, Opinion *opinion);
 
 // What a threshold of that cause is multiplied by.

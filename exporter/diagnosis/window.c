@@ -52,7 +52,7 @@ static void add_sightings(Window *window, const Interval *interval) {
             window->wakings += sighting->wakings;
             ARENA_APPEND(window->arena, window->sleeping, *sighting);
         }
-        if (wait_is_comparable(wait))
+        if (wait_is_comparable(wait) || place_is_runtimes(sighting->place))
             count_sighting(window, sighting);
     }
 }

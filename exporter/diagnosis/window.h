@@ -54,6 +54,8 @@ static inline bool wait_is_comparable(WaitKind wait) {
 
 // Whether the function at this index counts for a sample in that place.
 static inline bool place_counts(const Place *place, size_t index) {
+    if (place_is_runtimes(place))
+        return place->functions[index]->mark != MARK_NONE;
     return place->wait != WAIT_NONE || !place_is_trampoline(place, index);
 }
 

@@ -83,6 +83,23 @@ static const char *words_of_function(const Wording *wording, const Finding *find
                AMOUNT(finding->total), SHARE(finding->share), growth, symptoms);
 }
 
+static const char *words_of_collector(const Wording *wording, const Finding *finding) {
+    const char *function = function_of(wording, finding);
+    return SAY("Its garbage collector takes %s CPUs%s. That is %s of its time%s%s.",
+               AMOUNT(finding->total), up_from(wording, finding), SHARE(finding->share),
+               function ? ", most of all in " : "", function ?: "");
+}
+
+static const char *words_of_gil(const Wording *wording, const Finding *finding) {
+    const char *holder =
+        finding->function
+            ? SAY(" %s holds it for %s of the time in which it is held.",
+                  function_of(wording, finding) ?: "One function", SHARE(finding->share))
+            : " No one function holds it for long.";
+    return SAY("Its threads wait %s s a second for the GIL%s.%s", AMOUNT(finding->seconds),
+               up_from(wording, finding), holder);
+}
+
 static const char *words_of_stuck(const Wording *wording, const Finding *finding) {
     static const char *const waits[WAIT_SCHEDULER + 1] = {
         [WAIT_MUTEX] = "wait for a mutex",
@@ -110,6 +127,10 @@ static const char *words_of_cause(const Wording *wording, const Finding *finding
     switch (finding->cause) {
     case CAUSE_FUNCTION:
         return words_of_function(wording, finding);
+    case CAUSE_GC:
+        return words_of_collector(wording, finding);
+    case CAUSE_GIL:
+        return words_of_gil(wording, finding);
     case CAUSE_THROTTLED:
         return SAY("Its own CPU limit holds it back for %s s a second%s.", AMOUNT(finding->seconds),
                    up_from(wording, finding));
@@ -168,6 +189,10 @@ static const char *next_step_of_stuck(const Finding *finding) {
 const char *words_of_next_step(const Wording *wording, const Finding *finding) {
     static const char *const steps[CAUSES] = {
         [CAUSE_THROTTLED] = "Raise or remove its CPU limit, or give it fewer threads.",
+        [CAUSE_GC] = "Find what it now allocates or keeps, and check the size of its heap and the "
+                     "collector's settings.",
+        [CAUSE_GIL] =
+            "Move that work to another process, or run more processes with fewer threads.",
         [CAUSE_STEAL] = "Move it to another node, or get a larger or dedicated VM.",
         [CAUSE_MEMORY] = "Compare its memory with its limit and with what the node has free.",
         [CAUSE_DISK] = "See who else uses that disk and whether it has slowed, as with iostat -x, "

@@ -4,7 +4,7 @@ import json
 import re
 import signal
 
-from programs import Bank, Nginx, Postgres, Redis, Vault
+from programs import Bank, Nginx, Postgres, Redis, Shop, Vault
 from support import BUILD, get, values, wait_for
 
 
@@ -72,6 +72,29 @@ def test_a_pool_leaks_its_connections(stage):
 @disturbs_others
 def test_a_release_syncs_in_each_request(stage):
     break_bank(stage, "audit", "disk", "write_audit_log")
+
+
+def break_shop(stage, fault, cause, function):
+    shop = Shop(stage)
+    client = shop.client(rate=100)
+    latency = stage.settle("server", client)
+    shop.fault(fault)
+    stage.expect("server", client, latency, cause, function)
+
+
+@disturbs_others
+def test_python_gets_a_slow_function(stage):
+    break_shop(stage, "slow", "function", "price_order")
+
+
+@disturbs_others
+def test_python_collects_ten_times_as_often(stage):
+    break_shop(stage, "collect", "gc", "Shop.do_GET")
+
+
+@disturbs_others
+def test_python_has_a_thread_that_hogs_the_gil(stage):
+    break_shop(stage, "hog", "gil", "rebuild_index")
 
 
 def test_a_backend_slows_down(stage):

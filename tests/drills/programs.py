@@ -97,6 +97,12 @@ class Vault(Web):
         stage.start("server", vault_program(), self.port)
 
 
+class Shop(Web):
+    def __init__(self, stage):
+        super().__init__(stage)
+        stage.start("server", "/usr/bin/python3", ROOT / "tests/drills/shop.py", self.port)
+
+
 class Nginx(Web):
     def __init__(self, stage):
         super().__init__(stage)

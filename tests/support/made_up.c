@@ -82,8 +82,12 @@ static const Frame *make_frame(MadeUpNode *node, const char *text) {
     const char *generated = text_after(text, "jit:");
     Frame place = {.is_kernel = in_kernel != NULL, .segment_end = !generated && text[0] != '['};
     CLEANUP(buffer_free) Buffer bytes = {0};
-    frame_write(&bytes, &place, in_libc ?: in_kernel ?: generated ?: text,
-                in_libc ? "/lib/libc.so.6" : "/bin/app", "");
+    const char *in_python = text_after(text, "py:");
+    const char *file = place.segment_end ? "/bin/app" : "[jit]";
+    if (in_python)
+        frame_write(&bytes, &(Frame){0}, in_python, "/app.py", "");
+    else
+        frame_write(&bytes, &place, in_libc ?: in_kernel ?: generated ?: text, in_libc ? "/lib/libc.so.6" : file, "");
     void *frame = arena_alloc(&node->arena, bytes.length);
     REQUIRE(frame && !bytes.failed);
     return memcpy(frame, bytes.data, bytes.length);

@@ -139,6 +139,52 @@ TEST(the_most_specific_function_that_costs_more_for_the_same_work_is_named) {
     TELL_ALL(grown_functions);
 }
 
+#define PY_THREAD "libc:start_thread;thread_run;py:Thread.run;"
+#define PY(stack, cpus)                                                                            \
+    { PY_THREAD "py:serve;py:handle;" stack, cpus }
+#define PY_IDLE(threads, rate)                                                                     \
+    { PY_THREAD "py:serve;py:read;sock_recv;libc:recv", threads, "network", rate }
+#define PY_GIL(threads, rate)                                                                      \
+    {                                                                                              \
+        PY_THREAD "py:serve;py:read;py:[gil];take_gil;libc:pthread_cond_timedwait", threads,       \
+            "futex", rate                                                                          \
+    }
+
+static const Story runtimes[] = {
+    {.name = "the language's function is named, and not the native code below it",
+     LOAD(PY_IDLE(4, 100), PY("py:parse;sre_match", 0.02), PY("py:render", 0.05)),
+     LOAD(PY_IDLE(3.5, 100), PY("py:parse;sre_match", 0.4), PY("py:render", 0.05)),
+     "function parse"},
+    {.name = "the collector runs ten times as often",
+     LOAD(PY_IDLE(4, 100), PY("py:parse;py:[gc];gc_collect_main", 0.03), PY("py:render", 0.1)),
+     LOAD(PY_IDLE(3.5, 100), PY("py:parse;py:[gc];gc_collect_main", 0.3), PY("py:render", 0.1)),
+     "gc parse",
+     "Its garbage collector takes 0."},
+    {.name = "it keeps its share of five times the traffic",
+     LOAD(PY_IDLE(4, 100), PY("py:parse;py:[gc]", 0.04), PY("py:render", 0.12)),
+     LOAD(PY_IDLE(3, 500), PY("py:parse;py:[gc]", 0.2), PY("py:render", 0.6)),
+     NULL},
+    {.name = "threads wait for the GIL behind the collector",
+     LOAD(PY_IDLE(4, 100), PY("py:parse;py:[gc]", 0.03), PY("py:render", 0.1)),
+     LOAD(PY_IDLE(1, 100), PY_GIL(2, 100), PY("py:parse;py:[gc]", 0.8), PY("py:render", 0.1)),
+     "gc parse"},
+    {.name = "a thread hogs the GIL, beside a busier one that has released it",
+     LOAD(PY_IDLE(4, 100), PY("py:render", 0.1), {PY_THREAD "py:zip;py:[gil released];deflate", 1}),
+     LOAD(PY_IDLE(1, 100), PY_GIL(3, 400), PY("py:render", 0.1),
+          {PY_THREAD "py:zip;py:[gil released];deflate", 1},
+          {PY_THREAD "py:reindex;PyNumber_Add", 0.85}),
+     "gil reindex",
+     "s a second for the GIL, up from 0. reindex holds it for"},
+    {.name = "they wait for it while its holder hardly runs",
+     LOAD(PY_IDLE(4, 100), PY("py:render", 0.1)),
+     LOAD(PY_IDLE(3, 100), PY_GIL(1, 100), PY("py:render", 0.1)),
+     NULL},
+};
+
+TEST(a_runtimes_collector_and_lock_are_causes_of_their_own) {
+    TELL_ALL(runtimes);
+}
+
 static const Story same_functions[] = {
     {.name = "the same mix at 7 times the traffic",
      LOAD(IDLE(1, 100), WORK("parse", 0.06), WORK("render", 0.04)),
@@ -575,6 +621,7 @@ TEST(only_the_last_findings_are_kept) {
 int main(void) {
     return RUN_CASES(
         CASE(the_most_specific_function_that_costs_more_for_the_same_work_is_named),
+        CASE(a_runtimes_collector_and_lock_are_causes_of_their_own),
         CASE(other_traffic_and_other_work_are_no_slower_function),
         CASE(threads_that_leave_their_idle_place_for_a_new_one_are_stuck),
         CASE(threads_that_lack_work_are_not),

@@ -32,6 +32,9 @@ pack_initramfs() {
     for program; do
         cp "$from/usr/bin/$program" "$image/usr/bin/"
     done
+    # All that Python needs to start.
+    [[ ! -e $image/usr/bin/python3 ]] ||
+        (cd "$from" && cp --parents -t "$image" usr/lib/python3.*/{os.py,encodings/{__init__,aliases,utf_8}.py})
     while read -r program; do
         "$architecture-linux-gnu-strip" -w -K 'probed_*' -K 'profiled_*' -K main \
             -o "$image/build/$program" "$build/$program"
@@ -81,7 +84,7 @@ compare_memory() {
 run_guests() {
     local guest guests=(6.1 6.1-v1 5.10 6.12 6.12-latest newest newest-rt x86-2 x86-240) log=$logs/guests.log
     (($# > 0)) && guests=("$1")
-    pack_initramfs aarch64 "$sysroot" "$root/build-vm" perf prlimit setpriv
+    pack_initramfs aarch64 "$sysroot" "$root/build-vm" perf prlimit python3 setpriv
     [[ ${guests[*]} == *x86* ]] && pack_initramfs x86_64 / "$root/build"
     # The first takes longest, so it starts first and keeps a CPU.
     for guest in "${guests[@]}"; do

@@ -42,7 +42,7 @@ check_bpf() {
     TEST_FILTER='*_hangs_*' run bpf e2e_blocked
     TEST_FILTER='two_neighbours_*' run bpf e2e_culprits
     TEST_FILTER='*_time_goes_to_the_function_*' run bpf e2e_stacks
-    run bpf vm_kernel
+    run bpf vm_python vm_kernel
 }
 
 # The oldest and the newest kernel differ in how they set probes, and in the privilege that it takes.
@@ -63,7 +63,7 @@ use_cgroup_v1() {
 case $plan in
 6.1)
     run events unit_page e2e_rdpmc vm_hardware vm_sleeps vm_system
-    run events e2e_events e2e_counts e2e_lifecycle vm_writeback e2e_stacks
+    run events e2e_events e2e_counts e2e_lifecycle vm_writeback e2e_stacks vm_python
     TEST_FILTER='short_tasks_*' run bpf e2e_limits
     run bpf vm_hardware vm_system vm_kprobes e2e_bpf e2e_scheduler e2e_blocked e2e_confinement vm_kernel
     ;;

@@ -78,7 +78,7 @@ END
 }
 
 prepare_guest() {
-    local packages=(libc6-dev busybox-static util-linux linux-perf
+    local packages=(libc6-dev busybox-static util-linux linux-perf python3
         "${library_packages[@]}" "${test_library_packages[@]}")
     local stamp
     # With the week, so that a new kernel of a series is fetched.
