@@ -10,7 +10,7 @@ test_packages=(curl linux-perf mount openssl prometheus python3-jsonschema pytho
     "${test_library_packages[@]}")
 probe_packages=(g++ golang-go lld postgresql)
 profile_packages=(g++ golang-go lld nodejs postgresql python3 redis-server xz-utils)
-runtime_packages=(gunicorn python3 python3-django)
+runtime_packages=(gunicorn libpython3-dev python3 python3-django wrk)
 page_packages=(chromium chromium-driver python3-selenium)
 drill_packages=(golang-go nginx postgresql redis-server wrk)
 lint_packages=(clang-format clang-tidy eslint flake8 mypy node-typescript shellcheck)

@@ -10,6 +10,7 @@ import changes
 import pages
 import probes
 import profiles
+import python
 import sampling
 import scaling
 import scrape
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "examples": calls.run_examples,
     "probes": probes.run,
     "profiles": profiles.run,
+    "python": python.run,
     "sending": sending.run,
     "reloads": changes.run_reloads,
     "churn": changes.run_churn,

@@ -20,6 +20,7 @@
 #include "exporter/http/admission.h"
 #include "exporter/http/negotiate.h"
 #include "exporter/http/tls.h"
+#include "fuzz/python.h"
 #include "fuzz/stacks.h"
 #include "support/test.h"
 
@@ -274,6 +275,7 @@ const FuzzTarget fuzz_targets[] = {
     {"header", fuzz_header},
     {"ring", fuzz_ring},
     {"binary", fuzz_binary},
+    {"python", fuzz_python},
     {"perf_map", fuzz_perf_map},
     {"kallsyms", fuzz_kallsyms},
     {"maps", fuzz_maps},

@@ -1,11 +1,18 @@
 """CPython's functions in the profiles."""
 
 import json
+import os
+import re
+import shutil
+import time
+from collections import Counter
 from pathlib import Path
 
+import support
 from profiling import PROGRAMS, Bench, assert_shares, conda, versions
 
 DEBIANS = Path("/usr/bin/python3")
+SHAPES = PROGRAMS / "shapes.py"
 
 
 def pythons():
@@ -24,16 +31,206 @@ def check_known_times(bench, name, process, since):
     assert_shares(running, measured_since(process, since, ["parse", "render", "compress"]))
     assert running.share("<module> (known.py)", "main") >= 95, f"{running}\n{bench.errors()}"
     assert running.whole() >= 95, str(running)
-    sleeping = bench.stacks(name, "off_cpu", since)
-    assert_shares(sleeping, measured_since(process, since, ["await_reply", "await_disk"]))
-    assert sleeping.share("<module> (known.py)", "main", "rest") >= 95, f"{sleeping}\n{bench.errors()}"
-    assert sleeping.whole() >= 95, str(sleeping)
+
+    def sleeps_fit():  # sweeps are few on a busy machine
+        sleeping = bench.stacks(name, "off_cpu", since)
+        assert_shares(sleeping, measured_since(process, since, ["await_reply", "await_disk"]))
+        assert sleeping.share("<module> (known.py)", "main", "rest") >= 95, f"{sleeping}\n{bench.errors()}"
+        return sleeping.whole() >= 95
+
+    support.wait_for(sleeps_fit, pause=1)
 
 
 def test_python_known_times_in_versions_side_by_side(cleanup):
+    """They are older than the exporter. One makes garbage all the while, and together they fill the CPUs."""
     bench = Bench(cleanup)
     processes = {name: bench.start(name, python, PROGRAMS / "known.py") for name, python in pythons().items()}
+    processes["garbage"] = bench.start("garbage", DEBIANS, PROGRAMS / "known.py", "allocate")
     bench.start_exporter()
     since = max(bench.wait_for_function(name, "parse") for name in processes)
     for name, process in processes.items():
         check_known_times(bench, name, process, since)
+    support.wait_for(lambda: all(
+        support.values(bench.metrics(), f"perf_sampled_{sampler}_seconds_total", '"/debian"', f'function="{function}"')
+        for sampler, function in [("cpu", "burn"), ("off_cpu", "rest")]))
+
+
+def is_called(frame, name):
+    """Before 3.11, names aren't qualified."""
+    return frame.rpartition(".")[2] == name
+
+
+def share_of(stacks, *names):
+    """As Stacks.share, by the last part of each name."""
+    def has_all(stack):
+        rest = iter(stack)
+        return all(any(is_called(frame, name) for frame in rest) for name in names)
+    return 100 * sum(weight for stack, weight in stacks.items() if has_all(stack)) / stacks.total()
+
+
+def for_each_python(cleanup, shape):
+    """Yields a bench, a cgroup that runs the shape, and the time from which its functions have names."""
+    bench = Bench(cleanup)
+    bench.start_exporter()
+    for name, python in pythons().items():
+        bench.start(name, python, SHAPES, shape)
+        yield bench, name, bench.wait_for_function(name, shape)
+        bench.kill(name)
+
+
+def test_python_threads_and_their_waits_for_the_gil(cleanup):
+    for bench, name, _ in for_each_python(cleanup, "threads"):
+        def sleepers_have_names():
+            sleeping = bench.stacks(name, "off_cpu", time.time() - 1)
+            assert share_of(sleeping, "run", "idler") > 95, str(sleeping)
+            assert share_of(sleeping, "idler", "[gil]") == 0, str(sleeping)
+            assert share_of(sleeping, "victim", "[gil]") > share_of(sleeping, "victim") / 2, str(sleeping)
+            return True
+
+        support.wait_for(sleepers_have_names, pause=0.3)
+        running = bench.gather(name, time.time(), cpu_seconds=0.5)
+        assert share_of(running, "threads", "hog", "spin") > 80, str(running)
+        assert share_of(running, "hog", "victim") == 0 and share_of(running, "hog", "[gil released]") < 5, str(running)
+
+
+def test_python_shows_the_task_that_runs(cleanup):
+    for bench, name, since in for_each_python(cleanup, "tasks"):
+        running = bench.gather(name, since, cpu_seconds=0.5)
+        assert share_of(running, "tasks", "run_forever", "busy_task", "spin") > 85, str(running)
+        assert share_of(running, "idle_task") == 0, str(running)
+
+
+def test_python_frames_stand_in_order_among_native_ones(cleanup):
+    for bench, name, since in for_each_python(cleanup, "natives"):
+        running = bench.gather(name, since, cpu_seconds=0.5)
+        calls = ["Py_BytesMain", "natives", "ffi_call", "lfind", "compare"]
+        assert share_of(running, *calls) > 0.97 * share_of(running, "compare") > 80, str(running)
+        assert share_of(running, *calls, "[gil released]", "deflate") > 10, str(running)
+        assert any("getrandom" in stack[-1] or "chacha" in stack[-1] or "vdso" in stack[-1] for stack in running
+                   if any(is_called(frame, "compare") for frame in stack)), str(running)
+
+
+def test_python_marks_its_collector(cleanup):
+    for bench, name, since in for_each_python(cleanup, "collects"):
+        running = bench.gather(name, bench.wait_for_function(name, "[gc]"), cpu_seconds=0.5)
+        assert running.share("collects", "[gc]") > 90, str(running)
+
+
+def test_python_never_gives_a_freed_function_the_name_of_the_next(cleanup):
+    for bench, name, since in for_each_python(cleanup, "redefines"):
+        stale = bench.error_count("python", "stale")
+        running = bench.gather(name, since, cpu_seconds=2)
+        pairs = {(caller.rpartition(".")[2], callee[:4]) for stack in running for caller, callee in zip(stack, stack[1:])
+                 if callee.startswith(("odds_", "even_"))}
+        assert pairs and pairs <= {("in_odd", "odds"), ("in_even", "even")}, pairs
+        support.wait_for(lambda: bench.error_count("python", "stale") > stale)
+
+
+def test_python_after_a_fork_and_after_an_exec_of_another_version(cleanup):
+    bench = Bench(cleanup)
+    bench.start_exporter()
+    flag = support.directory(cleanup) / "go"
+    bench.start("forks", DEBIANS, SHAPES, "forks", flag)
+    bench.start("execs", DEBIANS, SHAPES, "execs", flag, list(pythons().values())[-1])
+    for name in ("forks", "execs"):
+        bench.wait_for_function(name, name)
+    flag.touch()
+    for name, function in [("forks", "forks.<locals>.worker"), ("execs", "größe_測定")]:
+        running = bench.gather(name, bench.wait_for_function(name, function), cpu_seconds=0.5)
+        assert running.share(function, "spin") > 95, str(running)
+
+
+def test_python_that_is_too_deep_keeps_its_innermost_frames(cleanup):
+    bench = Bench(cleanup)
+    bench.start_exporter()
+    bench.start("deep", DEBIANS, SHAPES, "descend")
+    running = bench.gather("deep", bench.wait_for_function("deep", "spin"), cpu_seconds=0.3)
+    assert running.share("[truncated]", *["descend"] * 240, "spin") > 95, str(running)
+
+
+def test_python_from_a_shared_library_of_another_user_in_a_container(cleanup):
+    """The program that embeds it has any name, and files that are only in its own root."""
+    bench = Bench(cleanup)
+    bench.start_exporter()
+    files = support.directory(cleanup)
+    (files / "app.c").write_text("int Py_BytesMain(int, char **); int main(int c, char **v) { return Py_BytesMain(c, v); }")
+    library = next(Path("/usr/lib").glob("*/libpython3.*.so.1.0"))
+    support.run("cc", "-o", files / "app", files / "app.c", library)
+    shutil.copy(SHAPES, files)
+    script = f"""mount -t tmpfs none /mnt && cp {files}/* {library} /mnt && LD_LIBRARY_PATH=/mnt PYTHONHOME=/usr \
+        exec setpriv --reuid=nobody --regid=nogroup --clear-groups /mnt/app /mnt/shapes.py größe_測定"""
+    bench.start("pod", "unshare", "--mount", "--pid", "--fork", "sh", "-c", script)
+    running = bench.gather("pod", bench.wait_for_function("pod", "spin"), cpu_seconds=0.5)
+    assert running.share("Py_BytesMain", "größe_測定", "spin") > 95 and running.whole() > 95, str(running)
+
+
+def opened_memories(bench):
+    """The pids whose memory the exporter's processes have open, by those processes' names."""
+    pids, found = [bench.exporter.child.pid], {}
+    for pid in pids:
+        pids += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+        for fd in Path(f"/proc/{pid}/fd").iterdir():
+            if match := re.fullmatch(r"/proc/(\d+)/mem", os.path.realpath(fd)):
+                found.setdefault(Path(f"/proc/{pid}/comm").read_text().strip(), set()).add(int(match[1]))
+    return found
+
+
+def test_only_the_opener_has_a_memory_open_and_with_no_runtimes_nobody(cleanup):
+    bench = Bench(cleanup)
+    bench.start_exporter()
+    python = bench.start("python", DEBIANS, SHAPES, "größe_測定")
+    bench.wait_for_function("python", "spin")
+    opened = opened_memories(bench)
+    assert list(opened) == ["stack-opener"] and python.child.pid in opened["stack-opener"], opened
+
+    bench.exporter.reload(bench.exporter.config.read_text().replace("profile: {}", "profile: {runtimes: []}"))
+    support.wait_for(lambda: bench.error_count("python", "turned_off"))
+    running = bench.gather("python", time.time(), cpu_seconds=0.3)
+    assert running.share("_PyEval_EvalFrameDefault") > 90 and running.share("spin") == 0, str(running)
+    assert not opened_memories(bench)
+
+
+def test_a_build_or_a_runtime_that_is_not_known_gets_native_frames_and_a_reason(cleanup):
+    bench = Bench(cleanup)
+    bench.start_exporter()
+    bench.start("python", conda("python-freethreading=3.14") / "bin/python3", SHAPES, "größe_測定")
+    bench.start("perl", "perl", "-e", "1 while 1")
+    for name, reason in [("python", "unsupported"), ("perl", "unknown_runtime")]:
+        support.wait_for(lambda: bench.error_count(name, reason) > 100)
+        running = bench.stacks(name)
+        assert running.whole() > 90 and running.share("spin") == 0, str(running)
+
+
+def test_django_under_gunicorn_agrees_with_py_spy(cleanup):
+    """py-spy gives names without their classes, so both go by the last part."""
+    bench = Bench(cleanup)
+    bench.start_exporter()
+    url = f"127.0.0.1:{support.free_port()}"
+    server = bench.start("django", DEBIANS, "-B", "-m", "gunicorn", "--bind", url, "--workers=2", "--preload",
+                         "--chdir", PROGRAMS, "storefront")
+    support.wait_for(lambda: "Item Number 99" in support.get(f"http://{url}/"))
+    bench.start("client", "wrk", "-t1", "-c1", "-d1h", f"http://{url}/")
+    since = bench.wait_for_function("django", "catalogue")
+    judged = support.directory(cleanup) / "py-spy"
+    theirs, python_names = Counter(), set()
+    while theirs.total() < 1500:
+        # It stops the workers for each sample, since it would otherwise read frames that are half gone.
+        support.run(conda("py-spy") / "bin/py-spy", "record", "--pid", server.child.pid, "--subprocesses", "--gil",
+                    "--nolineno", "--format=raw", "--rate=200", "--duration=4", "--output", judged)
+        for line in judged.read_text().splitlines():
+            frames, count = line.rsplit(" ", 1)
+            python_names |= {frame.split()[0] for frame in frames.split(";") if frame}
+            if ";catalogue " in frames:
+                theirs[frames.rpartition(";")[2].split()[0]] += int(count)
+    running = bench.gather("django", since, cpu_seconds=3)
+    assert running.whole() >= 95 and running.share("Arbiter.run") >= 95, f"{running}\n{bench.errors()}"
+    ours = Counter()
+    for stack, weight in running.under("catalogue").items():
+        names = [frame.split()[0].rpartition(".")[2] for frame in stack]
+        ours[[name for name in names if name in python_names][-1]] += weight
+    for function, _ in (theirs.most_common(10) + ours.most_common(10)):
+        shares = [100 * counts[function] / counts.total() for counts in (ours, theirs)]
+        assert abs(shares[0] - shares[1]) <= 5, (function, shares)
+    print("py-spy and ours:", ", ".join(
+        f"{name} {100 * count / theirs.total():.1f} {100 * ours[name] / ours.total():.1f}"
+        for name, count in theirs.most_common(10)))

@@ -1,21 +1,19 @@
 """What the runtimes' tests share: versions from conda-forge, an exporter, and its profiles as stacks."""
 
-import fcntl
 import os
-import shutil
 import time
 from collections import Counter
 from pathlib import Path
 
 import support
+from support import conda  # noqa: F401
 
-CACHE = support.ROOT / ".cache/runtimes"
 PROGRAMS = Path(__file__).parent / "programs"
 
 # Faster than the defaults, so that a few seconds tell shares to within 5 points.
 CONFIG = """
 collectors:
-  cgroup: {include: ["/*"]}
+  cgroup: {include: ["/*"], warm_up: 0s}
   profile: {%s}
 samplers:
   - {name: cpu, event: cpu-clock, frequency: 499, by: [cgroup, function], stacks: true}
@@ -26,21 +24,6 @@ samplers:
 def versions(*known):
     """The oldest and the newest, or with ALL_VERSIONS=1 all of them."""
     return known if os.environ.get("ALL_VERSIONS") else (known[0], known[-1])
-
-
-def conda(*packages):
-    """The prefix that has these packages of conda-forge, such as "python=3.9". It is fetched once."""
-    prefix = CACHE / "+".join(packages).replace("=", "-")
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / ".complete").exists():
-            assert shutil.which("micromamba"), "install micromamba, which fetches runtimes from conda-forge"
-            shutil.rmtree(prefix, ignore_errors=True)
-            support.run("micromamba", "create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge",
-                        *packages)
-            (prefix / ".complete").touch()
-    return prefix
 
 
 class Stacks(Counter):
@@ -78,9 +61,12 @@ class Bench:
     def start(self, name, *command, **options):
         """Runs the command in the cgroup of that name. All that it starts is killed in the end."""
         cgroup = self.lab.cgroup(name)
-        self.cleanup.callback(lambda: support.wait_for(lambda: kill_all(cgroup)))
+        self.cleanup.callback(self.kill, name)
         return support.start(self.cleanup, "sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup, *command,
                              **options)
+
+    def kill(self, name):
+        support.wait_for(lambda: kill_all(self.lab.cgroup(name)))
 
     def stacks(self, name, sampler="cpu", since=None):
         """`since` is from time.time()."""
@@ -95,7 +81,7 @@ class Bench:
     def wait_for_function(self, name, function, sampler="cpu"):
         """Returns the time by which it has had its name."""
         try:
-            support.wait_for(lambda: self.stacks(name, sampler).share(function) > 0, seconds=60, pause=0.2)
+            support.wait_for(lambda: self.stacks(name, sampler).share(function) > 0, seconds=25, pause=0.2)
         except Exception:
             print(self.stacks(name, sampler), self.errors(), self.exporter.log.read_text(), sep="\n")
             raise

@@ -1,11 +1,13 @@
 """What the Python suites and the benchmarks share: processes, cgroups and exporters that end with them."""
 
+import fcntl
 import fnmatch
 import functools
 import hashlib
 import http.client
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -75,6 +77,21 @@ def run(*command: Word, **options: Any) -> str:
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, f"{command}:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
     return str(done.stdout)
+
+
+def conda(*packages: str) -> Path:
+    """The prefix that has these packages of conda-forge, such as "python=3.9". It is fetched once."""
+    cache = ROOT / ".cache/runtimes"
+    prefix = cache / "+".join(packages).replace("=", "-")
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / ".complete").exists():
+            assert shutil.which("micromamba"), "install micromamba, which fetches runtimes from conda-forge"
+            shutil.rmtree(prefix, ignore_errors=True)
+            run("micromamba", "create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge", *packages)
+            (prefix / ".complete").touch()
+    return prefix
 
 
 def directory(cleanup: ExitStack) -> Path:

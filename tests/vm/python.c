@@ -1,7 +1,7 @@
 // Python's functions on each guest's kernel. tests/runtimes has the rest.
 #include <sys/utsname.h>
 
-#include "support/profiling.h"
+#include "support/building.h"
 
 #define OFF_CPU "{name: off, event: off-cpu, stacks: true}"
 
@@ -21,7 +21,6 @@ static bool is_mostly(const char *stacks, const char *glob) {
 }
 
 TEST(a_running_and_a_sleeping_thread_have_their_functions) {
-    cgroup_create("/python");
     process_start(in_cgroup("/python", ARGS("/usr/bin/python3", "-IS", "-c",
                                             "import _thread, time\n"
                                             "def rest(): time.sleep(1e6)\n"
