@@ -8,6 +8,10 @@
 #define RETRY_NS (600 * NS_PER_SECOND)
 #define MAX_LEAD_NS (20 * NS_PER_MS) // of a record over its sample; an emulator takes milliseconds
 
+#define TROUBLE_SHARE 0.2
+
+enum { LATEST_STACKS = 64, MAX_TROUBLES = 4096 };
+
 typedef struct {
     Job job;
     RuntimeFeed *feed;
@@ -173,6 +177,27 @@ void runtime_feed_follow(RuntimeFeed *self, const struct perf_event_header *reco
         drop_plan(self, dict_get(&self->plans, &ids[0], sizeof ids[0]));
 }
 
+void runtime_feed_count_stack(RuntimeFeed *self, const char *path, RuntimeKind runtime,
+                              RuntimeProblem problem) {
+    self->troubles.limit = MAX_TROUBLES;
+    RuntimeTrouble *trouble = dict_get(&self->troubles, path, strlen(path));
+    if (!trouble && problem)
+        trouble = dict_put(&self->troubles, path, strlen(path), sizeof *trouble);
+    if (!trouble)
+        return;
+    trouble->share += ((problem ? 1 : 0) - trouble->share) / LATEST_STACKS;
+    if (problem) {
+        trouble->runtime = runtime;
+        trouble->problem = problem;
+        dict_touch(&self->troubles, trouble);
+    }
+}
+
+const RuntimeTrouble *runtime_feed_trouble(const RuntimeFeed *self, const char *path) {
+    const RuntimeTrouble *trouble = dict_get(&self->troubles, path, strlen(path));
+    return trouble && trouble->share >= TROUBLE_SHARE ? trouble : NULL;
+}
+
 void runtime_feed_reset(RuntimeFeed *self) {
     while (dict_count(&self->plans) > 0)
         drop_plan(self, dict_oldest(&self->plans));
@@ -182,6 +207,7 @@ void runtime_feed_reset(RuntimeFeed *self) {
 
 void runtime_feed_close(RuntimeFeed *self) {
     runtime_feed_reset(self);
+    dict_clear(&self->troubles);
     chore_abandon(&self->loading);
     side_recorder_close(self->recorder);
     self->recorder = NULL;

@@ -11,10 +11,18 @@
 #include "collectors/helper/protocol.h"
 #include "collectors/linux/bpf/side_records.h"
 
+// Why a workload's latest stacks have lacked their language's functions.
+typedef struct {
+    RuntimeKind runtime;
+    RuntimeProblem problem;
+    double share; // of those stacks
+} RuntimeTrouble;
+
 typedef struct {
     Context *context;
-    Dict plans;   // by pid
-    Dict records; // by tid, until their samples come
+    Dict plans;    // by pid
+    Dict records;  // by tid, until their samples come
+    Dict troubles; // by the workload's path
     Chore loading;
     SideRecorder *recorder; // NULL until it is loaded; it then stays, since no event lets go of it
     uint64_t retry_ns;      // after it was refused, or 0
@@ -40,3 +48,10 @@ bool runtime_feed_take_note(RuntimeFeed *self, RuntimeNote *note, Vouched *vouch
 
 // Gives the sample its side record, or none. That is valid until the next drain.
 void runtime_feed_complete(RuntimeFeed *self, RawSample *sample);
+
+// Takes each of a workload's stacks, with a problem or without.
+void runtime_feed_count_stack(RuntimeFeed *self, const char *path, RuntimeKind runtime,
+                              RuntimeProblem problem);
+
+// NULL unless it is worth telling.
+const RuntimeTrouble *runtime_feed_trouble(const RuntimeFeed *self, const char *path);

@@ -118,6 +118,8 @@ static void take_stack(Awaited *awaited, const Unwound *stack) {
         facts.workload = workload;
         facts.weight = (uint64_t)((double)facts.weight * pprof_units_per_count(profile->sampler));
         stacks_keep(stacks_of(profile), &facts, stack);
+        runtime_feed_count_stack(&stacks_of(profile)->unwinding.runtimes, path, stack->runtime,
+                                 stack->runtime_problem);
         if (pending->sleep)
             keep_for_repeats(profile, pending->sleep, &facts, stack);
         if (pending->last_span.sweeps > 0) {

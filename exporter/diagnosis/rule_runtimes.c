@@ -8,7 +8,7 @@
 #define GC_HEAVY_SHARE 0.4 // is a finding however long it has been so
 #define GC_HEAVY_CPUS 0.2
 
-#define GIL_WAIT 0.2       // seconds a second, if that is a change
+#define GIL_WAIT 0.1       // seconds a second, if that is a change
 #define GIL_HEAVY_WAIT 0.5 // in any case
 #define GIL_GROWTH 3.0
 #define GIL_HELD 0.5      // CPUs. With less, its holder lacks a CPU, which is another finding

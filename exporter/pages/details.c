@@ -193,9 +193,11 @@ static void gather_samples(Page *page, Details *details) {
         const StackRow *row = *entry;
         double weight = (double)row->weight;
         const char *process = row->owner->comm;
+        const Frame *function = frames_language_function(row->stack->frames, row->stack->count)
+                                    ?: row->stack->frames[0];
         add_share(page, &details->functions,
                   (Ranked){.part = "function",
-                           .name = page_utf8(page, frame_name(row->stack->frames[0])),
+                           .name = page_utf8(page, frame_name(function)),
                            .detail = "",
                            .amount = weight});
         add_share(page, &details->processes,

@@ -271,6 +271,11 @@ static void add_hottest(Page *page, const Details *details) {
                  {"from", page_unix_time(page, page->now - details->sampled_seconds)},
                  {"until", page_unix_time(page, page->now)});
     PAGE_ADD(page, "functions");
+    const RuntimeTrouble *trouble =
+        runtime_feed_trouble(&page->profiler->stacks->unwinding.runtimes, details->track->path);
+    if (trouble)
+        PAGE_ADD(page, "runtime-unnamed", {"runtime", runtime_names[trouble->runtime]},
+                 {"remedy", runtime_problems[trouble->problem].text});
     add_rows(page, &details->functions, unit, if_none);
     add_function_query(page, details, info);
 }

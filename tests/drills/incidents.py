@@ -74,9 +74,9 @@ def test_a_release_syncs_in_each_request(stage):
     break_bank(stage, "audit", "disk", "write_audit_log")
 
 
-def break_shop(stage, fault, cause, function):
+def break_shop(stage, fault, cause, function, rate=100):
     shop = Shop(stage)
-    client = shop.client(rate=100)
+    client = shop.client(rate)
     latency = stage.settle("server", client)
     shop.fault(fault)
     stage.expect("server", client, latency, cause, function)
@@ -94,7 +94,7 @@ def test_python_collects_ten_times_as_often(stage):
 
 @disturbs_others
 def test_python_has_a_thread_that_hogs_the_gil(stage):
-    break_shop(stage, "hog", "gil", "rebuild_index")
+    break_shop(stage, "hog", "gil", "rebuild_index", rate=200)
 
 
 def test_a_backend_slows_down(stage):

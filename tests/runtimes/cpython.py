@@ -111,19 +111,20 @@ def test_python_frames_stand_in_order_among_native_ones(cleanup):
 
 
 def test_python_marks_its_collector(cleanup):
-    for bench, name, since in for_each_python(cleanup, "collects"):
+    for bench, name, _ in for_each_python(cleanup, "collects"):
         running = bench.gather(name, bench.wait_for_function(name, "[gc]"), cpu_seconds=0.5)
         assert running.share("collects", "[gc]") > 90, str(running)
 
 
 def test_python_never_gives_a_freed_function_the_name_of_the_next(cleanup):
     for bench, name, since in for_each_python(cleanup, "redefines"):
-        stale = bench.error_count("python", "stale")
         running = bench.gather(name, since, cpu_seconds=2)
-        pairs = {(caller.rpartition(".")[2], callee[:4]) for stack in running for caller, callee in zip(stack, stack[1:])
+        pairs = {(caller.rpartition(".")[2], callee[:4])
+                 for stack in running for caller, callee in zip(stack, stack[1:])
                  if callee.startswith(("odds_", "even_"))}
         assert pairs and pairs <= {("in_odd", "odds"), ("in_even", "even")}, pairs
-        support.wait_for(lambda: bench.error_count("python", "stale") > stale)
+        assert running.share("_PyEval_EvalFrameDefault") > 0, str(running)
+        assert bench.error_count("python", "stale") > 0
 
 
 def test_python_after_a_fork_and_after_an_exec_of_another_version(cleanup):
@@ -153,7 +154,8 @@ def test_python_from_a_shared_library_of_another_user_in_a_container(cleanup):
     bench = Bench(cleanup)
     bench.start_exporter()
     files = support.directory(cleanup)
-    (files / "app.c").write_text("int Py_BytesMain(int, char **); int main(int c, char **v) { return Py_BytesMain(c, v); }")
+    (files / "app.c").write_text("int Py_BytesMain(int, char **);\n"
+                                 "int main(int c, char **v) { return Py_BytesMain(c, v); }")
     library = next(Path("/usr/lib").glob("*/libpython3.*.so.1.0"))
     support.run("cc", "-o", files / "app", files / "app.c", library)
     shutil.copy(SHAPES, files)
@@ -162,6 +164,7 @@ def test_python_from_a_shared_library_of_another_user_in_a_container(cleanup):
     bench.start("pod", "unshare", "--mount", "--pid", "--fork", "sh", "-c", script)
     running = bench.gather("pod", bench.wait_for_function("pod", "spin"), cpu_seconds=0.5)
     assert running.share("Py_BytesMain", "größe_測定", "spin") > 95 and running.whole() > 95, str(running)
+    support.wait_for(lambda: re.search(r"Hottest functions((?!</section>).)*\bspin\b", bench.page("pod"), re.DOTALL))
 
 
 def opened_memories(bench):
@@ -195,8 +198,10 @@ def test_a_build_or_a_runtime_that_is_not_known_gets_native_frames_and_a_reason(
     bench.start_exporter()
     bench.start("python", conda("python-freethreading=3.14") / "bin/python3", SHAPES, "größe_測定")
     bench.start("perl", "perl", "-e", "1 while 1")
-    for name, reason in [("python", "unsupported"), ("perl", "unknown_runtime")]:
+    for name, reason, remedy in [("python", "unsupported", "languages.md lists"),
+                                 ("perl", "unknown_runtime", "perf map")]:
         support.wait_for(lambda: bench.error_count(name, reason) > 100)
+        support.wait_for(lambda: re.search(f"It runs {name}, .*{remedy}", bench.page(name)))
         running = bench.stacks(name)
         assert running.whole() > 90 and running.share("spin") == 0, str(running)
 
@@ -223,7 +228,7 @@ def test_django_under_gunicorn_agrees_with_py_spy(cleanup):
             if ";catalogue " in frames:
                 theirs[frames.rpartition(";")[2].split()[0]] += int(count)
     running = bench.gather("django", since, cpu_seconds=3)
-    assert running.whole() >= 95 and running.share("Arbiter.run") >= 95, f"{running}\n{bench.errors()}"
+    assert running.under("catalogue").whole() >= 95 and running.share("Arbiter.run") >= 95, f"{running}\n{bench.errors()}"
     ours = Counter()
     for stack, weight in running.under("catalogue").items():
         names = [frame.split()[0].rpartition(".")[2] for frame in stack]

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import support
-from support import conda  # noqa: F401
+from support import conda  # noqa: F401 (for the tests)
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -81,7 +81,7 @@ class Bench:
     def wait_for_function(self, name, function, sampler="cpu"):
         """Returns the time by which it has had its name."""
         try:
-            support.wait_for(lambda: self.stacks(name, sampler).share(function) > 0, seconds=25, pause=0.2)
+            support.wait_for(lambda: self.stacks(name, sampler).share(function) > 0, pause=0.2)
         except Exception:
             print(self.stacks(name, sampler), self.errors(), self.exporter.log.read_text(), sep="\n")
             raise
@@ -96,6 +96,9 @@ class Bench:
 
     def metrics(self):
         return support.get(self.exporter.url + "metrics")
+
+    def page(self, name):
+        return support.get(f"{self.exporter.url}workload?cgroup=/{name}")
 
     def errors(self):
         return [line for line in self.metrics().splitlines()
