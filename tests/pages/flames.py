@@ -89,11 +89,12 @@ def test_a_comparison_shows_what_grew_shrank_and_is_gone(cleanup):
     time.sleep(10)  # until that work has left the shortest window
     resume(load)
     reach_wait(load)
+    done = time.time()
     reach_wait(node.spawn(node.cgroup("young"), PROFILED, "first=100", "wait"))
-    visit(cleanup, f"{node.url}workload?cgroup=/young&cpu.last=10s&cpu.compare=1")
+    visit(cleanup, f"{node.url}workload?cgroup=/young&at={time.time()}&cpu.last=10s&cpu.compare=1")
     wait_for(lambda: "too young" in text(".status"))
     assert texts(".changes li") == []
-    driver().get(f"{node.url}workload?cgroup=/app&cpu.last=10s&cpu.compare=1")
+    driver().get(f"{node.url}workload?cgroup=/app&at={done}&cpu.last=10s&cpu.compare=1")
     wait_for(lambda: "Red frames grew" in text(".status"))
     assert abs(share_of("profiled_second") - 15 / 16) < 0.07 and "profiled_third" not in texts(".graph button")
     grown, shrunk = colour_of("profiled_second"), colour_of("profiled_first")
