@@ -36,6 +36,7 @@ typedef struct {
     uint64_t weight;
     uint32_t pid;
     char comm[COMM_SIZE];
+    char process[COMM_SIZE];  // the name of its first thread, or "" if that isn't known
     const Workload *workload; // or NULL
     const char *reason;       // for which a thread sleeps, or NULL; a static text
 } SampleFacts;

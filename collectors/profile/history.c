@@ -18,6 +18,7 @@ typedef struct {
     const char *reason;
     uint32_t pid;
     char comm[COMM_SIZE];
+    char process[COMM_SIZE];
     char texts[]; // the workload's path, then each label's name and value, then an empty name
 } KeptOwner;
 
@@ -112,6 +113,7 @@ static void add_with_nul(Buffer *out, const char *text) {
 static const KeptOwner *intern_owner(StackHistory *history, const SampleFacts *facts) {
     KeptOwner head = {.profile_id = facts->profile_id, .reason = facts->reason, .pid = facts->pid};
     memcpy(head.comm, facts->comm, sizeof head.comm);
+    memcpy(head.process, facts->process, sizeof head.process);
     CLEANUP(buffer_free) Buffer owner = {0};
     buffer_add(&owner, &head, offsetof(KeptOwner, texts));
     const Workload *workload = facts->workload;
@@ -274,6 +276,7 @@ static const SampleOwner *owner_of(RowSearch *search, const KeptSample *sample) 
                            .path = sample->owner->texts,
                            .pid = sample->owner->pid,
                            .comm = sample->owner->comm,
+                           .process = sample->owner->process,
                            .reason = sample->owner->reason,
                            .is_wanted = true};
     add_labels(search->arena, sample->owner, search->query->workloads, owner);

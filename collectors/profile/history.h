@@ -54,7 +54,8 @@ typedef struct SampleOwner {
     VECTOR(Label) labels; // of the workload
     uint32_t pid;
     const char *comm;
-    const char *reason; // for which it slept, or NULL
+    const char *process; // as in SampleFacts
+    const char *reason;  // for which it slept, or NULL
     bool is_wanted;
     const void *kept; // its place in the history
 } SampleOwner;

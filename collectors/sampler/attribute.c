@@ -111,6 +111,11 @@ static void observe(const SampleOrigin *origin, const Charge *charge, Workload *
     } else if (origin->profile) {
         SampleFacts facts = {.weight = observation->amount, .pid = charge->pid, .workload = owner};
         memcpy(facts.comm, charge->comm, COMM_SIZE);
+        const char *process = charge->tid == charge->pid ? charge->comm : NULL;
+        if (!process && set->sampler->needs_comm && !set->sampler->task_comm.kind)
+            process = tasks_comm(origin->tasks, charge->pid);
+        if (process)
+            memcpy(facts.process, process, strnlen(process, COMM_SIZE - 1));
         profile_add(origin->profile, origin->sample, &facts, key,
                     !charge->in_interrupt && charge->tid == origin->sample->tid, origin->sleep);
     }

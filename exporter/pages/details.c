@@ -192,7 +192,7 @@ static void gather_samples(Page *page, Details *details) {
     FOR_EACH (entry, samples.rows) {
         const StackRow *row = *entry;
         double weight = (double)row->weight;
-        const char *process = row->owner->comm;
+        const char *process = row->owner->process[0] ? row->owner->process : row->owner->comm;
         const Frame *function = frames_language_function(row->stack->frames, row->stack->count)
                                     ?: row->stack->frames[0];
         add_share(page, &details->functions,

@@ -213,6 +213,18 @@ TEST(processes_go_by_pid_and_have_shares_of_the_exact_counter) {
                                  "<bdi>workload</bdi> <small>pid ") == 3);
 }
 
+TEST(a_process_has_the_name_of_its_first_thread) {
+    cgroup_create("/a");
+    Exporter *exporter =
+        EXPORTER(.config = "samplers: [{name: f, event: cpu-clock, frequency: 999, stacks: "
+                           "true}]\n" CGROUPS_ONLY("profile: {max_memory: 1GiB}"));
+    WORK("/a", ANY_CPU, "name", "java", "helper", "GC Thread#1", "2000000");
+    WAIT_UNTIL(strstr(page(exporter, "/debug/pprof/f?last=1m&format=folded"), "call_under_a_name"));
+    const char *workload = page(exporter, "/workload?cgroup=/a");
+    assert_contains(workload, "<bdi>java</bdi> <small>pid ");
+    assert_lacks(workload, "GC Thread");
+}
+
 TEST(what_is_not_measured_is_said) {
     cgroups_create("/c", 5);
     Exporter *exporter = EXPORTER(
@@ -277,5 +289,6 @@ int main(void) {
         CASE(culprits_add_up_and_link_to_the_one_workload_of_their_name),
         CASE(a_sampler_of_one_process_does_not_displace_that_of_the_machine),
         CASE(processes_go_by_pid_and_have_shares_of_the_exact_counter),
-        CASE(what_is_not_measured_is_said), CASE(bad_addresses_get_a_reason_and_stay_text));
+        CASE(a_process_has_the_name_of_its_first_thread), CASE(what_is_not_measured_is_said),
+        CASE(bad_addresses_get_a_reason_and_stay_text));
 }
