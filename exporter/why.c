@@ -157,8 +157,8 @@ static void write_text(const Why *why, const Wording *wording, const Answers *an
                       MAX_LISTED);
     if (!selects) {
         buffer_printf(out,
-                      "\nWorkloads: %zu with findings, %zu calm, %zu without findings that can't "
-                      "be judged in full.\n",
+                      "\nWorkloads: %zu with findings, %zu calm, %zu unknown (no finding, but not "
+                      "all was judged).\n",
                       counts[ANSWER_FINDINGS], counts[ANSWER_CALM], counts[ANSWER_UNKNOWN]);
         add_common_doubts(wording, answers, out);
     }

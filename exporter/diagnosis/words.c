@@ -219,7 +219,8 @@ const char *words_of_next_step(const Wording *wording, const Finding *finding) {
 }
 
 static const char *const doubt_words[DOUBTS] = {
-    [DOUBT_TOO_EARLY] = "It is too early to tell: there is no calm past to compare it with yet.",
+    [DOUBT_TOO_EARLY] = "It is too early to tell whether its functions or sleeps have changed: "
+                        "there is no calm past to compare with yet.",
     [DOUBT_STARTING] = "It has just started, so it is too early to tell whether its functions or "
                        "sleeps have changed.",
     [DOUBT_NO_PAST] = "Whether a function has grown or threads have moved takes a past to compare "
@@ -299,11 +300,12 @@ Sentences words_of_context(const Wording *wording, const Answer *answer) {
         ARENA_APPEND(arena, sentences, words_of_victims(wording, answer));
     if (answer->ended)
         ARENA_APPEND(arena, sentences, SAY("It ended at %s.", clock_time(wording, answer->ended)));
-    if (answer->state == ANSWER_CALM)
+    // One that takes the CPU from others waits for them too, which is no finding.
+    bool is_calm = answer->state == ANSWER_CALM && answer->victims.count == 0;
+    if (is_calm)
         ARENA_APPEND(arena, sentences,
-                     "Nothing stands out: it loses little time to waits, no function has grown, "
-                     "and no threads are stuck.");
-    if (answer->state == ANSWER_CALM && answer->baseline_seconds > 0)
+                     "Nothing stands out in its waits, its functions or its sleeps.");
+    if (is_calm && answer->baseline_seconds > 0)
         ARENA_APPEND(arena, sentences,
                      SAY("That is against %s of its own past.",
                          words_of_duration(arena, answer->baseline_seconds)));

@@ -61,7 +61,7 @@ TEST(selectors_find_workloads_at_once_and_mistakes_get_a_reason) {
         const char *query;
         long status;
         const char *text;
-    } cases[] = {{"", 200, "0 with findings, 0 calm, 2 without findings that can't be judged"},
+    } cases[] = {{"", 200, "0 with findings, 0 calm, 2 unknown"},
                  {"unit=db.service", 200, "\ndb.service  (/system.slice/db.service)\n"},
                  {"q=+DB++system", 200, "too early to tell"},
                  {"cgroup=/system.slice/web.service&format=text", 200, "\nweb.service"},
