@@ -94,7 +94,7 @@ def judge(count: int) -> float:
         for path in ("/why", "/why?format=json&q=c7", "/why?cgroup=/c700"):
             report(f"CPU for {path}", medians({path: lambda: cpu_ms(exporter, path)})[path], "ms", 20)
         report("resident", exporter.resident_mb(), "MiB")
-        return percent
+    return percent
 
 
 def run_judging() -> None:
