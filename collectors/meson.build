@@ -6,6 +6,7 @@ sources = files(
   'process/opening.c',
   'profile/collector.c',
   'profile/history.c',
+  'requests/collector.c',
   'sampler/attribute.c',
   'sampler/block_requests.c',
   'sampler/checks.c',
@@ -24,7 +25,7 @@ sources = files(
 )
 
 if has_bpf
-  sources += files('cgroup/bpf_engine.c', 'scheduler/waits.c')
+  sources += files('cgroup/bpf_engine.c', 'requests/traffic.c', 'scheduler/waits.c')
 else
   sources += files('cgroup/bpf_engine_absent.c')
 endif

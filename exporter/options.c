@@ -91,7 +91,7 @@ typedef enum { FLAG_SWITCH, FLAG_TEXT, FLAG_LIST, FLAG_CHOICE, FLAG_DURATION, FL
 static const char *const output_format_names[] = {"prometheus", "table", "text", "json", NULL};
 
 // What --collector.all turns on: those that say why a workload is slow.
-static const char *const diagnosing_collectors[] = {"scheduler", "profile", NULL};
+static const char *const diagnosing_collectors[] = {"scheduler", "profile", "requests", NULL};
 
 typedef struct {
     const char *name;
@@ -160,7 +160,9 @@ void options_print_flags(FILE *out) {
         fprintf(out, "%s%s\n        %s\n", flag->operand ? "=" : "", flag->operand ?: "",
                 flag->help);
     }
-    fputs("  --collector.all\n        turn on all that /why needs: the scheduler and profiles\n", out);
+    fputs("  --collector.all\n        turn on all that /why needs: the scheduler, profiles and "
+          "requests\n",
+          out);
     fputs("  --collector.NAME, --no-collector.NAME\n        turn a collector on or off, whatever "
           "the config says:",
           out);

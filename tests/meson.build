@@ -93,7 +93,7 @@ endforeach
 
 # The slowest come first.
 together = ['docs', 'http', 'sampling', 'web', 'exhaustion', 'judges', 'events', 'lifecycle', 'names', 'profiles', 'probes']
-together += has_bpf ? ['limits', 'bpf', 'model', 'collectors'] : []
+together += has_bpf ? ['limits', 'bpf', 'model', 'collectors', 'requests'] : []
 together += ['stalls', 'sharing', 'endurance', 'reload', 'process', 'log', 'since', 'config', 'presets', 'interrupts', 'release']
 together += ['totals', 'sample_labels', 'quirks', 'hints', 'machines', 'event_names', 'refusals', 'excluded_cpus']
 together += ['once', 'once_table', 'runtimes', 'continuity', 'confinement', 'rdpmc', 'scripted', 'mounts', 'why']

@@ -11,6 +11,7 @@ test_packages=(curl linux-perf mount openssl prometheus python3-jsonschema pytho
 probe_packages=(g++ golang-go lld postgresql)
 profile_packages=(g++ golang-go lld nodejs postgresql python3 redis-server xz-utils)
 runtime_packages=(gunicorn libpython3-dev python3 python3-django wrk)
+request_packages=(golang-go iproute2 iptables nginx nodejs postgresql redis-server)
 page_packages=(chromium chromium-driver python3-selenium)
 drill_packages=(golang-go nginx postgresql redis-server wrk)
 lint_packages=(clang-format clang-tidy eslint flake8 mypy node-typescript shellcheck)

@@ -36,8 +36,9 @@ typedef struct {
     struct Records *records;
     struct ProcessTargets *targets;
     struct Stacks *stacks;
-    Workloads *workloads;                     // NULL until a collector uses them
-    const struct WaitObserver *wait_observer; // or NULL
+    Workloads *workloads;                           // NULL until a collector uses them
+    const struct WaitObserver *wait_observer;       // or NULL
+    const struct RequestObserver *request_observer; // or NULL
 } Context;
 
 // So that one BPF program can serve two collectors at a switch. `prepare` fills it in.

@@ -12,7 +12,8 @@
     X(uncore_collector)                                                                            \
     X(process_collector)                                                                           \
     X(sampler_collector)                                                                           \
-    X(profile_collector)
+    X(profile_collector)                                                                           \
+    X(requests_collector)
 
 #define DECLARATION(name) extern const Collector name;
 #define ADDRESS(name) &name,

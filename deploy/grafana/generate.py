@@ -273,6 +273,28 @@ def changes() -> list[Json]:
     ]
 
 
+def requests() -> list[Json]:
+    empty = "None were timed, or --collector.requests is off."
+    return [
+        workload_graph("Requests", "That it answers, without HTTP/2 and streams.", q.requests(), empty, unit="reqps"),
+        workload_graph(
+            "Slowest requests",
+            "The 99th percentile, long polls included. From classic buckets it is right only to a factor of 5.",
+            q.slowest_requests(),
+            empty,
+            unit="s",
+        ),
+        workload_graph(
+            "Waiting for servers",
+            "Calls that wait for each server, on average, also those that hang.",
+            q.waiting_for_servers(),
+            empty,
+            detail=", for {{peer}}",
+        ),
+        workload_graph("Time for each call", "The mean.", q.call_latency(), empty, detail=", to {{peer}}", unit="s"),
+    ]
+
+
 def waits() -> list[Json]:
     return [
         workload_graph(
@@ -474,6 +496,7 @@ def dashboard() -> Json:
         ("Fleet", 3, False, fleet()),
         ("Workloads", 4, False, workloads()),
         ("What changed since $ago ago", 2, False, changes()),
+        ("Requests, and the servers behind", 2, False, requests()),
         ("Cause: waiting and blocked", 2, False, waits()),
         ("Cause: functions", 2, False, functions()),
         ("Cause: hardware (most VMs have no counters)", 3, True, hardware()),

@@ -72,6 +72,24 @@ def time_lost(matchers: str, window: str) -> str:
     return f"({for_a_cpu} or {by_a_quota} or {blocked(f'{matchers},{STUCK}', window)})"
 
 
+def requests() -> str:
+    classic = rate("perf_cgroup_request_seconds_count")
+    return f"({classic} or histogram_count({rate('perf_cgroup_request_seconds')})) > 0"
+
+
+def slowest_requests() -> str:
+    forms = ("perf_cgroup_request_seconds_bucket", "perf_cgroup_request_seconds")
+    return " or ".join(f"histogram_quantile(0.99, {rate(form)}) > 0" for form in forms)
+
+
+def waiting_for_servers() -> str:
+    return f"{rate('perf_cgroup_call_seconds_total')} > 0"
+
+
+def call_latency() -> str:
+    return f"{rate('perf_cgroup_call_seconds_total')} / ({rate('perf_cgroup_calls_total')} > 0)"
+
+
 def function_use(matchers: str, window: str) -> str:
     return rate("perf_sampled_cpu_seconds_total", f'{matchers},function!~"|__other__"', window)
 

@@ -21,10 +21,14 @@ EXPORTERS: dict[str, list[str]] = {
     "defaults": [],
     "scheduler": ["--collector.scheduler"],
     "profiles": ["--collector.scheduler", "--collector.profile"],
+    "requests": ["--no-collector.cgroup", "--no-collector.cpu", "--collector.requests"],
+    "all": ["--collector.all"],
 }
 PEERS = ["perf-stat", "runqlat", "offcputime"]
 TARGETS = {"redis-1": {"defaults": 4, "scheduler": 7, "profiles": 7}}  # in percent
 OTHER_TARGETS = {"profiles": 2}
+TARGETS |= {load: OTHER_TARGETS | {"all": 3} for load in ("pgbench", "nginx")}
+REQUEST_TARGET_US = 1.2  # that timing adds, at both ends together
 SCRAPE_INTERVAL = 15
 SECONDS_FOR_EACH = 6  # load and watcher
 
@@ -153,5 +157,8 @@ def run() -> None:
             low, middle, high = statistics.quantiles(results[load, name])
             target = TARGETS.get(load, OTHER_TARGETS).get(name)
             report(f"  added by {name}, with quartiles {low:.1f} and {high:.1f}", round(middle, 1), "%", target)
+            if name == "requests" and load != "compile":
+                added = middle / 100 * statistics.median(results[load, "bare"])
+                report("    to each request", round(added * 1e6, 2), "µs", REQUEST_TARGET_US)
             if name in own:
                 report("    the exporter and its helpers, of one CPU", round(own[name][load], 2), "%", 1)

@@ -178,6 +178,13 @@ def test_the_scheduler_collector_is_on_unless_a_value_says_otherwise(cleanup):
         assert f"scheduler:\n    enabled: {expected}" in config, values
 
 
+def test_requests_are_timed_only_if_a_value_says_so(cleanup):
+    for values, expected in [({}, "false"), ({"requests": True}, "true")]:
+        objects = render(values)
+        config = effective_config(cleanup, objects, pod_of(objects)["spec"]["containers"][0])
+        assert f"requests:\n    enabled: {expected}" in config, values
+
+
 def test_the_endpoints_keys_are_merged_with_the_charts(cleanup):
     own = {"action": "replace", "targetLabel": "zone", "replacement": "a"}
     given = {"relabelings": [own], "interval": "5s", "honorLabels": False}

@@ -9,7 +9,14 @@ import grafana
 from node import CGROUPS, ESCAPED_UNIT, POD, RULES, Node, Prometheus, shortened
 from support import BUILD, ROOT, directory, get, run, wait_for
 
-EVERYTHING = ("--collector.scheduler", "--collector.profile")
+EVERYTHING = ("--collector.all",)
+ASKING_ITSELF = """
+import socket, time
+listener = socket.create_server(("127.0.0.1", 0))
+client, server = socket.create_connection(listener.getsockname()), listener.accept()[0]
+while client.send(b"?") and server.recv(1) and server.send(b"!") and client.recv(1):
+    time.sleep(0.1)
+"""
 HARDWARE_RULES = re.compile("cycles|instructions|cache_misses|ipc|mpki|topdown|coverage")
 PANELS = {panel["title"]: panel for _, panel in grafana.panels(grafana.load())}
 WITHOUT_A_PMU = [panel["title"] for row, panel in grafana.panels(grafana.load()) if "hardware" not in row]
@@ -135,6 +142,9 @@ def check_the_causes(prometheus, node):
     wait_to_see(prometheus, "Culprits", f"backup on {node}, behind {POD}", container="backup")
     wait_to_see(prometheus, "Longest waits for a CPU", f"{POD} on {node}", **pod)
     wait_to_see(prometheus, "Blocked, by reason", f"redis on {node}: poll", container="redis")
+    for title in ("Requests", "Slowest requests"):
+        wait_to_see(prometheus, title, f"/plain on {node}")
+    wait_to_see(prometheus, "Time for each call", f"/plain on {node}, to /plain")
     wait_to_see(prometheus, "Where threads sleep", f"profiled_sleeper in redis on {node}")
     wait_to_see(prometheus, "Hottest functions", f"profiled_first in {POD} on {node}")
 
@@ -205,6 +215,7 @@ def test_without_a_pmu_every_other_panel_names_real_loads(cleanup):
     node.spawn(POD, profiled, "first=600000")
     backup = node.spawn("backup", profiled, "first=600000")
     node.spawn("redis", profiled, "sleepers=20", "wait")
+    node.spawn("/plain", sys.executable, "-c", ASKING_ITSELF)
     check_the_causes(classic, full)
     wait_for(lambda: native.query("perf_cgroup_runqueue_wait_seconds"))
     check_the_causes(native, full)

@@ -24,6 +24,31 @@ tests:
           - {labels: '{workload="db.service",finding="stuck  ProcSleep"}', value: 1}
           - {labels: '{workload="/3",finding="disk  "}', value: 1}
 
+  - name: requests and calls, of which those to one server hang
+    interval: 1m
+    input_series:
+      - {series: 'perf_cgroup_request_seconds_count{instance="a",cgroup="/web"}', values: 0+600x10}
+      - {series: 'perf_cgroup_request_seconds_count{instance="a",cgroup="/idle"}', values: 0x10}
+      - {series: 'perf_cgroup_request_seconds_bucket{instance="a",cgroup="/web",le="0.5"}', values: 0+300x10}
+      - {series: 'perf_cgroup_request_seconds_bucket{instance="a",cgroup="/web",le="+Inf"}', values: 0+600x10}
+      - {series: 'perf_cgroup_calls_total{instance="a",cgroup="/web",peer="db"}', values: 0+120x10}
+      - {series: 'perf_cgroup_call_seconds_total{instance="a",cgroup="/web",peer="db"}', values: 0+30x10}
+      - {series: 'perf_cgroup_calls_total{instance="a",cgroup="/web",peer="hung"}', values: 7x10}
+      - {series: 'perf_cgroup_call_seconds_total{instance="a",cgroup="/web",peer="hung"}', values: 0+240x10}
+    promql_expr_test:
+      - expr: 'sum by (workload) (<<Requests>>)'
+        eval_time: 10m
+        exp_samples: [{labels: '{workload="/web"}', value: 10}]
+      - expr: 'sum by (workload) (<<Slowest requests>>)'
+        eval_time: 10m
+        exp_samples: [{labels: '{workload="/web"}', value: 0.5}]
+      - expr: 'sum by (peer) (<<Waiting for servers>>)'
+        eval_time: 10m
+        exp_samples: [{labels: '{peer="db"}', value: 0.5}, {labels: '{peer="hung"}', value: 4}]
+      - expr: 'sum by (peer) (<<Time for each call>>)'
+        eval_time: 10m
+        exp_samples: [{labels: '{peer="db"}', value: 0.25}]
+
   - name: a workload's CPUs are summed, and each panel shows its own state
     interval: 1m
     input_series:

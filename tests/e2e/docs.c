@@ -79,7 +79,8 @@ TEST(the_manual_lists_exactly_the_exported_families) {
                               "{name: y, event: cs, since: page-faults, by: [comm], stacks: true, "
                               "process: b}], "
                               "collectors: {uncore: {enabled: false}, scheduler: {enabled: "
-                              "true}, process: {targets: [{name: a, pid: %d}, {name: b, comm: "
+                              "true}, requests: {enabled: true}, process: {targets: [{name: a, "
+                              "pid: %d}, {name: b, comm: "
                               "no-such-one}]}}}",
                               is_histogram, getpid()),
                      .flags = ARGS("--path.rootfs", scratch_directory()));
@@ -204,6 +205,11 @@ TEST(a_container_has_as_many_series_as_the_manual_says) {
     assert_int_equal(container_series_under_limit(at_most, "scheduler: {enabled: true}"),
                      cgroup.at_first + scheduler.at_first);
     assert_int_equal(container_series_under_limit(at_most - 1, "scheduler: {enabled: true}"), 0);
+    SeriesCost requests = documented_cost("`requests` collector");
+    at_most = cgroup.at_most + requests.at_most;
+    assert_int_equal(container_series_under_limit(at_most, "requests: {enabled: true}"),
+                     cgroup.at_first + requests.at_first);
+    assert_int_equal(container_series_under_limit(at_most - 1, "requests: {enabled: true}"), 0);
 
     Launch timed = {.config = "{presets: [software], samplers: [{name: x, since: page-faults, "
                               "event: cs, histogram: true}]}",

@@ -65,6 +65,7 @@ case $plan in
     run events unit_page e2e_rdpmc vm_hardware vm_sleeps vm_system
     run events e2e_events e2e_counts e2e_lifecycle vm_writeback e2e_stacks vm_python
     TEST_FILTER='short_tasks_*' run bpf e2e_limits
+    TEST_FILTER='known_*' run bpf e2e_requests
     run bpf vm_hardware vm_system vm_kprobes e2e_bpf e2e_scheduler e2e_blocked e2e_confinement vm_kernel
     ;;
 6.1-v1)
@@ -76,6 +77,7 @@ case $plan in
     done
     TEST_FILTER='*_first_instruction' run bpf e2e_bpf
     TEST_FILTER='totals_*' run bpf e2e_scheduler
+    TEST_FILTER='known_*_tcp' run bpf e2e_requests
     TEST_FILTER='*_hangs_*' run bpf e2e_blocked
     ;;
 6.12)

@@ -40,6 +40,18 @@ HistogramLayout histogram_layout(const double *bounds, size_t bound_count, int s
                              .native_count = (size_t)count};
 }
 
+void histogram_cell_limits(const HistogramLayout *layout, uint64_t *limits_ns, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        limits_ns[i] = INT64_MAX;
+    size_t classic = 0;
+    for (size_t i = 0; i < layout->native_count; i++) {
+        double bound = histogram_native_bound(layout->first_index + (int)i, layout->schema);
+        while (classic < layout->bound_count && layout->bounds[classic] < bound)
+            *limits_ns++ = (uint64_t)(layout->bounds[classic++] * 1e9 + 0.5);
+        *limits_ns++ = (uint64_t)(bound * 1e9);
+    }
+}
+
 static uint64_t *native_bucket(const Histogram *histogram, int index) {
     const HistogramLayout *layout = histogram->layout;
     return &histogram->native[MIN((size_t)MAX(index - layout->first_index, 0),

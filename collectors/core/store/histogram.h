@@ -47,6 +47,10 @@ double histogram_native_bound(int index, int schema);
 HistogramLayout histogram_layout(const double *bounds, size_t bound_count, int schema,
                                  double smallest, double largest);
 
+// For BPF, which counts a time in the first cell whose limit it doesn't exceed. Each cell lies
+// within one native and one classic bucket of seconds. The limits that are left over are INT64_MAX.
+void histogram_cell_limits(const HistogramLayout *layout, uint64_t *limits_ns, size_t count);
+
 // Whether the classic bucket is written out. The last one, +Inf, always is.
 static inline bool histogram_shows(const HistogramLayout *layout, size_t bucket) {
     return bucket == layout->bound_count || !layout->is_hidden || !layout->is_hidden[bucket];

@@ -23,10 +23,23 @@
 // Values without a slot are weighed too, this many beyond the number of slots.
 enum { CHALLENGERS = 16 };
 
+static void add_to(Series *series, Series *twin, const TopRules *rules, double amount,
+                   uint64_t tally) {
+    series_add(series, amount, rules->counts_per_unit);
+    if (twin)
+        series_add(twin, (double)tally, 1);
+}
+
 static void give_to_other(TopSeries *top, const TopRules *rules, Contender *contender) {
     if (contender->pending > 0)
-        series_add(top->other, contender->pending, rules->counts_per_unit);
+        add_to(top->other, top->other_tally, rules, contender->pending, contender->pending_tally);
     contender->pending = 0;
+    contender->pending_tally = 0;
+}
+
+static void release_series(const TopRules *rules, Contender *contender) {
+    store_release(rules->store, &contender->series);
+    store_release(rules->store, &contender->tally);
 }
 
 static Contender *find(const TopSeries *top, const char *value) {
@@ -57,6 +70,15 @@ static LabelList labels_for(const TopRules *rules, const char *value, LabelRoom 
     return (LabelList){room, count};
 }
 
+// False when memory runs out.
+static bool hold_twin(const TopRules *rules, const Series *series, const char *value,
+                      Series **twin) {
+    if (rules->tally_family && !*twin)
+        *twin = store_hold(rules->store, rules->tally_family, series->key.subject,
+                           labels_for(rules, value, (LabelRoom){0}), series->created_seconds);
+    return *twin || !rules->tally_family;
+}
+
 static int adopt(TopSeries *top, const TopRules *rules, const Series *series) {
     if (series->key.family != rules->family || series == top->other || !series->key.shared)
         return 0;
@@ -76,7 +98,7 @@ static int adopt(TopSeries *top, const TopRules *rules, const Series *series) {
     if (!contender->series)
         contender->series = store_hold_existing(rules->store, rules->family, series->key.subject,
                                                 labels_for(rules, value, (LabelRoom){0}));
-    return 0;
+    return hold_twin(rules, series, value, &contender->tally) ? 0 : -ENOMEM;
 }
 
 int top_series_adopt(TopSeries *top, const TopRules *rules) {
@@ -90,10 +112,12 @@ int top_series_adopt(TopSeries *top, const TopRules *rules) {
 
 int top_series_open(TopSeries *top, const TopRules *rules, Subject *subject, double born_seconds) {
     *top = (TopSeries){.settled_ns = monotonic_ns()};
+    const char *value = rules->slots ? OTHER_LABEL : NULL;
     top->other = store_hold(rules->store, rules->family, subject,
-                            labels_for(rules, rules->slots ? OTHER_LABEL : NULL, (LabelRoom){0}),
-                            born_seconds);
-    return top->other ? top_series_adopt(top, rules) : -ENOMEM;
+                            labels_for(rules, value, (LabelRoom){0}), born_seconds);
+    if (!top->other || !hold_twin(rules, top->other, value, &top->other_tally))
+        return -ENOMEM;
+    return top_series_adopt(top, rules);
 }
 
 // When the list is full, a new value replaces the lightest one without a slot, if it weighs more.
@@ -125,17 +149,23 @@ static Contender *find_or_enter(TopSeries *top, const TopRules *rules, const cha
 }
 
 void top_series_add(TopSeries *top, const TopRules *rules, const char *value, double amount) {
+    top_series_add_tallied(top, rules, value, amount, 0);
+}
+
+void top_series_add_tallied(TopSeries *top, const TopRules *rules, const char *value, double amount,
+                            uint64_t tally) {
     top->weight += amount;
     top->fresh += amount;
     Contender *contender = value && rules->slots ? find_or_enter(top, rules, value, amount) : NULL;
     if (!contender) {
-        series_add(top->other, amount, rules->counts_per_unit);
+        add_to(top->other, top->other_tally, rules, amount, tally);
         return;
     }
     contender->weight += amount;
     contender->fresh_variance += amount * (rules->grain > 0 ? MIN(amount, rules->grain) : amount);
     contender->fresh += amount;
     contender->pending += amount;
+    contender->pending_tally += tally;
 }
 
 // What came since the last settling counts in full.
@@ -206,7 +236,7 @@ static size_t end_losers(TopSeries *top, const TopRules *rules, uint64_t now_ns)
         bool has_stayed = now_ns >= contender->added_ns + rules->store->warm_up_ns;
         bool was_seen = delivered_ns >= contender->added_ns || now_ns > delivered_ns + UNSCRAPED_NS;
         if (!contender->has_slot && has_stayed && was_seen)
-            store_release(rules->store, &contender->series);
+            release_series(rules, contender);
         if (contender->series)
             left++;
     }
@@ -218,10 +248,15 @@ static void begin_series(TopSeries *top, const TopRules *rules, Contender *conte
     contender->series =
         store_hold(rules->store, rules->family, top->other->key.subject,
                    labels_for(rules, contender->value, (LabelRoom){0}), unix_time_seconds());
-    if (contender->series)
-        series_warm_up(rules->store, contender->series, now_ns);
-    else
+    if (!contender->series ||
+        !hold_twin(rules, contender->series, contender->value, &contender->tally)) {
+        release_series(rules, contender);
         contender->has_slot = false;
+        return;
+    }
+    series_warm_up(rules->store, contender->series, now_ns);
+    if (contender->tally)
+        series_warm_up(rules->store, contender->tally, now_ns);
 }
 
 void top_series_settle_at(TopSeries *top, const TopRules *rules, uint64_t now_ns) {
@@ -240,8 +275,10 @@ void top_series_settle_at(TopSeries *top, const TopRules *rules, uint64_t now_ns
         if (!contender->has_slot) {
             give_to_other(top, rules, contender);
         } else if (contender->series) {
-            series_add(contender->series, contender->pending, rules->counts_per_unit);
+            add_to(contender->series, contender->tally, rules, contender->pending,
+                   contender->pending_tally);
             contender->pending = 0;
+            contender->pending_tally = 0;
             contender->added_ns = MAX(now_ns, contender->series->warm_ns);
         }
     }
@@ -256,10 +293,12 @@ void top_series_close(TopSeries *top, const TopRules *rules) {
     FOR_EACH (contender, top->contenders) {
         give_to_other(top, rules, contender); // what still waited for a series
         store_leave(rules->store, &contender->series);
+        store_leave(rules->store, &contender->tally);
         free(contender->value);
     }
     free(top->contenders.items);
     store_leave(rules->store, &top->other);
+    store_leave(rules->store, &top->other_tally);
     *top = (TopSeries){0};
 }
 
@@ -267,8 +306,9 @@ void top_series_drop(TopSeries *top, const TopRules *rules) {
     top_series_settle(top, rules);
     FOR_EACH (contender, top->contenders) {
         give_to_other(top, rules, contender);
-        store_release(rules->store, &contender->series);
+        release_series(rules, contender);
     }
     store_release(rules->store, &top->other);
+    store_release(rules->store, &top->other_tally);
     top_series_close(top, rules);
 }

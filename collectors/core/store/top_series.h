@@ -17,9 +17,10 @@ enum { MAX_MORE_LABELS = 16 };
 typedef struct {
     Store *store;
     Family *family;
-    Label fixed;       // that all these series have
-    const char *label; // whose values compete
-    size_t slots;      // with 0 there is one series, without the label
+    Family *tally_family; // or NULL; each series has a twin there, that counts what it sums
+    Label fixed;          // that all these series have
+    const char *label;    // whose values compete
+    size_t slots;         // with 0 there is one series, without the label
     double counts_per_unit;
     double grain; // a larger amount is a sum of pieces of about this size; 0 if each is one sample
     LabelList more; // further labels that they all have
@@ -32,14 +33,17 @@ typedef struct {
     double fresh;    // the part of the weight that came since the last settling
     double fresh_variance;
     double pending; // not in any series yet
+    uint64_t pending_tally;
     bool has_slot;
-    Series *series;    // it lags behind `has_slot`
+    Series *series; // it lags behind `has_slot`
+    Series *tally;
     uint64_t added_ns; // when scrapes get the series' last increase
 } Contender;
 
 typedef struct {
     VECTOR(Contender) contenders;
     Series *other;
+    Series *other_tally;
     double weight; // of all values
     double fresh;
     uint64_t settled_ns;
@@ -54,6 +58,10 @@ int top_series_adopt(TopSeries *top, const TopRules *rules);
 
 // With a NULL value, or when memory runs out, the amount goes to the rest.
 void top_series_add(TopSeries *top, const TopRules *rules, const char *value, double amount);
+
+// With a `tally_family`: the amount, which must be above 0, and what goes to the twin.
+void top_series_add_tallied(TopSeries *top, const TopRules *rules, const char *value, double amount,
+                            uint64_t tally);
 
 // Before a scrape: gives out the slots, and brings the series up to date.
 void top_series_settle(TopSeries *top, const TopRules *rules);

@@ -27,6 +27,9 @@ hostPID: false # for process targets, samplers of sched:sched_stat_*, and tasks 
 # Stack profiles of every container. It adds --collector.profile, hostPID, SYS_PTRACE,
 # DAC_READ_SEARCH, SYSLOG and IPC_LOCK, and takes up to 64Mi more; see docs/profiles.md.
 profiles: false
+# Each container's latency, and which server it waits for. It adds --collector.requests, takes the
+# capability BPF and 15Mi more, and costs a little for each packet; see docs/requests.md.
+requests: false
 # Serves stacks, pids and paths to whoever reaches the pods, as Alloy and Parca need, and adds a Service.
 # Otherwise they go only to kubectl port-forward and to clients with a password or a certificate.
 publicStacks: false

@@ -48,6 +48,9 @@ spec:
             {{- if .Values.profiles }}
             - --collector.profile
             {{- end }}
+            {{- if .Values.requests }}
+            - --collector.requests
+            {{- end }}
             {{- if .Values.publicStacks }}
             - --web.pprof-address=:9465
             {{- end }}
