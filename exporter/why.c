@@ -105,6 +105,9 @@ static void add_answer_text(const Why *why, const Wording *wording, const Answer
     bool is_path = text_equal(cgroup, answer->name);
     add_line(out, "\n",
              is_path ? cgroup : arena_printf(wording->arena, "%s  (%s)", answer->name, cgroup));
+    const char *speed = words_of_speed(wording, answer);
+    if (speed)
+        add_line(out, "  ", speed);
     FOR_EACH (finding, answer->findings) {
         buffer_printf(out, "  %s: ", cause_names[(*finding)->cause]);
         add_line(out, "", words_of_finding(wording, *finding));
@@ -193,6 +196,14 @@ static void add_list_member(Buffer *out, const char *name, Sentences sentences) 
     buffer_add_char(out, ']');
 }
 
+// The last server in its chain; NULL for other causes.
+static const char *root_of(const Finding *finding) {
+    const char *root = NULL;
+    for (; finding && finding->cause == CAUSE_SERVER; finding = finding->next)
+        root = finding->culprit;
+    return root;
+}
+
 static void add_finding_json(const Why *why, const Wording *wording, const Finding *finding,
                              Buffer *out) {
     buffer_printf(out, "{\"cause\": \"%s\"", cause_names[finding->cause]);
@@ -200,6 +211,7 @@ static void add_finding_json(const Why *why, const Wording *wording, const Findi
     add_text_member(out, "culprit", finding->culprit);
     add_text_member(out, "culprit_cgroup", finding->culprit_cgroup);
     add_text_member(out, "function", wording->hides_functions ? NULL : finding->function);
+    add_text_member(out, "root", root_of(finding));
     add_text_member(out, "since", words_of_time(wording, finding->since));
     add_text_member(out, "until", finding->until ? words_of_time(wording, finding->until) : NULL);
     add_text_member(out, "text", words_of_finding(wording, finding));
@@ -244,6 +256,7 @@ static void add_answer_json(const Why *why, const Wording *wording, const Answer
     add_workload_json(answer->name, answer->labels, out);
     add_text_member(out, "state", answer_state_names[answer->state]);
     add_text_member(out, "ended", answer->ended ? words_of_time(wording, answer->ended) : NULL);
+    add_text_member(out, "speed", words_of_speed(wording, answer));
     add_findings_json(why, wording, answer->findings.items, answer->findings.count, out);
     add_list_member(out, "unjudged", words_of_doubts(wording, answer));
     add_list_member(out, "context", words_of_context(wording, answer));

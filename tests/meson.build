@@ -86,7 +86,7 @@ foreach name, flag : {'profiled': '-fomit-frame-pointer', 'profiled_with_frame_p
   )
 endforeach
 
-units = ['base', 'catalog', 'diagnosis', 'field_printer', 'formats', 'identity', 'job', 'layers', 'merge', 'page', 'pprof', 'regex', 'ring', 'scale', 'selection', 'store', 'top_series', 'timeline']
+units = ['base', 'catalog', 'diagnosis', 'field_printer', 'formats', 'identity', 'job', 'layers', 'merge', 'page', 'pprof', 'regex', 'ring', 'scale', 'selection', 'slowness', 'store', 'top_series', 'timeline']
 foreach name : units
   test(name, executable('unit_' + name, 'unit' / name + '.c', dependencies: support), suite: 'unit', timeout: 300)
 endforeach

@@ -6,7 +6,7 @@
 
 #define LATELY_SECONDS 300.0
 
-enum { MAX_WORDS = 8, MAX_VICTIMS = 5, MAX_EARLIER = 10 };
+enum { MAX_WORDS = 8, MAX_VICTIMS = 5, MAX_EARLIER = 10, MAX_HOPS = 4 };
 
 const char *const answer_state_names[ANSWER_STATES] = {[ANSWER_FINDINGS] = "findings",
                                                        [ANSWER_UNKNOWN] = "unknown",
@@ -63,6 +63,7 @@ typedef struct {
     double time;
     size_t end; // of the intervals up to that time
     Table by_track;
+    Table first_findings; // by track, also of the workloads that aren't asked for
     Answers answers;
 } Inquiry;
 
@@ -75,9 +76,13 @@ static Answer *add_answer(Inquiry *inquiry, const Labels *labels, const uint32_t
     }
     *answer = (Answer){.labels = labels,
                        .name = name_of(labels, inquiry->arena),
+                       .root_id = *track_id,
+                       .speed.requests = NAN,
+                       .usual_speed.requests = NAN,
                        .cpus = NAN,
                        .wakeups = NAN,
                        .earlier_cpus = NAN,
+                       .earlier_requests = NAN,
                        .earlier_wakeups = NAN};
     ARENA_APPEND(inquiry->arena, inquiry->answers.answers, answer);
     return answer;
@@ -117,6 +122,7 @@ static void add_context(const Inquiry *inquiry, Answer *answer) {
     Usage usage = timeline_usage(timeline, track, span);
     answer->cpus = usage.rates[KIND_CPU];
     answer->wakeups = usage.rates[KIND_WAKEUPS];
+    answer->speed = speed_of(&usage);
     if (!track->file || answer->ended)
         return;
     size_t first =
@@ -126,14 +132,16 @@ static void add_context(const Inquiry *inquiry, Answer *answer) {
         usage = timeline_usage(timeline, track, earlier);
         answer->earlier_cpus = usage.rates[KIND_CPU];
         answer->earlier_wakeups = usage.rates[KIND_WAKEUPS];
+        answer->earlier_requests = usage.rates[KIND_REQUESTS];
     }
     if (inquiry->answers.is_past)
         return;
     answer->baseline_seconds = track->file->baseline.seconds;
+    answer->usual_speed = baseline_speed(&track->file->baseline);
     for (Cause cause = CAUSE_THROTTLED; cause < CAUSES; cause++) {
         const Episode *episode = track->file->episodes[cause];
         if (episode && !episode->confirmed && episode->latest->seen == inquiry->time &&
-            cause != CAUSE_STUCK)
+            cause != CAUSE_STUCK && cause != CAUSE_LATENCY)
             ARENA_APPEND(inquiry->arena, answer->suspicions, episode->latest);
     }
 }
@@ -181,7 +189,34 @@ static void add_victim(Inquiry *inquiry, const Finding *finding, const Labels *v
     if (culprit && culprit->victims.count < MAX_VICTIMS)
         ARENA_APPEND(inquiry->arena, culprit->victims,
                      (Named){.name = name_of(victim, inquiry->arena),
-                             .cgroup = labels_value(victim, "cgroup")});
+                             .cgroup = labels_value(victim, "cgroup"),
+                             .cause = finding->cause});
+}
+
+// A cause comes before what it can bring about, unless that is far larger.
+static double weight_of(const Finding *finding) {
+    if (finding->cause == CAUSE_FUNCTION)
+        return 100 * (finding->seconds + finding->symptoms);
+    if (finding->cause == CAUSE_LATENCY)
+        return 0;
+    if (finding->cause == CAUSE_SERVER)
+        return 2 * finding->seconds;
+    if (finding->cause >= CAUSE_SYSTEM)
+        return finding->seconds / 4;
+    double weight = finding->cause == CAUSE_STUCK ? finding->seconds : 10 * finding->seconds;
+    // One that was there all along hardly explains what is new.
+    return finding->is_change || isnan(finding->before) ? weight : weight / 20;
+}
+
+static void note_finding(Inquiry *inquiry, const Episode *episode) {
+    const Finding *finding = episode->latest->until ? episode->worst : episode->latest;
+    const uint32_t *id = &episode->track_id;
+    const Finding *first = table_get(&inquiry->first_findings, id, sizeof *id);
+    if (first && weight_of(first) >= weight_of(finding))
+        return;
+    table_remove(&inquiry->first_findings, id, sizeof *id);
+    inquiry->arena->failed |=
+        table_put(&inquiry->first_findings, id, sizeof *id, (void *)finding) < 0;
 }
 
 static void add_episode(Inquiry *inquiry, const Episode *episode) {
@@ -191,8 +226,10 @@ static void add_episode(Inquiry *inquiry, const Episode *episode) {
     double begun = answers->is_past ? finding->since : episode->confirmed;
     bool holds = begun <= inquiry->time &&
                  (!finding->until || (answers->is_past && inquiry->time < finding->until));
-    if (holds)
+    if (holds) {
         add_victim(inquiry, finding, episode->labels);
+        note_finding(inquiry, episode);
+    }
     if (!answer && !is_asked_for(inquiry->query, episode->labels, inquiry->arena))
         return;
     bool held_at_its_end = answer && answer->ended && finding->until >= answer->ended;
@@ -207,23 +244,38 @@ static void add_episode(Inquiry *inquiry, const Episode *episode) {
     }
 }
 
-// A cause comes before what it can bring about, unless that is far larger.
-static double weight_of(const Finding *finding) {
-    if (finding->cause == CAUSE_FUNCTION)
-        return 100 * (finding->seconds + finding->symptoms);
-    if (finding->cause >= CAUSE_SYSTEM)
-        return finding->seconds / 4;
-    double weight = finding->cause == CAUSE_STUCK ? finding->seconds : 10 * finding->seconds;
-    // One that was there all along hardly explains what is new.
-    return finding->is_change || isnan(finding->before) ? weight : weight / 20;
-}
-
 static int heaviest_first(const void *first, const void *second) {
     const Finding *a = *(const Finding *const *)first;
     const Finding *b = *(const Finding *const *)second;
     if (weight_of(a) != weight_of(b))
         return weight_of(a) < weight_of(b) ? 1 : -1;
     return (int)a->cause - (int)b->cause;
+}
+
+// Puts a copy in the place of a `server` finding, which leads on to the findings of the servers
+// behind. Services can wait for each other in a circle, so none is passed twice.
+static void follow_servers(Inquiry *inquiry, Answer *answer, const Finding **link) {
+    uint32_t passed[MAX_HOPS + 1] = {answer->root_id};
+    size_t hops = 0;
+    bool is_first = link == answer->findings.items;
+    while (hops < MAX_HOPS && (*link)->cause == CAUSE_SERVER) {
+        uint32_t id = (*link)->culprit_id;
+        const Finding *next = table_get(&inquiry->first_findings, &id, sizeof id);
+        for (size_t i = 0; i <= hops; i++)
+            next = passed[i] == id ? NULL : next;
+        Finding *copy = next ? arena_alloc(inquiry->arena, sizeof *copy) : NULL;
+        if (!copy)
+            break;
+        *copy = **link;
+        copy->next = next;
+        *link = copy;
+        link = &copy->next;
+        passed[++hops] = id;
+    }
+    if (is_first) {
+        answer->root_id = passed[hops];
+        answer->hops = hops;
+    }
 }
 
 static void conclude(Inquiry *inquiry, Answer *answer) {
@@ -234,6 +286,8 @@ static void conclude(Inquiry *inquiry, Answer *answer) {
         add_context(inquiry, answer);
     if (answer->findings.count > 0) {
         qsort(answer->findings.items, answer->findings.count, sizeof(Finding *), heaviest_first);
+        for (size_t i = answer->findings.count; i-- > 0 && !answer->ended;)
+            follow_servers(inquiry, answer, &answer->findings.items[i]);
         const Finding *first = answer->findings.items[0];
         answer->severity = (first->seconds + first->symptoms) / (fmax(first->cpus, 0) + LEAST_LOSS);
         // One that has more threads than CPUs comes after those that it delays.
@@ -249,6 +303,18 @@ static void conclude(Inquiry *inquiry, Answer *answer) {
     inquiry->answers.counts[answer->state]++;
 }
 
+// A root cause and its victims all count as the worst of them, and so stand together.
+static void rank_chains(const Inquiry *inquiry) {
+    for (int pass = 0; pass < 2; pass++) {
+        FOR_EACH (entry, inquiry->answers.answers) {
+            Answer *victim = *entry;
+            Answer *root = table_get(&inquiry->by_track, &victim->root_id, sizeof victim->root_id);
+            if (root)
+                root->severity = victim->severity = fmax(root->severity, victim->severity);
+        }
+    }
+}
+
 static int worst_first(const void *first, const void *second) {
     const Answer *a = *(Answer *const *)first;
     const Answer *b = *(Answer *const *)second;
@@ -258,6 +324,8 @@ static int worst_first(const void *first, const void *second) {
         return a->ended < b->ended ? 1 : -1;
     if (a->severity != b->severity)
         return a->severity < b->severity ? 1 : -1;
+    if (a->hops != b->hops)
+        return a->hops < b->hops ? -1 : 1;
     return strcmp(a->name, b->name);
 }
 
@@ -293,7 +361,9 @@ Answers answers_for(const Judge *judge, const Query *query, Arena *arena) {
         conclude(&inquiry, *answer);
     if (query->is_alone)
         find_victims_at_once(&inquiry);
+    rank_chains(&inquiry);
     table_free(&inquiry.by_track);
+    table_free(&inquiry.first_findings);
     if (answers->answers.items)
         qsort(answers->answers.items, answers->answers.count, sizeof(Answer *), worst_first);
     return *answers;

@@ -17,6 +17,7 @@ extern const char *const answer_state_names[ANSWER_STATES];
 typedef struct {
     const char *name;
     const char *cgroup;
+    Cause cause; // of its finding
 } Named;
 
 // Texts are UTF-8, and times are on the timeline's clock.
@@ -30,12 +31,18 @@ typedef struct {
     VECTOR(const Finding *) suspicions; // exact losses that have yet to last
     VECTOR(Named) victims;              // whose findings name it as the culprit
     double severity;                    // its loss against its use
+    // Where its first finding leads through servers, and in how many hops; else itself, and 0.
+    uint32_t root_id;
+    size_t hops;
 
     // Context, which is NAN where it is unknown.
     double cpus;
     double wakeups;
     double earlier_cpus; // some minutes before
     double earlier_wakeups;
+    double earlier_requests;
+    Speed speed;
+    Speed usual_speed;
     double baseline_seconds;
     double started; // 0 unless that was lately
     double ended;   // 0 while it lives
@@ -53,7 +60,7 @@ typedef struct {
     double from;
     double until;
     bool is_past;
-    VECTOR(Answer *) answers; // the worst first
+    VECTOR(Answer *) answers; // the worst first, and a server before those that wait for it
     size_t counts[ANSWER_STATES];
     VECTOR(const Episode *) earlier; // findings of these workloads that had ended; the latest first
 } Answers;

@@ -4,6 +4,13 @@
 
 #define HALVING_SECONDS 3600.0
 #define LEAST_CPUS 1e-4
+
+// Requests are the measure of work if there are so many a second, nearly all are timed, and they
+// aren't just the health checks of a program whose work is another.
+#define LEAST_WORK_RATE 2.0
+#define MOST_UNTIMED 0.1
+#define MOST_WAKEUPS_PER_REQUEST 30.0
+
 #define MOSTLY_TIMERS 0.75
 
 // Of the first with at least that id.
@@ -78,6 +85,19 @@ static void learn_function(Baseline *baseline, const Window *window, const Tally
     usual->peak_sleep = fmaxf(usual->peak_sleep, (float)(tally->slept / window->usage.seconds));
 }
 
+// A new server takes the place of the one with the fewest calls.
+static void learn_server(Baseline *baseline, const ServerCalls *calls, double seconds) {
+    UsualServer *usual = &baseline->servers[0];
+    for (size_t i = 1; i < MAX_BASELINE_SERVERS && usual->id != calls->server->id; i++)
+        if (baseline->servers[i].id == calls->server->id ||
+            baseline->servers[i].calls < usual->calls)
+            usual = &baseline->servers[i];
+    if (usual->id != calls->server->id)
+        *usual = (UsualServer){.id = calls->server->id};
+    usual->calls += (float)(calls->count * seconds);
+    usual->seconds += (float)(calls->seconds * seconds);
+}
+
 void baseline_shrink(Baseline *baseline, double seconds) {
     float factor = (float)fmin(seconds / baseline->seconds, 1);
     double *sums[] = {&baseline->seconds, &baseline->running_seconds, &baseline->sleeping_seconds,
@@ -87,6 +107,10 @@ void baseline_shrink(Baseline *baseline, double seconds) {
     for (UsualRate rate = 0; rate < USUAL_RATES; rate++) {
         baseline->sums[rate] *= factor;
         baseline->measured_seconds[rate] *= factor;
+    }
+    for (size_t i = 0; i < MAX_BASELINE_SERVERS; i++) {
+        baseline->servers[i].calls *= factor;
+        baseline->servers[i].seconds *= factor;
     }
     FOR_EACH (usual, baseline->functions) {
         float *parts[] = {&usual->samples,    &usual->innermost,      &usual->slept,
@@ -106,7 +130,14 @@ void baseline_learn(Baseline *baseline, const Window *window) {
                                        [USUAL_THROTTLED] = of[KIND_THROTTLED],
                                        [USUAL_DISK] = of[KIND_BLOCKED + BLOCKED_DISK],
                                        [USUAL_MEMORY] = of[KIND_BLOCKED + BLOCKED_MEMORY],
-                                       [USUAL_LOCK] = of[KIND_BLOCKED + BLOCKED_LOCK]};
+                                       [USUAL_LOCK] = of[KIND_BLOCKED + BLOCKED_LOCK],
+                                       [USUAL_REQUESTS] = of[KIND_REQUESTS],
+                                       [USUAL_REQUEST_SECONDS] = of[KIND_REQUEST_SECONDS],
+                                       [USUAL_REQUEST_LOGS] = of[KIND_REQUEST_LOGS],
+                                       [USUAL_REQUEST_BYTES] = of[KIND_REQUEST_BYTES],
+                                       [USUAL_HANGING] = of[KIND_HANGING],
+                                       [USUAL_UNTIMED] = of[KIND_UNTIMED_REQUESTS],
+                                       [USUAL_OUT_OF_TURN] = of[KIND_OUT_OF_TURN]};
     double seconds = window->usage.seconds;
     if (baseline->seconds >= HALVING_SECONDS)
         baseline_shrink(baseline, HALVING_SECONDS / 2);
@@ -127,6 +158,9 @@ void baseline_learn(Baseline *baseline, const Window *window) {
         baseline->poll_wakings += sighting->place->wait == WAIT_POLL ? sighting->wakings : 0;
     FOR_EACH (tally, window->tallies)
         learn_function(baseline, window, *tally);
+    Calls all = window_calls(window);
+    FOR_EACH (calls, all)
+        learn_server(baseline, calls, seconds);
 }
 
 void baseline_clear(Baseline *baseline) {
@@ -139,9 +173,44 @@ double baseline_rate(const Baseline *baseline, UsualRate rate) {
     return seconds >= LEAST_BASELINE_SECONDS ? baseline->sums[rate] / seconds : NAN;
 }
 
+Speed baseline_speed(const Baseline *baseline) {
+    double requests = baseline_rate(baseline, USUAL_REQUESTS);
+    return (Speed){.requests = requests,
+                   .seconds = baseline_rate(baseline, USUAL_REQUEST_SECONDS),
+                   .typical = exp(baseline_rate(baseline, USUAL_REQUEST_LOGS) / requests),
+                   .bytes = baseline_rate(baseline, USUAL_REQUEST_BYTES),
+                   .hanging = baseline_rate(baseline, USUAL_HANGING),
+                   .untimed = baseline_rate(baseline, USUAL_UNTIMED),
+                   .out_of_turn = baseline_rate(baseline, USUAL_OUT_OF_TURN)};
+}
+
+double baseline_call_seconds(const Baseline *baseline, uint32_t server_id) {
+    for (size_t i = 0; i < MAX_BASELINE_SERVERS; i++)
+        if (baseline->servers[i].id == server_id && baseline->servers[i].calls >= 1)
+            return baseline->servers[i].seconds / baseline->servers[i].calls;
+    return NAN;
+}
+
+static bool is_mostly_timed(Speed speed) {
+    return speed.untimed + speed.out_of_turn <= MOST_UNTIMED * speed.requests;
+}
+
+bool baseline_counts_requests(const Baseline *baseline, const Window *window) {
+    Speed usual = baseline_speed(baseline);
+    return usual.requests >= LEAST_WORK_RATE && is_mostly_timed(usual) &&
+           is_mostly_timed(speed_of(&window->usage)) &&
+           !(baseline_rate(baseline, USUAL_WAKEUPS) > MOST_WAKEUPS_PER_REQUEST * usual.requests);
+}
+
+// Pipelined requests count as one, so their bytes count too.
+static double traffic_by_requests(Speed now, Speed usual) {
+    double traffic = (now.requests + 1) / (usual.requests + 1);
+    return usual.bytes > 0 ? fmax(traffic, now.bytes / usual.bytes) : traffic;
+}
+
 // Timers are left out, as Go's monitor wakes the more often the busier the program is. Only where
 // they are most of its wake-ups do they pace the work.
-double baseline_traffic(const Baseline *baseline, const Window *window) {
+static double traffic_by_wakeups(const Baseline *baseline, const Window *window) {
     double now = window->wakeups;
     double usual = baseline_rate(baseline, USUAL_WAKEUPS);
     double timers = window->usage.rates[KIND_TIMER_WAKEUPS];
@@ -152,6 +221,12 @@ double baseline_traffic(const Baseline *baseline, const Window *window) {
     }
     double traffic = (now + 1) / (usual + 1);
     return isnan(traffic) ? 1 : traffic;
+}
+
+double baseline_traffic(const Baseline *baseline, const Window *window) {
+    if (baseline_counts_requests(baseline, window))
+        return traffic_by_requests(speed_of(&window->usage), baseline_speed(baseline));
+    return traffic_by_wakeups(baseline, window);
 }
 
 double baseline_cost(const Baseline *baseline, const Window *window) {

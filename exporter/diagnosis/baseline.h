@@ -7,7 +7,10 @@
 // With less, nothing is compared.
 #define LEAST_BASELINE_SECONDS 14.0
 
-enum { MAX_BASELINE_FUNCTIONS = 512 }; // the lightest give way
+// With fewer a second, a workload's requests say too little.
+#define LEAST_REQUEST_RATE 0.5
+
+enum { MAX_BASELINE_FUNCTIONS = 512, MAX_BASELINE_SERVERS = 8 }; // the lightest give way
 
 // The members are those of a Tally.
 typedef struct {
@@ -24,6 +27,12 @@ typedef struct {
     Role role;
 } UsualFunction;
 
+typedef struct {
+    uint32_t id; // of its track
+    float calls;
+    float seconds;
+} UsualServer;
+
 // What the rules compare with.
 typedef enum {
     USUAL_CPUS,
@@ -34,6 +43,13 @@ typedef enum {
     USUAL_DISK,
     USUAL_MEMORY,
     USUAL_LOCK,
+    USUAL_REQUESTS,
+    USUAL_REQUEST_SECONDS,
+    USUAL_REQUEST_LOGS,
+    USUAL_REQUEST_BYTES,
+    USUAL_HANGING,
+    USUAL_UNTIMED,
+    USUAL_OUT_OF_TURN,
     USUAL_RATES,
 } UsualRate;
 
@@ -44,6 +60,7 @@ typedef struct {
     double until; // the end of the last interval that went in
     float sums[USUAL_RATES];
     float measured_seconds[USUAL_RATES];
+    UsualServer servers[MAX_BASELINE_SERVERS];
 
     double running_seconds; // that the samples cover
     double sleeping_seconds;
@@ -65,9 +82,16 @@ double baseline_rate(const Baseline *baseline, UsualRate rate);
 // All zeros for one that it doesn't know.
 UsualFunction baseline_function(const Baseline *baseline, const Function *function);
 
-// How many times as often as usual the workload wakes; 1 if that is unknown, or it hardly ever
-// does.
+Speed baseline_speed(const Baseline *baseline);
+
+// How long a call to the server with that track takes; NAN if that is unknown.
+double baseline_call_seconds(const Baseline *baseline, uint32_t server_id);
+
+// Whether its requests are the measure of its work. Otherwise its wake-ups are.
+bool baseline_counts_requests(const Baseline *baseline, const Window *window);
+
+// How many times as much work as usual it has; 1 if that is unknown, or it hardly ever has any.
 double baseline_traffic(const Baseline *baseline, const Window *window);
 
-// The same for its time on the CPU for each wake-up; NAN if that is unknown.
+// The same for its time on the CPU for each request or wake-up; NAN if that is unknown.
 double baseline_cost(const Baseline *baseline, const Window *window);

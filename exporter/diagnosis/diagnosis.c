@@ -60,6 +60,7 @@ void diagnosis_close(Diagnosis *diagnosis) {
     if (!diagnosis->recorder.runner)
         return;
     diagnosis->recorder.runner->context.wait_observer = NULL;
+    diagnosis->recorder.runner->context.request_observer = NULL;
     diagnosis->judge.on_change = NULL; // what ends with the exporter hasn't been mended
     timeline_close(&diagnosis->timeline);
     judge_close(&diagnosis->judge);
@@ -76,8 +77,11 @@ Doubts diagnosis_unmeasured(const Diagnosis *diagnosis) {
 static double interval_seconds(const Diagnosis *diagnosis) {
     const Workloads *workloads = diagnosis->recorder.runner->context.workloads;
     // With only counters there is little to find.
-    if (!workloads ||
-        diagnosis_unmeasured(diagnosis) == (DOUBT(WAITS_UNMEASURED) | DOUBT(FUNCTIONS_UNMEASURED)))
+    bool has_only_counters =
+        diagnosis_unmeasured(diagnosis) ==
+            (DOUBT(WAITS_UNMEASURED) | DOUBT(FUNCTIONS_UNMEASURED)) &&
+        runner_find(diagnosis->recorder.runner, "requests", &(CollectorMask){0}, &(Error){0}) < 0;
+    if (!workloads || has_only_counters)
         return LONGEST_INTERVAL_SECONDS;
     double seconds = SECONDS_PER_WORKLOAD * (double)workloads->served;
     return fmin(fmax(seconds, SHORTEST_INTERVAL_SECONDS), LONGEST_INTERVAL_SECONDS);

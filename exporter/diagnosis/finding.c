@@ -13,6 +13,8 @@ const char *const cause_names[CAUSES] = {
     [CAUSE_STUCK] = "stuck",
     [CAUSE_GC] = "gc",
     [CAUSE_GIL] = "gil",
+    [CAUSE_SERVER] = "server",
+    [CAUSE_LATENCY] = "latency",
 };
 
 Finding *finding_copy(const Finding *finding) {

@@ -14,9 +14,11 @@ typedef enum {
     CAUSE_DISK,
     CAUSE_LOCK,
     CAUSE_GIL,
+    CAUSE_SERVER,
     CAUSE_STUCK,
     CAUSE_SYSTEM,
     CAUSE_OWN_THREADS,
+    CAUSE_LATENCY,
     CAUSES,
 } Cause;
 
@@ -24,7 +26,7 @@ typedef enum {
 extern const char *const cause_names[CAUSES];
 
 // Figures are seconds a second, and NAN where they are unknown. Texts are UTF-8, or NULL.
-typedef struct {
+typedef struct Finding {
     Cause cause;
     double seconds; // that it loses; for a function, that it takes more than for the same work
     double total;   // of all its waits for a CPU; or in the function
@@ -32,7 +34,10 @@ typedef struct {
     double cpus;    // that the workload uses
     double share; // of `total` that the culprit has; of the CPU in the function; or that is stolen
     double share_before;
-    double traffic;  // wake-ups, as a multiple of the baseline's
+    double traffic;       // its work, as a multiple of the baseline's
+    bool counts_requests; // as that work, and not wake-ups
+    double latency; // in seconds, of a call to the server or of its own requests; NAN if they hang
+    double latency_before;
     double symptoms; // that it waits behind its own threads or its limit, because of the function
     WaitKind wait;   // in which it is stuck
     bool is_change;  // so the baseline must not learn from it
@@ -49,6 +54,9 @@ typedef struct {
     double seen;    // when it was last true
     double until;   // 0 while it holds
     bool is_fading; // it holds, though it isn't true now
+
+    // Only in an answer: the server's own first finding, or NULL.
+    const struct Finding *next;
 } Finding;
 
 // One block that borrows nothing, for free(); NULL when memory runs out.
@@ -66,12 +74,16 @@ typedef enum {
     DOUBT_SLEEPS_UNMEASURED,
     DOUBT_UNCONFIRMED,
     DOUBT_COSTLIER,
+    DOUBT_COSTLIER_REQUESTS,
     DOUBT_OTHER_WORK,
     DOUBT_MOVED,
     DOUBT_TRUNCATED,
     DOUBT_INTERPRETER,
     DOUBT_GO,
     DOUBT_EVENT_LOOP,
+    DOUBT_LONG_REQUESTS,
+    DOUBT_UNTIMED_REQUESTS,
+    DOUBT_UNTIMED_CALLS,
     DOUBT_FORGOTTEN,
     DOUBTS,
 } Doubt;

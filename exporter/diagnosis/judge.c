@@ -7,7 +7,7 @@
 // From the start of the interval in which a suspicion arose. It is longer than RECENT_SECONDS, so a
 // short burst is out of sight by then.
 #define CONFIRM_SECONDS 24.0
-#define CONFIRM_SYMPTOM_SECONDS 44.0 // while a function may yet turn out to be the cause
+#define CONFIRM_SYMPTOM_SECONDS 44.0 // while something else may yet turn out to be the cause
 #define CONFIRM_ROUTINE_SECONDS 59.0
 #define LAPSE_SECONDS 11.0 // without being seen, for a suspicion
 #define HOLD_SECONDS 19.0  // and for a finding
@@ -144,6 +144,15 @@ static bool has_grown(const Window *window) {
     return is_young && track->file->life == track->started ? true : window->cpus > 2 * usual;
 }
 
+static bool is_troubled(const Track *track) {
+    for (Cause cause = 0; cause < CAUSES && track->file; cause++) {
+        const Episode *episode = track->file->episodes[cause];
+        if (episode && episode->latest->is_change && !episode->latest->is_fading)
+            return true;
+    }
+    return false;
+}
+
 // Against another life's baseline, the start of this one is left out.
 static double comparable_from(const Track *track) {
     return track->file->life == track->started ? 0 : track_settled(track);
@@ -160,7 +169,8 @@ static Opinion ask_rules(const Judge *judge, const Track *track, Span span, bool
                    .baseline = is_comparable ? &file->baseline : &no_baseline,
                    .is_young = track->started && now_of(timeline) - track->started < YOUNG_SECONDS,
                    .needs_proof = needs_proof,
-                   .has_grown = has_grown};
+                   .has_grown = has_grown,
+                   .is_troubled = is_troubled};
     for (Cause cause = 0; cause < CAUSES; cause++)
         if (file->episodes[cause] && file->episodes[cause]->confirmed)
             scene.held[cause] = file->episodes[cause]->latest;
@@ -176,8 +186,11 @@ static Opinion ask_rules(const Judge *judge, const Track *track, Span span, bool
 
 Opinion judge_alone(const Timeline *timeline, const Track *track, Span span, Arena *arena) {
     CLEANUP(window_close) Window window = window_open(timeline, track, span, arena);
-    Opinion opinion = rules_opinion(&(Scene){
-        .window = &window, .baseline = &no_baseline, .needs_proof = true, .has_grown = has_grown});
+    Opinion opinion = rules_opinion(&(Scene){.window = &window,
+                                             .baseline = &no_baseline,
+                                             .needs_proof = true,
+                                             .has_grown = has_grown,
+                                             .is_troubled = is_troubled});
     for (Cause cause = 0; cause < CAUSES; cause++) {
         opinion.findings[cause].since = fmax(timeline->intervals[span.first].start, track->since);
         opinion.findings[cause].seen = track->ended ?: timeline->intervals[span.end - 1].end;
@@ -262,7 +275,7 @@ static bool has_lasted(const Case *file, const Finding *finding, double now) {
     bool costs_more = finding->cpus > 1.5 * fmax(finding->traffic, 1) * usual_cpus;
     bool may_be_symptom = finding->cause != CAUSE_FUNCTION && (function || costs_more);
     double needed = CONFIRM_SECONDS;
-    if (may_be_symptom && !(function && function->confirmed))
+    if ((may_be_symptom && !(function && function->confirmed)) || finding->cause == CAUSE_LATENCY)
         needed = CONFIRM_SYMPTOM_SECONDS;
     if (finding->is_routine)
         needed = CONFIRM_ROUTINE_SECONDS;
@@ -292,6 +305,16 @@ static void pursue(Judge *judge, const Track *track, Finding seen, Arena *arena)
         take_proof(judge, track, proved);
 }
 
+// That nothing explains its latency is untrue as soon as something does.
+static bool is_superseded(const Case *file, Cause cause) {
+    for (Cause other = 0; other < CAUSE_LATENCY && cause == CAUSE_LATENCY; other++) {
+        const Episode *episode = file->episodes[other];
+        if (episode && episode->confirmed && episode->latest->is_change)
+            return true;
+    }
+    return false;
+}
+
 static void let_lapse(Judge *judge, const Track *track, Cause cause) {
     const Episode *episode = track->file->episodes[cause];
     if (!episode)
@@ -299,7 +322,8 @@ static void let_lapse(Judge *judge, const Track *track, Cause cause) {
     double now = now_of(judge->timeline);
     double hold = episode->is_relapse ? HOLD_RELAPSE_SECONDS : HOLD_SECONDS;
     episode->latest->is_fading = true;
-    if (now - episode->latest->seen > (episode->confirmed ? hold : LAPSE_SECONDS))
+    if (now - episode->latest->seen > (episode->confirmed ? hold : LAPSE_SECONDS) ||
+        is_superseded(track->file, cause))
         end_episode(judge, track, cause, now);
 }
 
@@ -361,8 +385,10 @@ static void learn(const Judge *judge, const Track *track, Span recent, Arena *ar
 // A change that no rule explains stays out of the baseline too, though not for long. One that came
 // with more traffic is most likely due to that.
 static void note_puzzle(Case *file, const Opinion *opinion, double now) {
-    bool is_puzzling = opinion->doubts & (DOUBT(COSTLIER) | DOUBT(OTHER_WORK) | DOUBT(MOVED)) &&
-                       opinion->findings[CAUSE_FUNCTION].traffic <= 1.5;
+    bool is_puzzling =
+        opinion->doubts & (DOUBT(COSTLIER) | DOUBT(COSTLIER_REQUESTS) | DOUBT(OTHER_WORK) |
+                           DOUBT(MOVED) | DOUBT(LONG_REQUESTS)) &&
+        opinion->findings[CAUSE_FUNCTION].traffic <= 1.5;
     file->puzzled = is_puzzling ? file->puzzled ?: now : 0;
     if (is_puzzling && now > file->puzzled && now - file->puzzled < YOUNG_SECONDS)
         file->tainted = now;

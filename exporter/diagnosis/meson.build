@@ -7,6 +7,7 @@ sources += files(
   'place.c',
   'recorder.c',
   'rule_functions.c',
+  'rule_requests.c',
   'rule_runtimes.c',
   'rule_sleeps.c',
   'rule_waits.c',

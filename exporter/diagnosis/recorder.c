@@ -9,6 +9,10 @@ enum { MAX_SIGHTING_BYTES = 2 << 20, ALLOCATION_BYTES = 32 };
 
 enum { EMPTY_CHECKS = 50 }; // in one interval
 
+// In one interval. A crawler's further servers all go by one name.
+enum { MAX_NEW_ADDRESSES = 8 };
+#define FURTHER_SERVERS "other servers"
+
 // The first name that is exported counts.
 static const char *const family_names[COUNTER_KINDS][2] = {
     [KIND_CPU] = {"perf_cgroup_cpu_clock_seconds", "perf_cgroup_task_clock_seconds"},
@@ -107,21 +111,61 @@ static void add_times(void *data, const Workload *workload, const WaitTimes *tim
             timeline_add(track, KIND_BLOCKED + reason, ns_to_seconds(times->blocked_ns[reason]));
 }
 
+// For a culprit or a server. NULL when memory runs out.
+static const Track *track_of_other(const Recorder *recorder, const char *path,
+                                   const Labels *labels) {
+    Timeline *timeline = recorder->timeline;
+    Track *track = timeline_find(timeline, path);
+    if (!track && (track = timeline_add_track(timeline, path, recorder->taken)))
+        track->is_outsider = true;
+    if (track && track->is_outsider) {
+        set_labels(track, labels);
+        timeline_set_ended(timeline, track, recorder->taken);
+    }
+    return track;
+}
+
 static void add_delay(void *data, const Workload *workload, const char *path, const Labels *labels,
                       uint64_t ns) {
-    Recorder *recorder = data;
-    Timeline *timeline = recorder->timeline;
-    Track *culprit = timeline_find(timeline, path);
-    if (!culprit && (culprit = timeline_add_track(timeline, path, recorder->taken)))
-        culprit->is_outsider = true;
-    Track *victim = track_of(recorder, workload);
-    if (!culprit || !victim)
+    const Track *culprit = track_of_other(data, path, labels);
+    Track *victim = track_of(data, workload);
+    if (culprit && victim)
+        timeline_add(victim, KIND_DELAY + culprit->id, ns_to_seconds(ns));
+}
+
+static void add_requests(void *data, const Workload *workload, const RequestTimes *times) {
+    Track *track = track_of(data, workload);
+    if (!track)
         return;
-    if (culprit->is_outsider) {
-        set_labels(culprit, labels);
-        timeline_set_ended(timeline, culprit, recorder->taken);
-    }
-    timeline_add(victim, KIND_DELAY + culprit->id, ns_to_seconds(ns));
+    timeline_add(track, KIND_REQUESTS, (double)times->requests);
+    timeline_add(track, KIND_REQUEST_SECONDS, ns_to_seconds(times->request_ns));
+    timeline_add(track, KIND_REQUEST_LOGS, times->log_seconds);
+    timeline_add(track, KIND_REQUEST_BYTES, (double)times->request_bytes);
+    timeline_add(track, KIND_UNANSWERED, (double)times->unanswered);
+    timeline_add(track, KIND_HANGING, ns_to_seconds(times->hanging_ns));
+    timeline_add(track, KIND_UNREAD, ns_to_seconds(times->unread_ns));
+    timeline_add(track, KIND_UNTIMED_REQUESTS, (double)times->untimed_requests);
+    timeline_add(track, KIND_OUT_OF_TURN, (double)times->out_of_turn);
+    timeline_add(track, KIND_UNTIMED_CALLS, (double)times->untimed_calls);
+}
+
+static const Track *track_of_address(Recorder *recorder, const char *address) {
+    if (!timeline_find(recorder->timeline, address) &&
+        ++recorder->new_addresses > MAX_NEW_ADDRESSES)
+        address = FURTHER_SERVERS;
+    CLEANUP(labels_free) Labels *labels = labels_new(LABELS({"cgroup", address}));
+    return track_of_other(recorder, address, labels);
+}
+
+static void add_calls(void *data, const Workload *workload, const Peer *peer, uint64_t calls,
+                      uint64_t ns) {
+    const Track *server = peer->labels ? track_of_other(data, peer->path, peer->labels)
+                                       : track_of_address(data, peer->address);
+    Track *client = track_of(data, workload);
+    if (!server || !client)
+        return;
+    timeline_add(client, KIND_CALLS + server->id, (double)calls);
+    timeline_add(client, KIND_CALL_SECONDS + server->id, ns_to_seconds(ns));
 }
 
 static void follow_clock(Timeline *timeline) {
@@ -132,13 +176,15 @@ static void follow_clock(Timeline *timeline) {
 
 void recorder_open(Recorder *recorder, Timeline *timeline, Runner *runner) {
     double now = steady_now();
-    *recorder =
-        (Recorder){.timeline = timeline,
-                   .runner = runner,
-                   .observer = {.add_times = add_times, .add_delay = add_delay, .data = recorder},
-                   .opened = now,
-                   .at_start = cpus_read_times(runner->context.paths)};
+    *recorder = (Recorder){
+        .timeline = timeline,
+        .runner = runner,
+        .observer = {.add_times = add_times, .add_delay = add_delay, .data = recorder},
+        .request_observer = {.add_times = add_requests, .add_calls = add_calls, .data = recorder},
+        .opened = now,
+        .at_start = cpus_read_times(runner->context.paths)};
     runner->context.wait_observer = &recorder->observer;
+    runner->context.request_observer = &recorder->request_observer;
     // Counting began a moment ago, with the first workload.
     const Workloads *workloads = runner->context.workloads;
     const Workload *first = workloads ? TAILQ_FIRST(&workloads->lists[WORKLOAD_LIVE]) : NULL;
@@ -150,9 +196,11 @@ void recorder_open(Recorder *recorder, Timeline *timeline, Runner *runner) {
 CollectorMask recorder_collectors(const Recorder *recorder) {
     CollectorMask cgroup = 0;
     CollectorMask scheduler = 0;
+    CollectorMask requests = 0;
     runner_find(recorder->runner, "cgroup", &cgroup, &(Error){0});
     runner_find(recorder->runner, "scheduler", &scheduler, &(Error){0});
-    return cgroup | scheduler;
+    runner_find(recorder->runner, "requests", &requests, &(Error){0});
+    return cgroup | scheduler | requests;
 }
 
 // A series that is older than the last take, and had no total then, has an unknown growth.
@@ -258,13 +306,16 @@ void recorder_take(Recorder *recorder) {
     Families families = {0};
     const Family *waits = store_family(&context->store, "perf_cgroup_runqueue_wait_seconds");
     const Family *blocked = store_family(&context->store, "perf_cgroup_blocked_seconds");
+    const Family *requests = store_family(&context->store, "perf_cgroup_request_seconds");
     for (Kind kind = 0; kind < KINDS; kind++) {
         const Family *family = kind < KIND_BLOCKED ? waits : blocked;
+        if (kind >= KIND_REQUESTS && kind <= KIND_UNTIMED_CALLS)
+            family = requests;
         if (kind < COUNTER_KINDS)
             family = families.of[kind] = recorder_family(&context->store, kind);
         if (!family && dict_count(&timeline->tracks) > 0)
-            recorder->unmeasured |= 1U << kind;
-        timeline->intervals[timeline->open].measured |= family ? 1U << kind : 0;
+            recorder->unmeasured |= KIND_BIT(kind);
+        timeline->intervals[timeline->open].measured |= family ? KIND_BIT(kind) : 0;
     }
     follow_clock(timeline);
     visit_all(recorder, &families);
@@ -480,5 +531,6 @@ void recorder_end_interval(Recorder *recorder, double lag) {
         look_for_empty(recorder);
     recorder->at_start = cpus_read_times(recorder->runner->context.paths);
     recorder->unmeasured = 0;
+    recorder->new_addresses = 0;
     timeline_end_interval(timeline);
 }

@@ -1,7 +1,8 @@
-// Fills the timeline from the collectors: the counters from the store, the waits as the scheduler
-// collector counts them, and the samples from the profiles.
+// Fills the timeline from the collectors: the counters from the store, the waits and requests as
+// their collectors count them, and the samples from the profiles.
 #pragma once
 
+#include "collectors/core/request_observer.h"
 #include "collectors/core/runner.h"
 #include "collectors/core/wait_observer.h"
 #include "exporter/diagnosis/timeline.h"
@@ -10,12 +11,14 @@ typedef struct {
     Timeline *timeline;
     Runner *runner;
     WaitObserver observer;
+    RequestObserver request_observer;
     double opened;
     double taken;             // the last time that it took the counters
     uint32_t pass;            // counts its passes over the workloads
     uint64_t version;         // of the workloads at the last pass, plus their endings
     CpuTimes at_start;        // of the open interval
-    uint32_t unmeasured;      // a bit for each kind that has been missing in the open interval
+    Kinds unmeasured;         // that have been missing in the open interval
+    size_t new_addresses;     // of servers, that have got tracks in it
     uint32_t last_checked_id; // of the last track that was looked up for its threads
 } Recorder;
 

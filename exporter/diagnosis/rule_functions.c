@@ -1,5 +1,6 @@
 // Whether a function takes more of the CPU for the same work. There are two measures of work, and
-// more traffic raises both: the wake-ups, and the time in all other functions.
+// more traffic raises both: the requests, or else the wake-ups; and the time in all other
+// functions.
 //
 // Samples give only shares. Each figure is such a share of the exact counter.
 #include "exporter/diagnosis/chance.h"
@@ -8,7 +9,7 @@
 #define LEAST_SHARE 0.2 // of the workload's CPU time, that the growth must be
 #define GROWTH 1.25     // of the function, beyond what traffic and chance explain
 #define ODDS 3.0        // of the function against all others
-#define COSTLIER 2.5    // the workload's CPU time for each wake-up
+#define COSTLIER 2.5    // the workload's CPU time for each request or wake-up
 #define MORE_TRAFFIC 3.0
 #define HOT_SPOT 0.75 // of the samples, in the function itself
 #define EXPLAINS 0.67 // of the growth, for a callee to be named in its caller's place
@@ -27,8 +28,9 @@ typedef struct {
     double usual_cpus;
     double traffic;
     double cost;
-    double deviations; // that are allowed for chance
-    bool has_work;     // it usually wakes often enough for that to be a measure
+    double deviations;    // that are allowed for chance
+    bool has_work;        // it usually wakes often enough for that to be a measure
+    bool counts_requests; // so `traffic` is exact
 } Comparison;
 
 static double usual_share(const Comparison *comparison, const UsualFunction *usual) {
@@ -47,7 +49,7 @@ static double growth_of(const Comparison *comparison, const Tally *tally) {
 // have risen by more than the wake-ups did.
 static double most_traffic(const Comparison *comparison) {
     double traffic = fmax(comparison->traffic, 1);
-    return traffic * fmin(traffic, MORE_TRAFFIC);
+    return comparison->counts_requests ? traffic : traffic * fmin(traffic, MORE_TRAFFIC);
 }
 
 static bool has_outgrown_traffic(const Comparison *comparison, const Tally *tally,
@@ -116,10 +118,12 @@ static bool share_has_risen(const Comparison *comparison, const Tally *tally,
 }
 
 // A request that finds the thread busy causes no wake-up. Once it is saturated, they tell nothing.
-static bool wakeups_cost_more(const Comparison *comparison) {
+static bool work_costs_more(const Comparison *comparison) {
     double cpus = comparison->window->cpus;
     double hidden = cpus < SATURATED ? (1 - fmin(comparison->usual_cpus, cpus)) / (1 - cpus) : 1;
     double needed = fmax(scene_leniency(comparison->scene, CAUSE_FUNCTION) * COSTLIER, 1.5);
+    if (comparison->counts_requests)
+        return comparison->has_work && comparison->cost >= needed;
     return comparison->has_work && comparison->traffic <= MORE_TRAFFIC &&
            comparison->cost >= needed * hidden * fmax(comparison->traffic, 1);
 }
@@ -134,13 +138,13 @@ static bool explains_the_cost(const Comparison *comparison, const Tally *tally,
     double rest =
         share_bound(window->samples - tally->samples, window->samples, -comparison->deviations);
     double usual_rest = share_bound(baseline->samples - usual->samples, baseline->samples, 1);
-    if (!wakeups_cost_more(comparison) || tally->samples < window->samples / 2)
+    if (!work_costs_more(comparison) || tally->samples < window->samples / 2)
         return false;
     bool has_risen = rise_of_share(comparison, tally, usual) >= LITTLE_SURPRISE;
     bool was_unknown = usual->samples < FEW_SAMPLES;
     // If the rest has grown too, so may the work, unless it wakes as often as before.
     if (rest * window->cpus > 2 * usual_rest * comparison->usual_cpus)
-        return comparison->traffic >= 0.7 &&
+        return (comparison->counts_requests || comparison->traffic >= 0.7) &&
                (has_risen || (was_unknown && tally->samples >= EXPLAINS * window->samples));
     // With the same mix of functions below it, each wake-up may just bring more work.
     double own = tally->function->role == ROLE_OPAQUE ? tally->samples : tally->innermost;
@@ -246,7 +250,9 @@ static Doubts doubts_without_finding(const Comparison *comparison) {
     const Window *window = comparison->window;
     if (window->cpus - comparison->usual_cpus < LEAST_LOSS || comparison->cost < COSTLIER)
         return 0;
-    return comparison->has_work ? DOUBT(COSTLIER) : DOUBT(OTHER_WORK);
+    if (!comparison->has_work)
+        return DOUBT(OTHER_WORK);
+    return comparison->counts_requests ? DOUBT(COSTLIER_REQUESTS) : DOUBT(COSTLIER);
 }
 
 void rule_functions(const Scene *scene, Opinion *opinion) {
@@ -258,6 +264,7 @@ void rule_functions(const Scene *scene, Opinion *opinion) {
                              .usual_cpus = baseline_rate(baseline, USUAL_CPUS),
                              .traffic = baseline_traffic(baseline, window),
                              .cost = baseline_cost(baseline, window),
+                             .counts_requests = baseline_counts_requests(baseline, window),
                              .deviations = scene->needs_proof ? 3 : 1};
     comparison.has_work =
         baseline_rate(baseline, USUAL_WAKEUPS) >= 2 && comparison.usual_cpus >= 1e-3;

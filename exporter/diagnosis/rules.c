@@ -113,10 +113,12 @@ Opinion rules_opinion(const Scene *scene) {
     rule_runtimes(scene, &opinion);
     rule_sleeps(scene, &opinion);
     fold_symptoms(&opinion);
+    rule_requests(scene, &opinion);
     for (Cause cause = 0; cause < CAUSES; cause++) {
         opinion.findings[cause].cause = cause;
         opinion.findings[cause].cpus = window->cpus;
         opinion.findings[cause].traffic = baseline_traffic(scene->baseline, window);
+        opinion.findings[cause].counts_requests = baseline_counts_requests(scene->baseline, window);
     }
     return opinion;
 }

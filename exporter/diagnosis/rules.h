@@ -19,6 +19,8 @@ typedef struct {
     const Finding *held[CAUSES];
     // Whether another workload has just started, or uses much more CPU than is usual for it.
     bool (*has_grown)(const Window *window);
+    // Whether another has, or is suspected of, a finding that is new for it.
+    bool (*is_troubled)(const Track *track);
 } Scene;
 
 // What the rules make of a scene. A finding whose `seconds` is 0 is none. Texts lie in the window's
@@ -35,6 +37,7 @@ void rule_waits(const Scene *scene, Opinion *opinion);
 void rule_functions(const Scene *scene, Opinion *opinion);
 void rule_runtimes(const Scene *scene, Opinion *opinion); // after rule_functions
 void rule_sleeps(const Scene *scene, Opinion *opinion);
+void rule_requests(const Scene *scene, Opinion *opinion); // last, as it weighs what they have found
 
 // What a threshold of that cause is multiplied by.
 static inline double scene_leniency(const Scene *scene, Cause cause) {

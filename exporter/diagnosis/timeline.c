@@ -50,7 +50,7 @@ static Amount *make_room(Track *track, uint32_t kind, double amount) {
     Amount *smallest = NULL;
     size_t culprits = 0;
     FOR_EACH (entry, track->open) {
-        if (entry->kind < KIND_DELAY)
+        if (entry->kind < KIND_DELAY || entry->kind / KIND_CALLS != kind / KIND_CALLS)
             continue;
         culprits++;
         if (!smallest || entry->amount < smallest->amount)
@@ -256,6 +256,48 @@ double usage_asleep(const Usage *usage) {
 double usage_blocked(const Usage *usage) {
     const double *blocked = &usage->rates[KIND_BLOCKED];
     return blocked[BLOCKED_DISK] + blocked[BLOCKED_MEMORY] + blocked[BLOCKED_LOCK];
+}
+
+Speed speed_of(const Usage *usage) {
+    const double *rates = usage->rates;
+    return (Speed){.requests = rates[KIND_REQUESTS],
+                   .seconds = rates[KIND_REQUEST_SECONDS],
+                   .typical = exp(rates[KIND_REQUEST_LOGS] / rates[KIND_REQUESTS]),
+                   .bytes = rates[KIND_REQUEST_BYTES],
+                   .hanging = rates[KIND_HANGING],
+                   .untimed = rates[KIND_UNTIMED_REQUESTS],
+                   .out_of_turn = rates[KIND_OUT_OF_TURN]};
+}
+
+// NULL when memory runs out.
+static ServerCalls *calls_to(Calls *calls, const Track *server, Arena *arena) {
+    FOR_EACH (known, *calls)
+        if (known->server == server)
+            return known;
+    ServerCalls *added = ARENA_PUSH(arena, *calls);
+    if (added)
+        *added = (ServerCalls){.server = server};
+    return added;
+}
+
+Calls timeline_calls(const Timeline *timeline, const Track *track, Span span, double seconds,
+                     Arena *arena) {
+    Calls calls = {0};
+    span = within_one_life(timeline, track, span);
+    for (size_t i = span.first; i < span.end; i++) {
+        Amounts amounts = amounts_of(timeline, i, track);
+        FOR_EACH (entry, amounts) {
+            const Track *server = entry->kind > KIND_CALLS
+                                      ? timeline_track(timeline, entry->kind % KIND_CALLS)
+                                      : NULL;
+            ServerCalls *sum = server && server->labels ? calls_to(&calls, server, arena) : NULL;
+            if (sum && entry->kind > KIND_CALL_SECONDS)
+                sum->seconds += entry->amount / seconds;
+            else if (sum)
+                sum->count += entry->amount / seconds;
+        }
+    }
+    return calls;
 }
 
 static int largest_first(const void *first, const void *second) {

@@ -20,7 +20,7 @@ enum {
     TIMELINE_MAX_BYTES = 8 << 20,
     MAX_INTERVALS = 300,
     MAX_ENDED_TRACKS = 2048,
-    MAX_CULPRITS = 32, // of one workload in one interval; the smallest give way
+    MAX_CULPRITS = 32, // or servers, of one workload in one interval; the smallest give way
 };
 
 typedef enum {
@@ -45,14 +45,30 @@ typedef enum {
     KIND_THROTTLED,
     KIND_WAKEUPS,
     KIND_TIMER_WAKEUPS,
-    KIND_BLOCKED, // plus a BlockedReason
+    // From the requests collector; see RequestTimes.
+    KIND_REQUESTS,
+    KIND_REQUEST_SECONDS,
+    KIND_REQUEST_LOGS,
+    KIND_REQUEST_BYTES,
+    KIND_UNANSWERED,
+    KIND_HANGING,
+    KIND_UNREAD,
+    KIND_UNTIMED_REQUESTS,
+    KIND_OUT_OF_TURN,
+    KIND_UNTIMED_CALLS,
+    KIND_BLOCKED, // from the scheduler collector; plus a BlockedReason
     KINDS = KIND_BLOCKED + BLOCKED_REASONS,
 
     // No rate: what couldn't be judged of it, until that changed at the interval's start.
     KIND_FORMER_DOUBTS = KINDS,
-    KIND_DELAY, // plus the id of the culprit's track
+    KIND_DELAY,           // plus the id of the culprit's track
+    KIND_CALLS = 1 << 29, // plus that of the server's
+    KIND_CALL_SECONDS = 2 << 29,
 } Kind;
-_Static_assert(KINDS <= 32, "an interval has a bit for each");
+
+typedef uint64_t Kinds;
+#define KIND_BIT(kind) ((Kinds)1 << (kind))
+_Static_assert(KINDS <= 64, "each has a bit");
 
 typedef struct {
     uint32_t track_id;
@@ -75,13 +91,13 @@ typedef VECTOR(const Sighting) Sightings;
 typedef struct Track {
     TAILQ_ENTRY(Track) link; // among the ended
     uint32_t id;
-    bool is_outsider; // it isn't selected, and is known only as a culprit
+    bool is_outsider; // it isn't selected, and is known only as a culprit or a server
     Labels *labels;   // NULL until its name is known
-    const char *path;
-    double since;   // it has been measured from then on
-    double started; // when its present life began; 0 if that was before ours
-    double ended;   // 0 while it lives; for an outsider, when it was last a culprit
-    bool is_empty;  // the kernel said so, and nothing has been counted for it since
+    const char *path; // or the address of a server
+    double since;     // it has been measured from then on
+    double started;   // when its present life began; 0 if that was before ours
+    double ended;     // 0 while it lives; for an outsider, when it was last a culprit
+    bool is_empty;    // the kernel said so, and nothing has been counted for it since
     VECTOR(Amount) open;
 
     struct Bookmark *bookmark; // the recorder's, for free()
@@ -91,7 +107,7 @@ typedef struct Track {
 typedef struct {
     double start;
     double end;
-    uint32_t measured;      // a bit for each Kind
+    Kinds measured;
     CpuTimes node;          // its growth
     VECTOR(Amount) amounts; // in the order of the tracks' ids, as are the sightings
 
@@ -168,6 +184,36 @@ Usage timeline_usage(const Timeline *timeline, const Track *track, Span span);
 // Its sum of all reasons; and of those for which a thread that wants to work is blocked.
 double usage_asleep(const Usage *usage);
 double usage_blocked(const Usage *usage);
+
+// How it answers. All but `typical` are per second, and NAN where they are unknown.
+typedef struct {
+    double requests;
+    double seconds; // of those requests
+    double typical; // the geometric mean of their latencies
+    double bytes;
+    double hanging; // seconds of requests that still last
+    double untimed;
+    double out_of_turn;
+} Speed;
+
+Speed speed_of(const Usage *usage);
+
+static inline double speed_mean(Speed speed) {
+    return speed.seconds / speed.requests;
+}
+
+// A second.
+typedef struct {
+    const Track *server;
+    double count;
+    double seconds;
+} ServerCalls;
+
+typedef VECTOR(ServerCalls) Calls;
+
+// Whom it called. `seconds` is that of its usage.
+Calls timeline_calls(const Timeline *timeline, const Track *track, Span span, double seconds,
+                     Arena *arena);
 
 typedef struct {
     const Track *culprit;

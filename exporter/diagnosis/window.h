@@ -23,7 +23,7 @@ typedef struct {
     Span span;
     Usage usage;
     double cpus;    // from the exact counter, or else from the samples
-    double wakeups; // a second: the measure of its work
+    double wakeups; // a second: the measure of its work, unless its requests are timed
 
     // The rest is empty unless the profile has all of the window.
     bool has_running;
@@ -42,6 +42,11 @@ void window_close(Window *window);
 
 // Whether the workload is known to have had no threads.
 bool window_is_empty(const Window *window);
+
+static inline Calls window_calls(const Window *window) {
+    return timeline_calls(window->timeline, window->track, window->span, window->usage.seconds,
+                          window->arena);
+}
 
 // All zeros for a function that no sample has.
 Tally window_tally(const Window *window, const Function *function);

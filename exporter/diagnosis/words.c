@@ -9,6 +9,7 @@
 // For the context: traffic has changed by this factor, and costs the same within that one.
 #define OTHER_TRAFFIC 2.0
 #define SAME_COST 1.5
+#define SAME_SPEED 1.4
 
 const char *words_of_amount(Arena *arena, double value) {
     if (value == 0)
@@ -37,6 +38,65 @@ const char *words_of_time(const Wording *wording, double time) {
 static const char *clock_time(const Wording *wording, double time) {
     const char *text = words_of_time(wording, time);
     return SAY("%.8s UTC", (strchr(text, 'T') ?: " ") + 1);
+}
+
+static const char *words_of_latency(const Wording *wording, double seconds) {
+    if (seconds >= 1)
+        return SAY("%.1f s", seconds);
+    int decimals = seconds < 0.00995 ? 1 : 0;
+    return SAY("%.*f ms", seconds < 0.000995 ? 2 : decimals, seconds * 1000);
+}
+
+static const char *words_of_rate(const Wording *wording, double rate) {
+    return SAY("%.*f", rate > 0 && rate < 10 ? 1 : 0, rate);
+}
+
+static const char *words_of_latencies(const Wording *wording, double now, double usual) {
+    const char *text = words_of_latency(wording, now);
+    if (isnan(usual))
+        return text;
+    if (now < SAME_SPEED * usual && usual < SAME_SPEED * now)
+        return SAY("%s, as usual", text);
+    return SAY("%s, %s from %s", text, now > usual ? "up" : "down",
+               words_of_latency(wording, usual));
+}
+
+// Where a few long requests make the mean, it would hide what the others take.
+static bool is_skewed(Speed speed) {
+    return speed_mean(speed) > 3 * speed.typical;
+}
+
+const char *words_of_speed(const Wording *wording, const Answer *answer) {
+    Speed now = answer->speed;
+    Speed usual = answer->usual_speed;
+    bool has_past = usual.requests >= LEAST_REQUEST_RATE;
+    if (answer->ended || !(now.requests >= LEAST_REQUEST_RATE || has_past) || isnan(now.requests) ||
+        now.untimed > now.requests)
+        return NULL;
+    const char *waiting = "";
+    if (now.hanging >= 0.5 && now.hanging > 2 * now.seconds)
+        waiting = SAY(" Requests that have long waited for an answer: %.0f.", fmax(now.hanging, 1));
+    if (now.requests == 0)
+        return SAY("It answers no requests, down from %s a second.%s",
+                   words_of_rate(wording, usual.requests), waiting);
+    const char *latency =
+        words_of_latencies(wording, speed_mean(now), has_past ? speed_mean(usual) : NAN);
+    if (is_skewed(now) || (has_past && is_skewed(usual)))
+        latency = SAY("typically %s, and %s on average",
+                      words_of_latencies(wording, now.typical, has_past ? usual.typical : NAN),
+                      words_of_latency(wording, speed_mean(now)));
+    const char *rate = words_of_rate(wording, now.requests);
+    if (!has_past)
+        return SAY("It answers in %s, at %s requests a second.%s", latency, rate, waiting);
+    // The baseline soon follows a change of traffic.
+    double before =
+        answer->earlier_requests >= LEAST_REQUEST_RATE ? answer->earlier_requests : usual.requests;
+    double factor = now.requests / before;
+    if (factor < SAME_SPEED && factor > 1 / SAME_SPEED)
+        return SAY("It answers in %s, at the same rate of %s requests a second.%s", latency, rate,
+                   waiting);
+    return SAY("It answers in %s, at %s requests a second, %s from %s.%s", latency, rate,
+               factor > 1 ? "up" : "down", words_of_rate(wording, before), waiting);
 }
 
 static const char *function_of(const Wording *wording, const Finding *finding) {
@@ -123,6 +183,53 @@ static const char *words_of_blocking(const Wording *wording, const Finding *find
                up_from(wording, finding), function ? ", most of all in " : "", function ?: "");
 }
 
+// What follows "which", for a workload in a chain of servers.
+static const char *clause_of(const Wording *wording, const Finding *finding) {
+    static const char *const clauses[CAUSES] = {
+        [CAUSE_THROTTLED] = "is held back by its CPU limit",
+        [CAUSE_NEIGHBOUR] = "waits for a CPU",
+        [CAUSE_STEAL] = "loses time to the hypervisor",
+        [CAUSE_MEMORY] = "is blocked on memory",
+        [CAUSE_DISK] = "is blocked on the disk",
+        [CAUSE_LOCK] = "is blocked on a lock",
+        [CAUSE_GC] = "collects garbage",
+        [CAUSE_GIL] = "waits for Python's GIL",
+        [CAUSE_SYSTEM] = "waits for a CPU behind kernel threads",
+        [CAUSE_OWN_THREADS] = "has more busy threads than CPUs",
+        [CAUSE_LATENCY] = "is slow for no reason that shows"};
+    if (finding->cause == CAUSE_SERVER)
+        return SAY("waits for %s", finding->culprit);
+    if (finding->cause == CAUSE_FUNCTION)
+        return SAY("takes more CPU%s", in_function(wording, finding));
+    if (finding->cause == CAUSE_STUCK)
+        return finding->wait == WAIT_STOPPED ? "is stopped"
+                                             : SAY("is stuck%s", in_function(wording, finding));
+    return finding->culprit ? SAY("%s behind %s", clauses[finding->cause], culprit_of(finding))
+                            : clauses[finding->cause];
+}
+
+static const char *words_of_server(const Wording *wording, const Finding *finding) {
+    const char *chain = SAY("It waits for %s", finding->culprit);
+    for (const Finding *next = finding->next; next; next = next->next)
+        chain = SAY("%s, which %s", chain, clause_of(wording, next));
+    if (isnan(finding->latency))
+        return SAY("%s. Its calls%s hang, for %s s a second.", chain, in_function(wording, finding),
+                   AMOUNT(finding->total));
+    return SAY("%s. Its calls%s take %s, which costs it %s s a second.", chain,
+               in_function(wording, finding),
+               words_of_latencies(wording, finding->latency, finding->latency_before),
+               AMOUNT(finding->seconds));
+}
+
+static const char *words_of_slowness(const Wording *wording, const Finding *finding) {
+    const char *fact =
+        isnan(finding->latency)
+            ? SAY("Its requests hang, for %s s a second", AMOUNT(finding->total))
+            : SAY("Its requests typically take %s",
+                  words_of_latencies(wording, finding->latency, finding->latency_before));
+    return SAY("%s, and no wait, function or server that is measured explains that.", fact);
+}
+
 static const char *words_of_cause(const Wording *wording, const Finding *finding) {
     switch (finding->cause) {
     case CAUSE_FUNCTION:
@@ -149,6 +256,10 @@ static const char *words_of_cause(const Wording *wording, const Finding *finding
         return words_of_blocking(wording, finding, "a file lock or a lock of the kernel");
     case CAUSE_STUCK:
         return words_of_stuck(wording, finding);
+    case CAUSE_SERVER:
+        return words_of_server(wording, finding);
+    case CAUSE_LATENCY:
+        return words_of_slowness(wording, finding);
     case CAUSE_SYSTEM:
         return words_of_wait(wording, finding, "kernel threads or a CPU that is waking up");
     default:
@@ -165,8 +276,9 @@ const char *words_of_finding(const Wording *wording, const Finding *finding) {
     if (finding->is_fading)
         return SAY("%s That was so from %s, and last at %s.", cause, since,
                    clock_time(wording, finding->seen));
-    return SAY("%s That has been so since %s%s.", cause, since,
-               isnan(finding->before) || !finding->is_change ? " at least" : "");
+    bool began_then =
+        finding->is_change && (!isnan(finding->before) || finding->cause == CAUSE_SERVER);
+    return SAY("%s That has been so since %s%s.", cause, since, began_then ? "" : " at least");
 }
 
 static const char *next_step_of_stuck(const Finding *finding) {
@@ -186,6 +298,19 @@ static const char *next_step_of_stuck(const Finding *finding) {
     }
 }
 
+static const char *next_step_of_server(const Wording *wording, const Finding *finding) {
+    while (finding->next && finding->next->cause == CAUSE_SERVER)
+        finding = finding->next;
+    if (finding->next)
+        return SAY("Start with %s, whose own answer has the details.", finding->culprit);
+    if (finding->culprit_cgroup)
+        return SAY(
+            "Ask the same of %s. If it answers as fast as ever, look at the network between them.",
+            finding->culprit);
+    return SAY("Ask the same of the exporter on the node of %s, or look at the network on the way.",
+               finding->culprit);
+}
+
 const char *words_of_next_step(const Wording *wording, const Finding *finding) {
     static const char *const steps[CAUSES] = {
         [CAUSE_THROTTLED] = "Raise or remove its CPU limit, or give it fewer threads.",
@@ -201,7 +326,12 @@ const char *words_of_next_step(const Wording *wording, const Finding *finding) {
                        "shows those of the kernel.",
         [CAUSE_SYSTEM] = "Look for busy kernel threads and interrupts on its CPUs, as with top.",
         [CAUSE_OWN_THREADS] =
-            "It has more busy threads than CPUs: give it more CPUs, or less work at once."};
+            "It has more busy threads than CPUs: give it more CPUs, or less work at once.",
+        [CAUSE_LATENCY] =
+            "Look for what blocks no thread: a lock or a queue of its runtime, a timer, or other "
+            "requests than before. Compare its flame graphs with the window before."};
+    if (finding->cause == CAUSE_SERVER)
+        return next_step_of_server(wording, finding);
     if (finding->cause == CAUSE_STUCK)
         return next_step_of_stuck(finding);
     if (finding->cause == CAUSE_NEIGHBOUR && !finding->culprit)
@@ -212,7 +342,7 @@ const char *words_of_next_step(const Wording *wording, const Finding *finding) {
                    culprit_of(finding));
     if (finding->cause != CAUSE_FUNCTION)
         return steps[finding->cause];
-    bool is_saturated = finding->traffic < 0.5 && finding->cpus >= 0.9;
+    bool is_saturated = !finding->counts_requests && finding->traffic < 0.5 && finding->cpus >= 0.9;
     return SAY("Find what changed for that code: a release, its data, a query's plan.%s",
                is_saturated ? " It hardly sleeps now, so check that requests haven't just risen."
                             : "");
@@ -237,6 +367,8 @@ static const char *const doubt_words[DOUBTS] = {
                           "tell; ask again in half a minute.",
     [DOUBT_COSTLIER] = "It takes much more CPU for each wake-up, and no one function explains "
                        "that. It may just take more requests at each.",
+    [DOUBT_COSTLIER_REQUESTS] =
+        "It takes much more CPU for each request, and no one function explains that.",
     [DOUBT_OTHER_WORK] =
         "It runs more than usual, on work that can't be compared with what it did before.",
     [DOUBT_MOVED] = "Threads sleep in a new place, and may be idle or stuck there. Compare the "
@@ -246,9 +378,18 @@ static const char *const doubt_words[DOUBTS] = {
     [DOUBT_INTERPRETER] = "It runs in an interpreter or in code without names, so its own "
                           "functions can't be told apart.",
     [DOUBT_GO] = "It is a Go program: a goroutine that waits for a lock, a channel or the network "
-                 "blocks no thread, so such waits go unseen.",
+                 "blocks no thread, so such waits go unseen. Only timed requests "
+                 "(--collector.requests) can rule them out.",
     [DOUBT_EVENT_LOOP] = "It waits in poll or epoll, as an event loop does. A request that waits "
-                         "there for a lock or a server blocks no thread, and goes unseen.",
+                         "there for a lock or a server blocks no thread, and goes unseen. Only "
+                         "timed requests (--collector.requests) can rule that out.",
+    [DOUBT_LONG_REQUESTS] = "Some of its requests take longer than usual, or have no answer yet. "
+                            "They may be slow, or be long polls or batches.",
+    [DOUBT_UNTIMED_REQUESTS] =
+        "Timing leaves out some of what it serves, such as HTTP/2, gRPC, streams or short TLS "
+        "connections. Whether that is slow isn't known.",
+    [DOUBT_UNTIMED_CALLS] = "Timing leaves out some of its calls, such as HTTP/2, gRPC, streams or "
+                            "short TLS connections. It may wait for those servers.",
     [DOUBT_FORGOTTEN] = "Of that time only findings are kept, and it had none.",
 };
 
@@ -270,25 +411,37 @@ Sentences words_of_doubts(const Wording *wording, const Answer *answer) {
 
 // NULL unless it has changed.
 static const char *words_of_traffic(const Wording *wording, const Answer *answer) {
-    double factor = (answer->wakeups + 1) / (answer->earlier_wakeups + 1);
-    if (fabs(answer->wakeups - answer->earlier_wakeups) < 5 ||
-        !(factor >= OTHER_TRAFFIC || factor <= 1 / OTHER_TRAFFIC))
+    bool is_timed = answer->earlier_requests >= LEAST_REQUEST_RATE &&
+                    answer->speed.untimed <= answer->speed.requests;
+    double now = is_timed ? answer->speed.requests : answer->wakeups;
+    double before = is_timed ? answer->earlier_requests : answer->earlier_wakeups;
+    double factor = (now + 1) / (before + 1);
+    if (fabs(now - before) < 5 || !(factor >= OTHER_TRAFFIC || factor <= 1 / OTHER_TRAFFIC))
         return NULL;
-    const char *wakes = SAY("wakes %.0f times a second, %s from %.0f", fmax(answer->wakeups, 0),
-                            factor > 1 ? "up" : "down", answer->earlier_wakeups);
+    const char *wakes = SAY("wakes %.0f times a second, %s from %.0f", fmax(now, 0),
+                            factor > 1 ? "up" : "down", before);
     double cost = answer->cpus / answer->earlier_cpus / factor;
     bool is_suspected = answer->findings.count > 0 || answer->doubts & DOUBT(UNCONFIRMED);
+    // words_of_speed tells the rate of requests.
     if (is_suspected || factor < 1 || !(cost <= SAME_COST))
-        return SAY("It %s.", wakes);
-    return SAY("It has more work, at %s cost for each: it %s.",
-               cost < 1 / SAME_COST ? "a lower" : "the same", wakes);
+        return is_timed ? NULL : SAY("It %s.", wakes);
+    return SAY("It has more work, at %s cost for each%s.",
+               cost < 1 / SAME_COST ? "a lower" : "the same",
+               is_timed ? "" : SAY(": it %s", wakes));
 }
 
-static const char *words_of_victims(const Wording *wording, const Answer *answer) {
+// NULL if it has none of that kind.
+static const char *words_of_victims(const Wording *wording, const Answer *answer,
+                                    bool are_callers) {
     CLEANUP(buffer_free) Buffer names = {0};
     FOR_EACH (victim, answer->victims)
-        buffer_add_item(&names, victim->name);
+        if ((victim->cause == CAUSE_SERVER) == are_callers)
+            buffer_add_item(&names, victim->name);
     wording->arena->failed |= names.failed;
+    if (names.length == 0)
+        return NULL;
+    if (are_callers)
+        return SAY("Others wait for its answers: %s.", buffer_string(&names));
     return SAY("It is the cause of others' waits: it takes the CPU from %s.",
                buffer_string(&names));
 }
@@ -296,8 +449,11 @@ static const char *words_of_victims(const Wording *wording, const Answer *answer
 Sentences words_of_context(const Wording *wording, const Answer *answer) {
     Sentences sentences = {0};
     Arena *arena = wording->arena;
-    if (answer->victims.count > 0)
-        ARENA_APPEND(arena, sentences, words_of_victims(wording, answer));
+    const char *victims[] = {words_of_victims(wording, answer, false),
+                             words_of_victims(wording, answer, true)};
+    for (size_t i = 0; i < ARRAY_SIZE(victims); i++)
+        if (victims[i])
+            ARENA_APPEND(arena, sentences, victims[i]);
     if (answer->ended)
         ARENA_APPEND(arena, sentences, SAY("It ended at %s.", clock_time(wording, answer->ended)));
     // One that takes the CPU from others waits for them too, which is no finding.

@@ -55,6 +55,9 @@ void verdict_add(Page *page, const Answer *answer) {
     bool stands_out = answer->findings.count > 0 || answer->victims.count > 0;
     PAGE_ADD(page, "verdict", {"level", stands_out ? "high" : answer_state_names[answer->state]},
              {"state", answer_state_names[answer->state]});
+    const char *speed = words_of_speed(&page->wording, answer);
+    if (speed)
+        PAGE_ADD(page, "speed", {"text", speed});
     if (answer->state == ANSWER_UNKNOWN)
         PAGE_ADD(page, "no-finding");
     FOR_EACH (entry, answer->findings) {

@@ -3,7 +3,7 @@
 import time
 
 from incidents import disturbs_others
-from programs import Bank, Nginx, Postgres, Redis, Vault
+from programs import Bank, Chain, Nginx, Postgres, Redis, Vault
 from support import wait_for
 
 
@@ -41,6 +41,32 @@ def test_a_server_saves_in_the_background(stage):
     stage.settle("server", redis)
     redis.repeat(20, "bgsave")
     stage.expect_none("server")
+
+
+def test_a_chain_goes_idle(stage):
+    chain = Chain(stage)
+    chain.client.stop()
+    assert chain.expect_none()["state"] == "calm"
+
+
+def test_a_chain_gets_long_polls(stage):
+    chain = Chain(stage)
+    for _ in range(4):
+        chain.keep_asking("poll")
+    assert "typically" in chain.expect_none()["speed"]
+
+
+def test_a_chain_gets_a_stream(stage):
+    chain = Chain(stage)
+    chain.keep_asking("stream")
+    assert any("Timing leaves out" in text for text in chain.expect_none()["unjudged"])
+
+
+@disturbs_others
+def test_a_chain_gets_five_times_the_traffic(stage):
+    chain = Chain(stage)
+    chain.client.rate *= 6  # wrk's pauses follow its answers
+    chain.expect_none()
 
 
 @disturbs_others

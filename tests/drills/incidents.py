@@ -1,10 +1,11 @@
 """Something goes wrong, the client feels it, and the first finding must name the cause."""
 
 import json
+import os
 import re
 import signal
 
-from programs import Bank, Nginx, Postgres, Redis, Shop, Vault
+from programs import Bank, Chain, Nginx, Postgres, Redis, Shop, Vault
 from support import BUILD, get, values, wait_for
 
 
@@ -102,7 +103,28 @@ def test_a_backend_slows_down(stage):
     client = bank.client()
     latency = stage.settle("server", client)
     bank.fault("slow-answers", bank.ledger_port)
-    stage.expect("server", client, latency, "stuck", "ask_ledger")
+    finding = stage.expect("server", client, latency, "server", stage.unit("ledger"))
+    assert [found["cause"] for found in stage.answer("server")["findings"]] == ["server"], finding
+
+
+def test_a_chain_waits_for_a_lock_in_its_database(stage):
+    chain = Chain(stage)
+    chain.database.sql("BEGIN; LOCK pgbench_accounts; SELECT pg_sleep(600)")
+    chain.expect("db", "is stuck in ProcSleep")
+
+
+def test_a_chain_waits_for_its_hung_database(stage):
+    chain = Chain(stage)
+    for pid in stage.pids("db"):
+        os.kill(pid, signal.SIGSTOP)
+    chain.expect("db", "is stopped")
+
+
+@disturbs_others
+def test_a_chain_waits_for_a_slow_function_in_its_app(stage):
+    chain = Chain(stage)
+    chain.app.fault("slow-ranking")
+    chain.expect("app", "takes more CPU in main.rankOffers")
 
 
 def test_a_table_is_locked(stage):
@@ -138,14 +160,13 @@ def test_go_waits_for_a_file_lock(stage):
     stage.expect("server", client, latency, "lock", "main.readIndex")
 
 
-def test_a_deadlock_in_go_is_not_called_calm(stage):
+def test_a_deadlock_in_go_shows_in_its_requests(stage):
     vault = Vault(stage)
     client = vault.client()
-    stage.settle("server", client)
+    latency = stage.settle("server", client)
     vault.fault("deadlock")
-    assert client.latency() > 1000
-    answer = stage.expect_none("server", 30)
-    assert answer["state"] == "unknown" and any("Go program" in text for text in answer["unjudged"])
+    stage.expect("server", client, latency, "latency")
+    assert any("Go program" in text for text in stage.answer("server")["unjudged"])
 
 
 @disturbs_others

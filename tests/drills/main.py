@@ -12,7 +12,7 @@ import time
 
 import controls
 import incidents
-from programs import vault_program
+from programs import go_program
 from stage import Stage
 from support import Lab, passes
 
@@ -49,7 +49,8 @@ def main():
         for name, drill in vars(module).items()
         if any(fnmatch.fnmatch(name, f"test_{pattern}") for pattern in sys.argv[1:] or ["*"])
     ]
-    vault_program()
+    go_program("offers")
+    go_program("vault")
     heavy = [drill for drill in drills if hasattr(drill[1], "disturbs_others")]
     results = play_all([drill for drill in drills if drill not in heavy], [CPUS] * SIDE_BY_SIDE)
     results += play_all(heavy, [[cpu] for cpu in CPUS])

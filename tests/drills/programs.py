@@ -7,7 +7,7 @@ import socket
 import threading
 from pathlib import Path
 
-from support import BUILD, ROOT, free_port, run, wait_for
+from support import BUILD, ROOT, free_port, get, run, wait_for
 
 AS_NOBODY = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups")
 NGINX = """
@@ -86,15 +86,15 @@ class Bank(Web):
 
 
 @functools.cache
-def vault_program():
-    run("go", "build", "-o", BUILD / "tests/vault", ROOT / "tests/drills/vault.go")
-    return BUILD / "tests/vault"
+def go_program(name):
+    run("go", "build", "-o", BUILD / "tests" / name, ROOT / f"tests/drills/{name}.go")
+    return BUILD / "tests" / name
 
 
 class Vault(Web):
     def __init__(self, stage):
         super().__init__(stage)
-        stage.start("server", vault_program(), self.port)
+        stage.start("server", go_program("vault"), self.port)
 
 
 class Shop(Web):
@@ -104,11 +104,11 @@ class Shop(Web):
 
 
 class Nginx(Web):
-    def __init__(self, stage):
+    def __init__(self, stage, settings=""):
         super().__init__(stage)
         (stage.directory / "page.txt").write_text((ROOT / "LICENSE").read_text() * 2 + (ROOT / "dev").read_text())
         self.command = ["/usr/sbin/nginx", "-e", "stderr", "-p", stage.directory, "-c", "nginx.conf"]
-        self.configure("")
+        self.configure(settings)
         stage.start("server", *self.command)
 
     def configure(self, settings):
@@ -140,13 +140,14 @@ class Redis:
 
 
 class Postgres:
-    def __init__(self, stage, *settings):
-        self.stage = stage
+    def __init__(self, stage, *settings, role="server"):
+        self.stage, port = stage, free_port()
         programs, data = max(Path("/usr/lib/postgresql").glob("*/bin")), stage.directory / "data"
         run(*AS_NOBODY, programs / "initdb", "-N", "-U", "postgres", data, cwd="/")
-        server = stage.start("server", *AS_NOBODY, programs / "postgres", "-D", data, "-k", data, "-h", "", *settings)
+        listening = ["-h", "127.0.0.1", "-p", port]
+        server = stage.start(role, *AS_NOBODY, programs / "postgres", "-D", data, "-k", data, *listening, *settings)
         wait_for(lambda: "ready to accept" in server.log.read_text())
-        self.options = ["-h", data, "-U", "postgres", "postgres"]
+        self.port, self.options = port, ["-h", data, "-p", port, "-U", "postgres", "postgres"]
         run("pgbench", *self.options, "-i")
 
     def sql(self, statement):
@@ -154,6 +155,43 @@ class Postgres:
 
     def client(self, rate=100, script="select-only"):
         return Pgbench(self.stage.start("client", "pgbench", *self.options, "-n", "-b", script, "-c8", "-R", rate, "-P2", "-T999"))
+
+
+class Chain:
+    """nginx, which has the role "server", before an "app" before a "db"."""
+
+    def __init__(self, stage):
+        self.stage, self.database, self.app = stage, Postgres(stage, role="db"), Web(stage)
+        stage.start("app", go_program("offers"), self.app.port, self.database.port)
+        wait_for_port(self.app.port)
+        self.nginx = Nginx(stage, f"location / {{ proxy_pass http://127.0.0.1:{self.app.port}; proxy_buffering off; }}")
+        self.client = self.nginx.client(100)
+        self.latency = stage.settle("server", self.client)
+
+    def expect(self, root, words):
+        """Asked about nginx, the answer must lead to that role, and the list must begin there."""
+        stage = self.stage
+        stage.expect("server", self.client, self.latency, "server", stage.unit("app"))
+
+        def leads_to_the_root():
+            answer = stage.answer("server")
+            finding = answer["findings"][0]
+            assert finding["root"] == stage.unit(root) and f"{stage.unit(root)}, which {words}" in finding["text"], answer
+            return f"{answer['speed']} {finding['text']}"
+
+        stage.say(wait_for(leads_to_the_root, 45, pause=1))
+        listed = get(f"{stage.exporter.url}why")
+        assert listed.index(f"\n{stage.unit(root)}") < listed.index(f"\n{stage.unit('server')}"), listed
+
+    def expect_none(self):
+        answer = self.stage.expect_none("server")
+        for behind in map(self.stage.answer, ("app", "db")):
+            # On the one CPU of a heavy drill they do wait for each other.
+            assert all(finding["cause"] == "neighbour" for finding in behind["findings"]), behind
+        return answer
+
+    def keep_asking(self, path):
+        self.stage.start("client", "curl", "-sN", "--noproxy", "*", f"http://127.0.0.1:{self.nginx.port}/{path}?[1-999]")
 
 
 class Pgbench:

@@ -138,9 +138,32 @@ static void feed_activity(MadeUpNode *node, Track *track, const Activity *activi
         buffer_add(&node->sightings, &sighting, sizeof sighting);
 }
 
+static void feed_exchanges(MadeUpNode *node, Track *track, const Exchanges *exchanges) {
+    double count = poisson(node, exchanges->rate * node->interval);
+    double hanging = exchanges->hanging * node->interval;
+    if (exchanges->is_untimed) {
+        timeline_add(track, exchanges->server ? KIND_UNTIMED_CALLS : KIND_UNTIMED_REQUESTS, count);
+    } else if (exchanges->server) {
+        const Track *server = timeline_find(&node->timeline, exchanges->server);
+        REQUIRE(server);
+        timeline_add(track, KIND_CALLS + server->id, count);
+        timeline_add(track, KIND_CALL_SECONDS + server->id, count * exchanges->latency + hanging);
+    } else {
+        timeline_add(track, KIND_REQUESTS, count);
+        timeline_add(track, KIND_REQUEST_SECONDS, count * exchanges->latency);
+        timeline_add(track, KIND_REQUEST_LOGS, count > 0 ? count * log(exchanges->latency) : 0);
+        timeline_add(track, KIND_REQUEST_BYTES, count * (exchanges->bytes ?: 100));
+        timeline_add(track, KIND_UNANSWERED, exchanges->is_unanswered ? count : 0);
+        timeline_add(track, KIND_HANGING, hanging);
+        timeline_add(track, KIND_UNREAD, exchanges->is_unread ? hanging : 0);
+    }
+}
+
 void node_feed(MadeUpNode *node, Track *track, const Load *load) {
     for (size_t i = 0; i < MAX_ACTIVITIES && load->activities[i].stack; i++)
         feed_activity(node, track, &load->activities[i]);
+    for (size_t i = 0; i < ARRAY_SIZE(load->exchanges) && node->has_requests; i++)
+        feed_exchanges(node, track, &load->exchanges[i]);
     double waiting =
         (load->behind_self + load->behind_system + load->behind_others) * node->interval;
     timeline_add(track, KIND_WAITING, waiting);
@@ -156,7 +179,9 @@ void node_feed(MadeUpNode *node, Track *track, const Load *load) {
 void node_step(MadeUpNode *node) {
     Interval *interval = &node->timeline.intervals[node->timeline.open];
     interval->end = interval->start + node->interval;
-    interval->measured = 1U << KIND_CPU | ~((1U << COUNTER_KINDS) - 1);
+    interval->measured = KIND_BIT(KIND_CPU) | ~(KIND_BIT(COUNTER_KINDS) - 1);
+    if (!node->has_requests)
+        interval->measured &= ~(KIND_BIT(KIND_UNTIMED_CALLS + 1) - KIND_BIT(KIND_REQUESTS));
     interval->node = (CpuTimes){.busy_seconds = 1 - node->steal, .stolen_seconds = node->steal};
     interval->has_running = interval->has_sleeping = node->has_profiles;
     Buffer *sightings = &node->sightings;
@@ -186,7 +211,8 @@ const Answer *node_answer(const MadeUpNode *node, const Track *track, double at)
 const char *node_words(const MadeUpNode *node, const Track *track) {
     const Answer *answer = node_answer(node, track, 0);
     Wording wording = {.arena = &test_arena};
-    const char *text = "";
+    const char *speed = words_of_speed(&wording, answer);
+    const char *text = speed ? TEXT("%s\n", speed) : "";
     FOR_EACH (finding, answer->findings)
         text = TEXT("%s%s %s\n", text, words_of_finding(&wording, *finding),
                     words_of_next_step(&wording, *finding));

@@ -15,6 +15,18 @@ typedef struct {
 
 enum { MAX_ACTIVITIES = 12 };
 
+// Requests that it serves, or with `server` makes.
+typedef struct {
+    double rate;
+    double latency;
+    const char *server; // a path
+    double bytes;       // of each; 100 by default
+    double hanging;     // seconds a second
+    bool is_unread;
+    bool is_unanswered;
+    bool is_untimed;
+} Exchanges;
+
 // Each figure is per second.
 typedef struct {
     Activity activities[MAX_ACTIVITIES];
@@ -24,6 +36,7 @@ typedef struct {
     const char *culprit; // the path of those others, or NULL if they have no name
     bool has_short_waits;
     double throttled;
+    Exchanges exchanges[4];
 } Load;
 
 typedef struct {
@@ -33,6 +46,7 @@ typedef struct {
     double interval;
     double steal; // of the busy time
     bool has_profiles;
+    bool has_requests;
     size_t begun; // findings so far
     Functions functions;
     Dict places;

@@ -42,6 +42,7 @@ check_bpf() {
     TEST_FILTER='*_hangs_*' run bpf e2e_blocked
     TEST_FILTER='two_neighbours_*' run bpf e2e_culprits
     TEST_FILTER='*_time_goes_to_the_function_*' run bpf e2e_stacks
+    TEST_FILTER='known_*' run bpf e2e_requests
     run bpf vm_python vm_kernel
 }
 
