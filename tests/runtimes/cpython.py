@@ -167,6 +167,22 @@ def test_python_from_a_shared_library_of_another_user_in_a_container(cleanup):
     support.wait_for(lambda: re.search(r"Hottest functions((?!</section>).)*\bspin\b", bench.page("pod"), re.DOTALL))
 
 
+def test_the_capabilities_of_the_unit_and_the_chart_suffice_and_fewer_give_a_reason(cleanup):
+    bench = Bench(cleanup)
+    bench.start_exporter(capabilities=support.PROFILE_CAPABILITIES)
+    bench.start("before", DEBIANS, SHAPES, "threads")
+    bench.wait_for_function("before", "spin")
+    bench.wait_for_function("before", "threads.<locals>.idler", "off_cpu")
+    bench.kill("before")
+    bench.exporter.stop()
+
+    bench.start_exporter(capabilities=set(support.PROFILE_CAPABILITIES) - {"SYS_PTRACE"})
+    support.wait_for(lambda: sum(support.values(bench.metrics(), "perf_sampler_samples_total")))
+    bench.start("after", DEBIANS, SHAPES, "größe_測定")
+    support.wait_for(lambda: re.search("It runs python, .*CAP_SYS_PTRACE", bench.page("after")))
+    assert bench.error_count("python", "denied") > 0 and bench.stacks("after").share("spin") == 0
+
+
 def opened_memories(bench):
     """The pids whose memory the exporter's processes have open, by those processes' names."""
     pids, found = [bench.exporter.child.pid], {}
@@ -228,7 +244,8 @@ def test_django_under_gunicorn_agrees_with_py_spy(cleanup):
             if ";catalogue " in frames:
                 theirs[frames.rpartition(";")[2].split()[0]] += int(count)
     running = bench.gather("django", since, cpu_seconds=3)
-    assert running.under("catalogue").whole() >= 95 and running.share("Arbiter.run") >= 95, f"{running}\n{bench.errors()}"
+    assert running.share("Arbiter.run") >= 95, f"{running}\n{bench.errors()}"
+    assert running.under("catalogue").whole() >= 95, str(running)
     ours = Counter()
     for stack, weight in running.under("catalogue").items():
         names = [frame.split()[0].rpartition(".")[2] for frame in stack]

@@ -54,8 +54,14 @@ class Bench:
         self.cleanup = cleanup
         self.exporter = None
 
-    def start_exporter(self, keys=""):
-        """Takes keys of collectors.profile."""
+    def start_exporter(self, keys="", capabilities=None):
+        """Takes keys of collectors.profile. With capabilities, it runs as nobody and has only those."""
+        if capabilities:
+            names = ",".join(f"+{name.lower()}" for name in capabilities)
+            self.lab.program = self.lab.file(
+                f"#!/bin/sh\nexec setpriv --reuid=nobody --regid=nogroup --clear-groups --inh-caps={names} "
+                f'--ambient-caps={names} {support.Lab.program} "$@"')
+            self.lab.program.chmod(0o755)
         self.exporter = self.lab.exporter(CONFIG % keys, "--web.enable-lifecycle")
 
     def start(self, name, *command, **options):
