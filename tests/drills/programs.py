@@ -176,7 +176,8 @@ class Chain:
         def leads_to_the_root():
             answer = stage.answer("server")
             finding = answer["findings"][0]
-            assert finding["root"] == stage.unit(root) and f"{stage.unit(root)}, which {words}" in finding["text"], answer
+            assert finding["root"] == stage.unit(root), answer
+            assert f"{stage.unit(root)}, which {words}" in finding["text"], answer
             return f"{answer['speed']} {finding['text']}"
 
         stage.say(wait_for(leads_to_the_root, 45, pause=1))
@@ -191,7 +192,8 @@ class Chain:
         return answer
 
     def keep_asking(self, path):
-        self.stage.start("client", "curl", "-sN", "--noproxy", "*", f"http://127.0.0.1:{self.nginx.port}/{path}?[1-999]")
+        urls = f"http://127.0.0.1:{self.nginx.port}/{path}?[1-999]"
+        self.stage.start("client", "curl", "-sN", "--noproxy", "*", urls)
 
 
 class Pgbench:

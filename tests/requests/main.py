@@ -48,8 +48,8 @@ def service():
 @functools.cache
 def tls_files():
     certificate, key = (directory(SUITE) / name for name in ("certificate", "key"))
-    run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=test",
-        "-out", certificate, "-keyout", key)
+    run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+        "-subj", "/CN=test", "-out", certificate, "-keyout", key)
     return certificate, key
 
 
@@ -81,9 +81,9 @@ class Bench:
         mean = mean_of(run(*self.command("client", *command)))
         served, seconds, calls, call_seconds, untimed, untimed_calls = (
             now - then for now, then in zip(self.figures("client", server), before))
-        print(f"  {title}: the client has {count} of {mean * 1000:.2f} ms; served {served:.0f} of"
-              f" {seconds * 1000 / max(served, 1):.2f}, called {calls:.0f} of {call_seconds * 1000 / max(calls, 1):.2f},"
-              f" untimed {untimed:.0f}")
+        print(f"  {title}: the client has {count} of {mean * 1000:.2f} ms;"
+              f" served {served:.0f} of {seconds * 1000 / max(served, 1):.2f},"
+              f" called {calls:.0f} of {call_seconds * 1000 / max(calls, 1):.2f}, untimed {untimed:.0f}")
         for ours, our_seconds, left_out in ((served, seconds, untimed), (calls, call_seconds, untimed_calls)):
             # It takes a few exchanges to recognise a connection.
             if may_withhold and ours <= 0.02 * count and left_out > 0:
@@ -146,7 +146,8 @@ def test_postgresql(cleanup):
     bench, port = Bench(cleanup), free_port()
     programs, data = max(Path("/usr/lib/postgresql").glob("*/bin")), bench.lab.directory / "data"
     run(*AS_NOBODY, programs / "initdb", "-N", "-U", "postgres", data, cwd="/")
-    bench.serve("server", port, *AS_NOBODY, programs / "postgres", "-D", data, "-k", data, "-h", "127.0.0.1", "-p", port)
+    options = ["-D", data, "-k", data, "-h", "127.0.0.1", "-p", port]
+    bench.serve("server", port, *AS_NOBODY, programs / "postgres", *options)
     wait_for(lambda: run("pg_isready", "-h", data, "-p", port))
     script = bench.lab.file("SELECT pg_sleep(0.005)")
     # Each login is an exchange or two as well.
