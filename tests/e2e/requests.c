@@ -14,11 +14,11 @@
 // A script's steps: >N and <N are so many bytes to the server and to the client; cN and sN are a
 // pause of the client or the server, in milliseconds.
 typedef struct {
-    int family;          // AF_INET by default
     const char *server;  // its cgroup; /server by default
-    int connections;     // one after the other; 1 by default
     const char *opening; // once on each
     const char *script;
+    int family;      // AF_INET by default
+    int connections; // one after the other; 1 by default
     int times;
     bool defers_accept;
     bool awaits_signal; // the client stops itself after the opening

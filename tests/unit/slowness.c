@@ -4,8 +4,10 @@
 
 enum { SEEDS = 5 };
 
+#define RUNS(frames, cpus)                                                                         \
+    { .stack = (frames), .seconds = (cpus) }
 #define LOOP(rate)                                                                                 \
-    .activities = {{"main;loop;libc:epoll_wait", 1, "poll", rate}, {"main;loop;handle", 0.02}}
+    .activities = {{"main;loop;libc:epoll_wait", 1, "poll", rate}, RUNS("main;loop;handle", 0.02)}
 #define EXCHANGES(...) .exchanges = {__VA_ARGS__}
 #define SERVES(each_second, seconds)                                                               \
     { .rate = (each_second), .latency = (seconds) }
@@ -122,18 +124,18 @@ static const Story incidents[] = {
     {.name = "threads that only wait for a server aren't stuck",
      {.activities = {IDLE(4, 100),
                      {"main;serve;handle;ask_db;libc:recv", 0.1, "network", 100},
-                     {"main;serve;handle", 0.05}},
+                     RUNS("main;serve;handle", 0.05)},
       EXCHANGES(SERVES(100, 0.002), CALLS("/db", 100, 0.001))},
      {.activities = {IDLE(1.1, 100),
                      {"main;serve;handle;ask_db;libc:recv", 3, "network", 100},
-                     {"main;serve;handle", 0.05}},
+                     RUNS("main;serve;handle", 0.05)},
       EXCHANGES(SERVES(100, 0.031), CALLS("/db", 100, 0.03))},
      "server /db",
      "Its calls in ask_db take 30 ms"},
     {.name = "a slower function saturates its thread, at the same rate of requests",
-     {.activities = {IDLE(0.9, 100), {"main;serve;parse", 0.09}, {"main;serve;log", 0.01}},
+     {.activities = {IDLE(0.9, 100), RUNS("main;serve;parse", 0.09), RUNS("main;serve;log", 0.01)},
       EXCHANGES(SERVES(100, 0.001))},
-     {.activities = {{"main;serve;parse", 0.99}, {"main;serve;log", 0.01}},
+     {.activities = {RUNS("main;serve;parse", 0.99), RUNS("main;serve;log", 0.01)},
       EXCHANGES(SERVES(100, 0.05))},
      "function",
      "a query's plan.\n"},
@@ -156,8 +158,8 @@ static const Story controls[] = {
      "Nothing stands out"},
     {.name = "no traffic", HEALTHY, {LOOP(0)}, NULL, "Nothing stands out"},
     {.name = "ten times the requests saturate its one function, and wake it no more",
-     {.activities = {IDLE(0.9, 100), {"main;serve;parse", 0.1}}, EXCHANGES(SERVES(100, 0.001))},
-     {.activities = {{"main;serve;parse", 1}}, EXCHANGES(SERVES(1000, 0.0015))},
+     {.activities = {IDLE(0.9, 100), RUNS("main;serve;parse", 0.1)}, EXCHANGES(SERVES(100, 0.001))},
+     {.activities = {RUNS("main;serve;parse", 1)}, EXCHANGES(SERVES(1000, 0.0015))},
      NULL,
      "It has more work, at the same cost for each."},
     {.name = "a long poll begins, through to its server",
@@ -229,7 +231,7 @@ static MadeUpNode *break_chain(Track **tracks, bool is_circle) {
             }
             node_feed(node, tracks[i], &load);
         }
-        node_feed(node, other, &(Load){.activities = {{"main;work", 0.02}}, .throttled = 0.5});
+        node_feed(node, other, &(Load){.activities = {RUNS("main;work", 0.02)}, .throttled = 0.5});
         node_step(node);
     }
     return node;
