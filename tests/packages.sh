@@ -10,10 +10,11 @@ test_packages=(curl linux-perf mount openssl prometheus python3-jsonschema pytho
     "${test_library_packages[@]}")
 probe_packages=(g++ golang-go lld postgresql)
 profile_packages=(g++ golang-go lld nodejs postgresql python3 redis-server xz-utils)
-runtime_packages=(gunicorn libpython3-dev python3 python3-django wrk)
 request_packages=(golang-go iproute2 iptables nginx nodejs postgresql redis-server)
+runtime_packages=(default-jdk-headless gunicorn libjakarta-annotation-api-java libpython3-dev
+    libtomcat10-embed-java python3 python3-django wrk)
 page_packages=(chromium chromium-driver python3-selenium)
-drill_packages=(golang-go nginx postgresql redis-server wrk)
+drill_packages=(default-jdk-headless golang-go nginx postgresql redis-server wrk)
 lint_packages=(clang-format clang-tidy eslint flake8 mypy node-typescript shellcheck)
 vm_packages=(busybox-static cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm
     qemu-system-x86)

@@ -20,6 +20,7 @@
 #include "exporter/http/admission.h"
 #include "exporter/http/negotiate.h"
 #include "exporter/http/tls.h"
+#include "fuzz/hotspot.h"
 #include "fuzz/python.h"
 #include "fuzz/stacks.h"
 #include "support/test.h"
@@ -277,6 +278,7 @@ const FuzzTarget fuzz_targets[] = {
     {"binary", fuzz_binary},
     {"python", fuzz_python},
     {"perf_map", fuzz_perf_map},
+    {"hotspot", fuzz_hotspot},
     {"kallsyms", fuzz_kallsyms},
     {"maps", fuzz_maps},
     {"stack_sample", fuzz_stack_sample},

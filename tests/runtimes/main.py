@@ -3,7 +3,8 @@
 import sys
 
 import cpython
+import hotspot
 import support
 
 if __name__ == "__main__":
-    support.run_tests((cpython,), *sys.argv[1:])
+    support.run_tests((cpython, hotspot), *sys.argv[1:])

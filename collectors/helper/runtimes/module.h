@@ -73,6 +73,7 @@ typedef struct {
     bool (*merge)(RuntimeWalk *walk, const WalkedFrame *frames, size_t count, bool is_complete);
 } RuntimeModule;
 
+extern const RuntimeModule hotspot_module;
 extern const RuntimeModule python_module;
 
 // These append a frame. False once the stack is too deep, which truncates it.

@@ -16,6 +16,7 @@
 
 static const RuntimeModule *const modules[RUNTIME_KINDS] = {
     [RUNTIME_PYTHON] = &python_module,
+    [RUNTIME_JAVA] = &hotspot_module,
 };
 
 typedef struct {
