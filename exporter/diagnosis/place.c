@@ -8,10 +8,11 @@
 
 enum { OVERHEAD_BYTES = 96, MAX_FOLDED_DEPTH = 24, MAX_FOLDED_NAME = 120 };
 
-// A lock's own function lies among these innermost frames.
-enum { WAITING_FRAMES = 6 };
+// A lock's own function lies among these innermost frames. A language's lies above its runtime's.
+enum { WAITING_FRAMES = 6, LANGUAGE_WAITING_FRAMES = 14 };
 
-static const char *const mains[] = {"main", "main.main", NULL};
+// And the loop of Java's pools, which is all that an idle thread there shares with a busy one.
+static const char *const mains[] = {"main", "main.main", "java.util.concurrent.*.runWorker", NULL};
 static const char *const thread_starts[] = {"_start",
                                             "__libc_start_*",
                                             "start_thread",
@@ -26,6 +27,7 @@ static const char *const thread_starts[] = {"_start",
                                             "*::lang_start*",
                                             "Thread._bootstrap*",
                                             "Thread.run",
+                                            "java.lang.Thread.run*",
                                             NULL};
 
 static const char *const interpreters[] = {
@@ -33,8 +35,10 @@ static const char *const interpreters[] = {
     "rb_vm_exec",    "execute_ex",   "luaV_execute", "Perl_runops_*", "process_main", NULL};
 
 static const char *const standard_libraries[] = {
-    "runtime.*", "runtime/*", "internal/*", "syscall.*", "sync.*",       "os.*", "std::*",
-    "<std::*",   "core::*",   "<core::*",   "alloc::*",  "__gnu_cxx::*", NULL};
+    "runtime.*", "runtime/*",    "internal/*",  "syscall.*", "sync.*",
+    "os.*",      "std::*",       "<std::*",     "core::*",   "<core::*",
+    "alloc::*",  "__gnu_cxx::*", "java.*",      "javax.*",   "jdk.*",
+    "sun.*",     "com.sun.*",    "*$$Lambda.*", NULL};
 
 // No thread waits for work in these.
 static const char *const mutexes[] = {"*mutex_*lock*",
@@ -47,6 +51,7 @@ static const char *const mutexes[] = {"*mutex_*lock*",
                                       "*::lock_slow*",
                                       "*::lock_*_slow*",
                                       "ObjectMonitor::*nter*",
+                                      "java.util.concurrent.locks.Reentrant*Lock.lock",
                                       NULL};
 
 static const char *const go_schedulers[] = {"runtime.schedule",
@@ -206,7 +211,8 @@ const Place *place_of(Functions *functions, const Stack *stack, const char *reas
         const KnownFunction *known = function_of(functions, frame, now);
         if (!known)
             return NULL;
-        if (told == WAIT_NONE && user_frames < WAITING_FRAMES)
+        size_t reach = frame_is_of_runtime(frame) ? LANGUAGE_WAITING_FRAMES : WAITING_FRAMES;
+        if (told == WAIT_NONE && user_frames < reach)
             told = known->wait;
         place->is_go |= known->is_go;
         user_frames += !frame->is_kernel;

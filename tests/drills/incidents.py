@@ -5,7 +5,7 @@ import os
 import re
 import signal
 
-from programs import Bank, Chain, Nginx, Postgres, Redis, Shop, Vault
+from programs import Bank, Chain, Depot, Nginx, Postgres, Redis, Shop, Vault
 from support import BUILD, get, values, wait_for
 
 
@@ -96,6 +96,28 @@ def test_python_collects_ten_times_as_often(stage):
 @disturbs_others
 def test_python_has_a_thread_that_hogs_the_gil(stage):
     break_shop(stage, "hog", "gil", "rebuild_index", rate=200)
+
+
+def break_depot(stage, fault, cause, function=None):
+    depot = Depot(stage)
+    client = depot.client(rate=100)
+    latency = stage.settle("server", client)
+    depot.fault(fault)
+    stage.expect("server", client, latency, cause, function)
+
+
+@disturbs_others
+def test_java_gets_a_slow_method(stage):
+    break_depot(stage, "slow", "function", "Depot.priceOrder")
+
+
+@disturbs_others
+def test_java_collects_ten_times_as_often(stage):
+    break_depot(stage, "collect", "gc")
+
+
+def test_java_leaks_the_connections_of_a_pool(stage):
+    break_depot(stage, "leak", "stuck", "Depot.borrowConnection")
 
 
 def test_a_backend_slows_down(stage):

@@ -103,6 +103,16 @@ class Shop(Web):
         stage.start("server", "/usr/bin/python3", ROOT / "tests/drills/shop.py", self.port)
 
 
+class Depot(Web):
+    def __init__(self, stage):
+        super().__init__(stage)
+        jdk = Path("/usr/lib/jvm/default-java/bin")
+        run(jdk / "javac", "-J-XX:+UseSerialGC", "-J-XX:TieredStopAtLevel=1", "-d", stage.directory,
+            ROOT / "tests/drills/Depot.java")
+        stage.start("server", jdk / "java", "-XX:+UseSerialGC", "-Xmx64m", "-XX:-UsePerfData",
+                    "-Dsun.net.httpserver.nodelay=true", "Depot", self.port)
+
+
 class Nginx(Web):
     def __init__(self, stage, settings=""):
         super().__init__(stage)

@@ -150,7 +150,29 @@ TEST(the_most_specific_function_that_costs_more_for_the_same_work_is_named) {
             "futex", rate                                                                          \
     }
 
+#define JAVA_HANDLER                                                                               \
+    "libc:start_thread;JavaThread::run;py:java.lang.Thread.run;py:Shop$$Lambda.run;py:Shop."       \
+    "handle;"
+#define JAVA_PARK                                                                                  \
+    "py:java.util.concurrent.locks.AbstractQueuedSynchronizer.acquire;"                            \
+    "py:java.util.concurrent.locks.LockSupport.park;py:jdk.internal.misc.Unsafe.park;"             \
+    "Unsafe_Park;Parker::park;libc:pthread_cond_wait"
+#define JAVA_IDLE(threads, rate)                                                                   \
+    { JAVA_HANDLER "py:sun.nio.ch.Net.poll;libc:poll", threads, "poll", rate }
+
 static const Story runtimes[] = {
+    {.name = "the program's method is named, and not that of Java's library",
+     LOAD(JAVA_IDLE(4, 100), {JAVA_HANDLER "py:Shop.find;py:java.util.HashMap.get", 0.02},
+          {JAVA_HANDLER "py:Shop.render", 0.05}),
+     LOAD(JAVA_IDLE(3.5, 100), {JAVA_HANDLER "py:Shop.find;py:java.util.HashMap.get", 0.4},
+          {JAVA_HANDLER "py:Shop.render", 0.05}),
+     "function Shop.find"},
+    {.name = "threads that never did any work hang in a lock of Java's library",
+     LOAD(JAVA_IDLE(4, 100), {JAVA_HANDLER "py:Shop.render", 0.05}),
+     LOAD(JAVA_IDLE(4, 100), {JAVA_HANDLER "py:Shop.render", 0.05},
+          {JAVA_HANDLER "py:Shop.pay;py:java.util.concurrent.locks.ReentrantLock.lock;" JAVA_PARK,
+           4, "futex", 0}),
+     "stuck Shop.pay"},
     {.name = "the language's function is named, and not the native code below it",
      LOAD(PY_IDLE(4, 100), PY("py:parse;sre_match", 0.02), PY("py:render", 0.05)),
      LOAD(PY_IDLE(3.5, 100), PY("py:parse;sre_match", 0.4), PY("py:render", 0.05)),
