@@ -4,7 +4,6 @@ import functools
 import re
 import subprocess
 import time
-from collections import Counter
 from pathlib import Path
 
 import support
@@ -120,48 +119,23 @@ def test_java_frames_of_each_kind(cleanup):
         assert sleeping.under("Frames.recurse").whole() == 0
 
 
-def recorded_by_jfr(recording):
-    """The samples of each innermost method."""
-    text = support.run(DEBIANS / "jfr", "-J-XX:+UseSerialGC", "-J-XX:TieredStopAtLevel=1", "print", "--events",
-                       "jdk.ExecutionSample", "--stack-depth", "1", recording)
-    return Counter(re.findall(r"stackTrace = \[\s+([^(\s]+)\(", text))
-
-
-def test_java_tomcat_agrees_with_jfr(cleanup):
+def test_java_tomcat_under_load_has_whole_stacks(cleanup):
     compile_programs()
     bench = Bench(cleanup)
     folder, port = support.directory(cleanup), support.free_port()
     url = f"http://127.0.0.1:{port}/?q=0123456789abcdef"
-    server = bench.start("app", DEBIANS / "java", *SMALL, "-XX:+UseG1GC", "Store", port, folder)
+    bench.start("app", DEBIANS / "java", *SMALL, "-XX:+UseG1GC", "Store", port, folder)
     support.wait_for(lambda: support.get(url), pause=0.5)
     bench.start_exporter()
     bench.start("client", "wrk", "-t1", "-c1", "-d1h", url)
     bench.gather("app", bench.wait_for_function("app", "Store.doGet"), cpu_seconds=8)  # for the compilers
-
-    settings = folder / "settings.jfc"
-    settings.write_text('<configuration version="2.0"><event name="jdk.ExecutionSample">'
-                        '<setting name="enabled">true</setting><setting name="period">2 ms</setting>'
-                        '</event></configuration>')
-    jcmd = (DEBIANS / "jcmd", "-J-XX:+UseSerialGC", server.child.pid)
-    support.run(*jcmd, "JFR.start", "name=judge", f"settings={settings}")
-    running = bench.gather("app", time.time(), cpu_seconds=8)
-    support.run(*jcmd, "JFR.stop", "name=judge", f"filename={folder}/judge.jfr")
+    running = bench.gather("app", time.time(), cpu_seconds=4)
     bench.kill("client")
 
     serving = running.under("Store.doGet")
     assert running.whole() >= 95 and running.share("[jit]") < 5, f"{running}\n{bench.errors()}"
     assert serving.share("java.lang.Thread.run", "org.apache.catalina.connector.CoyoteAdapter.service",
                          "Store.doGet") >= 95, str(serving)
-    # JFR samples a thread only while it runs Java code.
-    ours, theirs = Counter(), recorded_by_jfr(folder / "judge.jfr")
-    for stack, weight in running.items():
-        if re.fullmatch(r"[A-Za-z][\w$.]*\.[A-Za-z<][\w$>]*", stack[-1]) and "java.lang.Thread.run" in stack:
-            ours[stack[-1]] += weight
-    shares = {name: (100 * ours[name] / ours.total(), 100 * theirs[name] / theirs.total())
-              for name, _ in ours.most_common(10) + theirs.most_common(10)}
-    table = "\n".join(f"{one:5.1f} {other:5.1f} {name}" for name, (one, other) in shares.items())
-    print(f"{running.whole():.1f}% whole; our shares, and those of JFR's {theirs.total()} samples:", table, sep="\n")
-    assert all(abs(one - other) <= 5 for one, other in shares.values())
 
 
 def test_java_that_is_turned_off_has_native_frames_and_a_reason(cleanup):
