@@ -83,7 +83,8 @@ int why_fail_unknown(const Diagnosis *diagnosis, const Query *query, Error *erro
 }
 
 static bool is_listed(const Why *why, const Answer *answer, size_t index) {
-    return index < MAX_LISTED && (query_selects(&why->query) || answer->state == ANSWER_FINDINGS);
+    return index < MAX_LISTED &&
+           (query_selects(&why->query) || answer->state == ANSWER_FINDINGS || answer->oom_kill);
 }
 
 // The text.

@@ -71,6 +71,7 @@ programs = [
     link_args: '-static',
     override_options: unsanitized + 'b_pie=false',
   ),
+  executable('disk_user', 'support/disk_user.c', include_directories: includes, override_options: unsanitized),
   executable('deny', 'support/deny.c', dependencies: libseccomp, override_options: unsanitized),
 ]
 
@@ -86,7 +87,7 @@ foreach name, flag : {'profiled': '-fomit-frame-pointer', 'profiled_with_frame_p
   )
 endforeach
 
-units = ['base', 'catalog', 'diagnosis', 'field_printer', 'formats', 'identity', 'job', 'layers', 'merge', 'page', 'pprof', 'regex', 'ring', 'scale', 'selection', 'slowness', 'store', 'top_series', 'timeline']
+units = ['base', 'catalog', 'diagnosis', 'field_printer', 'formats', 'identity', 'job', 'layers', 'merge', 'page', 'pprof', 'regex', 'ring', 'scale', 'selection', 'slowness', 'stalls', 'store', 'top_series', 'timeline']
 foreach name : units
   test(name, executable('unit_' + name, 'unit' / name + '.c', dependencies: support), suite: 'unit', timeout: 300)
 endforeach
@@ -125,6 +126,7 @@ foreach name : ['profiles_files', 'profiles_programs', 'profiles_sleeps']
 endforeach
 
 # ./dev test drills
+executable('e2e_memory_and_disk', 'e2e/memory_and_disk.c', dependencies: support)
 executable('simulation', 'drills/simulation.c', dependencies: support)
 executable('bank', 'drills/bank.c', c_args: '-fno-optimize-sibling-calls', dependencies: threads, override_options: unsanitized + 'optimization=2')
 

@@ -36,6 +36,7 @@ typedef struct {
     struct Records *records;
     struct ProcessTargets *targets;
     struct Stacks *stacks;
+    struct StallCounter *stall_counter;             // the scheduler collector's, or NULL
     Workloads *workloads;                           // NULL until a collector uses them
     const struct WaitObserver *wait_observer;       // or NULL
     const struct RequestObserver *request_observer; // or NULL

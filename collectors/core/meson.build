@@ -39,6 +39,7 @@ sources += files(
   'workloads/index.c',
   'workloads/lookups.c',
   'workloads/naming.c',
+  'workloads/resources.c',
   'workloads/workloads.c',
 )
 

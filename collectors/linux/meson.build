@@ -57,6 +57,7 @@ if has_bpf
     'bpf/requests.c',
     'bpf/scheduler.c',
     'bpf/side_records.c',
+    'bpf/stalls.c',
     'bpf/sweep.c',
     'bpf/switch_count.c',
   )
@@ -67,6 +68,7 @@ if has_bpf
     'requests',
     'scheduler',
     'side_records',
+    'stalls',
     'sweep',
     'times_trial',
   ]

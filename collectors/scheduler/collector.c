@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "collectors/core/counting/refusal.h"
 #include "collectors/linux/bpf/scheduler.h"
+#include "collectors/linux/bpf/stalls.h"
 #include "collectors/linux/host/self.h"
 #include "collectors/scheduler/waits.h"
 #include "config/schema.h"
@@ -30,6 +31,7 @@ static Capabilities scheduler_needs(UNUSED const Config *config, UNUSED const Ca
 typedef struct {
     WaitsPlan plan;
     BpfScheduler *programs; // NULL until it starts, if it keeps the running ones
+    StallCounter *stalls;   // likewise; also without `blocked`, or if the kernel refuses it
     uint64_t cpus_version;
     int refusal;    // why the program isn't loaded, or 0
     int failure;    // why some cgroup isn't counted, or 0
@@ -88,6 +90,22 @@ static int load(SchedulerCollector *state, const Preparation *preparation, Error
     return 0;
 }
 
+// Only the diagnosis reads it, and can do without.
+static int load_stall_counter(Instance *self, const Preparation *preparation, Error *error) {
+    SchedulerCollector *state = self->state;
+    const SchedulerCollector *old = preparation->old ? preparation->old->state : NULL;
+    if (!((const SchedulerSettings *)self->settings)->blocked || (old && old->stalls))
+        return 0;
+    int result = stall_counter_open(&state->stalls, state->plan.feed.set->is_v1, error);
+    if (refusal_is_transient(result))
+        return result;
+    if (result < 0)
+        log_warn(
+            "scheduler collector: findings won't say who uses a disk, nor tell of OOM kills: %s",
+            error->message);
+    return 0;
+}
+
 static void unload(SchedulerCollector *state) {
     feed_stop(&state->plan.feed);
     if (state->programs)
@@ -110,6 +128,7 @@ static int scheduler_prepare(Instance *self, const Preparation *preparation, Err
         unload(state);
         status_set(&self->statuses, status, status_of_bpf_error(result), error->message);
     } else {
+        TRY(load_stall_counter(self, preparation, error));
         waits_declare(self);
     }
     return 0;
@@ -142,6 +161,9 @@ static void scheduler_start(Instance *self, Instance *old) {
     follow_cpus(self);
 
     const SchedulerSettings *settings = self->settings;
+    if (settings->blocked && !state->stalls && old)
+        SWAP(state->stalls, ((SchedulerCollector *)old->state)->stalls);
+    self->context->stall_counter = state->stalls;
     if (bpf_scheduler_start(state->programs, settings->blocked) < 0)
         self->read_errors++;
 
@@ -200,6 +222,9 @@ static int scheduler_read(Instance *self) {
 
 static void scheduler_close(Instance *self) {
     SchedulerCollector *state = self->state;
+    if (state->plan.observer.data && self->context->stall_counter == state->stalls)
+        self->context->stall_counter = NULL;
+    stall_counter_close(&state->stalls);
     unload(state);
     if (state->plan.observer.data)
         FOR_EACH_WORKLOAD (workload, self->context->workloads)

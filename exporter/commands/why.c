@@ -1,9 +1,28 @@
 // The command `why`: measures for a while with all collectors, and prints what /why would.
 #include "exporter/why.h"
+#include "base/clock.h"
 #include "base/text.h"
 #include "exporter/commands/commands.h"
 #include "exporter/commands/once_progress.h"
 #include "exporter/readiness.h"
+
+static void do_nothing(UNUSED void *data) {
+}
+
+// A signal ends this wait and any later one.
+static void wait_until(Loop *loop, uint64_t due_ns) {
+    Watch timer = {.fd = -1, .due_ns = due_ns, .fire = do_nothing};
+    loop_add(loop, &timer);
+    while (timer.due_ns && !loop->stopped)
+        loop_turn(loop);
+    loop_remove(loop, &timer);
+}
+
+static void take(App *app) {
+    app_read_now(app); // which waits for the stacks
+    recorder_take(&app->diagnosis.recorder);
+    stall_recorder_take_now(&app->diagnosis.stall_recorder);
+}
 
 int command_why(App *app, WordList operands, Error *error) {
     TRY(app_start(app, error));
@@ -14,10 +33,13 @@ int command_why(App *app, WordList operands, Error *error) {
     diagnosis_open(diagnosis, &app->runner);
     ProgressLine progress = {.duration_ns = app->options->duration_ns};
     progress_start(&progress, &app->loop);
-    app_wait(app, app->options->duration_ns);
+    // The cgroups of those that lose time in the first part are read before and after the rest.
+    uint64_t end_ns = monotonic_ns() + app->options->duration_ns;
+    wait_until(&app->loop, monotonic_ns() + app->options->duration_ns / 3);
+    take(app);
+    wait_until(&app->loop, end_ns);
     progress_stop(&progress);
-    app_read_now(app); // which waits for the stacks
-    recorder_take(&diagnosis->recorder);
+    take(app);
     recorder_end_interval(&diagnosis->recorder, 0);
 
     Why why = {.diagnosis = diagnosis,

@@ -195,7 +195,7 @@ static void add_victim(Inquiry *inquiry, const Finding *finding, const Labels *v
 
 // A cause comes before what it can bring about, unless that is far larger.
 static double weight_of(const Finding *finding) {
-    if (finding->cause == CAUSE_FUNCTION)
+    if (finding->cause == CAUSE_FUNCTION || finding_is_paging(finding))
         return 100 * (finding->seconds + finding->symptoms);
     if (finding->cause == CAUSE_LATENCY)
         return 0;
@@ -293,6 +293,11 @@ static void conclude(Inquiry *inquiry, Answer *answer) {
         // One that has more threads than CPUs comes after those that it delays.
         if (first->cause == CAUSE_OWN_THREADS)
             answer->severity /= 1000;
+    }
+    double oom_kill = answer->track ? answer->track->stalls.oom_kill : 0;
+    if (oom_kill && oom_kill <= inquiry->time && inquiry->time - oom_kill < LATELY_SECONDS) {
+        answer->oom_kill = oom_kill;
+        answer->doubts |= answer->ended ? 0 : DOUBT(OOM_KILL);
     }
     if (answer->ended)
         answer->state = ANSWER_ENDED;

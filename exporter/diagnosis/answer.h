@@ -44,8 +44,9 @@ typedef struct {
     Speed speed;
     Speed usual_speed;
     double baseline_seconds;
-    double started; // 0 unless that was lately
-    double ended;   // 0 while it lives
+    double started;  // 0 unless that was lately
+    double oom_kill; // likewise
+    double ended;    // 0 while it lives
 } Answer;
 
 typedef struct {

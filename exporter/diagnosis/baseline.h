@@ -41,6 +41,7 @@ typedef enum {
     USUAL_LONG_WAITS,
     USUAL_THROTTLED,
     USUAL_DISK,
+    USUAL_IO,
     USUAL_MEMORY,
     USUAL_LOCK,
     USUAL_REQUESTS,

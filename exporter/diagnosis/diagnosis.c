@@ -51,6 +51,7 @@ static void log_change(void *data, const Episode *episode) {
 
 void diagnosis_open(Diagnosis *diagnosis, Runner *runner) {
     recorder_open(&diagnosis->recorder, &diagnosis->timeline, runner);
+    stall_recorder_open(&diagnosis->stall_recorder, &diagnosis->recorder);
     judge_open(&diagnosis->judge, &diagnosis->timeline);
     diagnosis->judge.on_change = log_change;
     diagnosis->judge.data = diagnosis;
@@ -62,6 +63,7 @@ void diagnosis_close(Diagnosis *diagnosis) {
     diagnosis->recorder.runner->context.wait_observer = NULL;
     diagnosis->recorder.runner->context.request_observer = NULL;
     diagnosis->judge.on_change = NULL; // what ends with the exporter hasn't been mended
+    stall_recorder_close(&diagnosis->stall_recorder);
     timeline_close(&diagnosis->timeline);
     judge_close(&diagnosis->judge);
     diagnosis->recorder.runner = NULL;
@@ -110,6 +112,7 @@ void diagnosis_take(Diagnosis *diagnosis) {
 void diagnosis_end_interval(Diagnosis *diagnosis) {
     uint64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     diagnosis->logged = 0;
+    stall_recorder_take(&diagnosis->stall_recorder);
     recorder_end_interval(&diagnosis->recorder, STACK_LAG_SECONDS);
     judge_all(&diagnosis->judge);
     diagnosis->cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;

@@ -5,12 +5,13 @@
 // This file ties them together, and writes the findings' log lines and series.
 #pragma once
 
-#include "exporter/diagnosis/recorder.h"
+#include "exporter/diagnosis/stall_recorder.h"
 #include "exporter/diagnosis/words.h"
 
 typedef struct {
     Timeline timeline;
     Recorder recorder;
+    StallRecorder stall_recorder;
     Judge judge;
     size_t logged;   // findings that began or ended in this interval
     uint64_t cpu_ns; // that it has taken

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exporter/diagnosis/place.h"
+#include "exporter/diagnosis/stalls.h"
 
 // One that can bring about another comes before it.
 typedef enum {
@@ -39,9 +40,19 @@ typedef struct Finding {
     double latency; // in seconds, of a call to the server or of its own requests; NAN if they hang
     double latency_before;
     double symptoms; // that it waits behind its own threads or its limit, because of the function
+                     // or of paging
     WaitKind wait;   // in which it is stuck
     bool is_change;  // so the baseline must not learn from it
     bool is_routine; // the baseline has had as much for a moment
+
+    // For memory and the disk. `share` is the culprit's of that memory or of the disk's I/O, and
+    // without one the workload's own of the I/O.
+    Stall stall;
+    double short_bytes; // the limit, or the node's memory
+    double paged_bytes; // that come back a second
+    bool swaps;
+    bool is_async; // no thread blocks for its I/O
+    ReachedIoLimit io_limit;
 
     uint32_t culprit_id;
     const char *culprit; // its name
@@ -58,6 +69,10 @@ typedef struct Finding {
     // Only in an answer: the server's own first finding, or NULL.
     const struct Finding *next;
 } Finding;
+
+static inline bool finding_is_paging(const Finding *finding) {
+    return finding->seconds > 0 && finding->paged_bytes > 0;
+}
 
 // One block that borrows nothing, for free(); NULL when memory runs out.
 Finding *finding_copy(const Finding *finding);
@@ -84,7 +99,10 @@ typedef enum {
     DOUBT_LONG_REQUESTS,
     DOUBT_UNTIMED_REQUESTS,
     DOUBT_UNTIMED_CALLS,
+    DOUBT_DISK_UNTRACED,
+    DOUBT_MEMORY_UNREAD,
     DOUBT_FORGOTTEN,
+    DOUBT_OOM_KILL,
     DOUBTS,
 } Doubt;
 

@@ -273,7 +273,8 @@ static bool has_lasted(const Case *file, const Finding *finding, double now) {
     double usual_cpus =
         file->baseline.running_seconds > 0 ? baseline_rate(&file->baseline, USUAL_CPUS) : NAN;
     bool costs_more = finding->cpus > 1.5 * fmax(finding->traffic, 1) * usual_cpus;
-    bool may_be_symptom = finding->cause != CAUSE_FUNCTION && (function || costs_more);
+    bool may_be_symptom =
+        finding->cause != CAUSE_FUNCTION && !finding_is_paging(finding) && (function || costs_more);
     double needed = CONFIRM_SECONDS;
     if ((may_be_symptom && !(function && function->confirmed)) || finding->cause == CAUSE_LATENCY)
         needed = CONFIRM_SYMPTOM_SECONDS;

@@ -111,9 +111,8 @@ static void add_times(void *data, const Workload *workload, const WaitTimes *tim
             timeline_add(track, KIND_BLOCKED + reason, ns_to_seconds(times->blocked_ns[reason]));
 }
 
-// For a culprit or a server. NULL when memory runs out.
-static const Track *track_of_other(const Recorder *recorder, const char *path,
-                                   const Labels *labels) {
+const Track *recorder_track_of_other(const Recorder *recorder, const char *path,
+                                     const Labels *labels) {
     Timeline *timeline = recorder->timeline;
     Track *track = timeline_find(timeline, path);
     if (!track && (track = timeline_add_track(timeline, path, recorder->taken)))
@@ -125,9 +124,17 @@ static const Track *track_of_other(const Recorder *recorder, const char *path,
     return track;
 }
 
+Track *recorder_find_cgroup(const Recorder *recorder, uint64_t cgroup_id) {
+    FOR_EACH_TRACK(track, recorder->timeline) {
+        if (track->bookmark && track->bookmark->cgroup_id == cgroup_id)
+            return track;
+    }
+    return NULL;
+}
+
 static void add_delay(void *data, const Workload *workload, const char *path, const Labels *labels,
                       uint64_t ns) {
-    const Track *culprit = track_of_other(data, path, labels);
+    const Track *culprit = recorder_track_of_other(data, path, labels);
     Track *victim = track_of(data, workload);
     if (culprit && victim)
         timeline_add(victim, KIND_DELAY + culprit->id, ns_to_seconds(ns));
@@ -154,12 +161,12 @@ static const Track *track_of_address(Recorder *recorder, const char *address) {
         ++recorder->new_addresses > MAX_NEW_ADDRESSES)
         address = FURTHER_SERVERS;
     CLEANUP(labels_free) Labels *labels = labels_new(LABELS({"cgroup", address}));
-    return track_of_other(recorder, address, labels);
+    return recorder_track_of_other(recorder, address, labels);
 }
 
 static void add_calls(void *data, const Workload *workload, const Peer *peer, uint64_t calls,
                       uint64_t ns) {
-    const Track *server = peer->labels ? track_of_other(data, peer->path, peer->labels)
+    const Track *server = peer->labels ? recorder_track_of_other(data, peer->path, peer->labels)
                                        : track_of_address(data, peer->address);
     Track *client = track_of(data, workload);
     if (!server || !client)

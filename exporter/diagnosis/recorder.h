@@ -38,5 +38,12 @@ void recorder_take(Recorder *recorder);
 // since a stack takes a moment.
 void recorder_end_interval(Recorder *recorder, double lag);
 
+// For a culprit or a server, which needn't be selected. NULL when memory runs out.
+const Track *recorder_track_of_other(const Recorder *recorder, const char *path,
+                                     const Labels *labels);
+
+// The track whose last life was in the cgroup with this id, or NULL. It looks through all.
+Track *recorder_find_cgroup(const Recorder *recorder, uint64_t cgroup_id);
+
 // The family that a counter's kind is read from; NULL unless it is measured.
 const Family *recorder_family(const Store *store, Kind kind);

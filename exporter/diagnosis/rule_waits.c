@@ -1,37 +1,16 @@
 // The time that a workload loses while it wants to work: for a CPU, under its limit, to the
-// hypervisor, or blocked in the kernel. These are exact counts, and most need no baseline.
+// hypervisor, or on a lock of the kernel. These are exact counts, and most need no baseline.
 #include "collectors/core/workloads/naming.h"
 #include "exporter/diagnosis/rules.h"
 
 // A loss stands out at LEAST_LOSS, and at these shares of the workload's use of the CPU. Some
 // waiting comes with any use, and more with threads that take turns.
-#define BLOCKED_SHARE 0.1
 #define NEIGHBOUR_SHARE 0.25
 #define OWN_SHARE 0.5
 
 #define STEADY_DELAY_SECONDS 250e-6
 
 #define LEAST_STEAL 0.1 // of the node's busy time
-
-// A healthy database waits for the disk too. So that takes growth, or without a past so many
-// seconds a second.
-#define GROWTH 3.0
-#define STEADY_DISK 0.5
-#define WORKING_CPUS 0.002 // with less, its past says nothing of how it works
-
-static bool stands_out(const Scene *scene, Cause cause, double lost, double share) {
-    double cpus = isnan(scene->window->cpus) ? 0 : scene->window->cpus;
-    return lost >= scene_leniency(scene, cause) * fmax(LEAST_LOSS, share * cpus);
-}
-
-static Finding loss_of(const Scene *scene, double seconds, double total, UsualRate usual) {
-    double before = baseline_rate(scene->baseline, usual);
-    return (Finding){.seconds = seconds,
-                     .total = total,
-                     .before = before,
-                     .share = seconds / total,
-                     .is_change = total >= GROWTH * before};
-}
 
 // On any busy node all workloads wait for each other a little, and the more often they wake. So a
 // wait that isn't new takes twice as much, and must delay the average wake-up.
@@ -42,9 +21,9 @@ static bool wait_stands_out(const Scene *scene, Cause cause, double seconds, dou
     double long_waits = seconds * rates[KIND_LONG_WAITS] / rates[KIND_WAITING];
     double traffic = baseline_traffic(scene->baseline, window);
     double usual = baseline_rate(scene->baseline, USUAL_LONG_WAITS);
-    if (traffic < 2 && rates[KIND_LONG_WAITS] >= GROWTH * usual)
-        return stands_out(scene, cause, long_waits, share);
-    return stands_out(scene, cause, long_waits / 2, share) &&
+    if (traffic < 2 && rates[KIND_LONG_WAITS] >= WAIT_GROWTH * usual)
+        return scene_stands_out(scene, cause, long_waits, share);
+    return scene_stands_out(scene, cause, long_waits / 2, share) &&
            long_waits >= scene_leniency(scene, cause) * STEADY_DELAY_SECONDS * window->wakeups;
 }
 
@@ -98,7 +77,7 @@ static void judge_neighbours(const Scene *scene, double behind_others, Finding *
     double seconds = find_culprit(scene, behind_others, &delay);
     if (!wait_stands_out(scene, CAUSE_NEIGHBOUR, seconds, NEIGHBOUR_SHARE))
         return;
-    *finding = loss_of(scene, seconds, waiting, USUAL_LONG_WAITS);
+    *finding = scene_loss(scene, seconds, waiting, USUAL_LONG_WAITS);
     if (!delay.culprit)
         return;
     CLEANUP(buffer_free) Buffer text = {0};
@@ -120,41 +99,9 @@ static void judge_cpu_waits(const Scene *scene, Finding *findings) {
     // Behind a neighbour its threads pile up, and then wait for each other too.
     double explained = 2 * findings[CAUSE_NEIGHBOUR].seconds;
     if (self > explained && wait_stands_out(scene, CAUSE_OWN_THREADS, self, OWN_SHARE))
-        findings[CAUSE_OWN_THREADS] = loss_of(scene, self, waiting, USUAL_LONG_WAITS);
+        findings[CAUSE_OWN_THREADS] = scene_loss(scene, self, waiting, USUAL_LONG_WAITS);
     if (system > waiting / 2 && wait_stands_out(scene, CAUSE_SYSTEM, system, OWN_SHARE))
-        findings[CAUSE_SYSTEM] = loss_of(scene, system, waiting, USUAL_LONG_WAITS);
-}
-
-static bool has_reason(const Sighting *sighting, const void *reason) {
-    return sighting->place->reason == *(const BlockedReason *)reason;
-}
-
-static void judge_blocking(const Scene *scene, Cause cause, BlockedReason reason, UsualRate usual,
-                           Finding *finding) {
-    const Window *window = scene->window;
-    double seconds = window->usage.rates[KIND_BLOCKED + reason];
-    if (!stands_out(scene, cause, seconds, BLOCKED_SHARE))
-        return;
-    Finding found = loss_of(scene, seconds, seconds, usual);
-    double leniency = scene_leniency(scene, cause);
-    double traffic = baseline_traffic(scene->baseline, window);
-    if (cause == CAUSE_DISK) {
-        // Each wait for the disk is a wake-up, so those that are new must not pass for traffic.
-        bool had_work = baseline_rate(scene->baseline, USUAL_CPUS) >= WORKING_CPUS;
-        bool is_new = found.before < seconds / 50 && had_work;
-        bool has_grown = is_new || seconds >= fmax(leniency * GROWTH, 2) * found.before * traffic;
-        has_grown &= had_work || traffic <= GROWTH;
-        const Finding *held = scene->held[cause];
-        bool is_steady = seconds >= leniency * fmax(STEADY_DISK, window->cpus) &&
-                         (!had_work || (held && !held->is_change));
-        if (!has_grown && !is_steady)
-            return;
-        found.is_change = has_grown;
-    }
-    *finding = found;
-    const Sighting *heaviest = window_heaviest(SIGHTINGS(window->sleeping), has_reason, &reason);
-    if (heaviest)
-        finding_set_place(finding, place_own_function(heaviest->place), heaviest, window->arena);
+        findings[CAUSE_SYSTEM] = scene_loss(scene, system, waiting, USUAL_LONG_WAITS);
 }
 
 void rule_waits(const Scene *scene, Opinion *opinion) {
@@ -163,8 +110,8 @@ void rule_waits(const Scene *scene, Opinion *opinion) {
     judge_cpu_waits(scene, findings);
 
     double throttled = window->usage.rates[KIND_THROTTLED];
-    if (stands_out(scene, CAUSE_THROTTLED, throttled, BLOCKED_SHARE)) {
-        findings[CAUSE_THROTTLED] = loss_of(scene, throttled, throttled, USUAL_THROTTLED);
+    if (scene_stands_out(scene, CAUSE_THROTTLED, throttled, BLOCKED_SHARE)) {
+        findings[CAUSE_THROTTLED] = scene_loss(scene, throttled, throttled, USUAL_THROTTLED);
         // All threads wake at once when the limit lifts.
         if (findings[CAUSE_OWN_THREADS].seconds < throttled)
             findings[CAUSE_OWN_THREADS].seconds = 0;
@@ -174,11 +121,13 @@ void rule_waits(const Scene *scene, Opinion *opinion) {
     double share = timeline_steal(window->timeline, window->span).share;
     double stolen = share * window->cpus;
     if (share >= scene_leniency(scene, CAUSE_STEAL) * LEAST_STEAL &&
-        stands_out(scene, CAUSE_STEAL, stolen, 0))
+        scene_stands_out(scene, CAUSE_STEAL, stolen, 0))
         findings[CAUSE_STEAL] =
             (Finding){.seconds = stolen, .total = stolen, .before = NAN, .share = share};
 
-    judge_blocking(scene, CAUSE_DISK, BLOCKED_DISK, USUAL_DISK, &findings[CAUSE_DISK]);
-    judge_blocking(scene, CAUSE_MEMORY, BLOCKED_MEMORY, USUAL_MEMORY, &findings[CAUSE_MEMORY]);
-    judge_blocking(scene, CAUSE_LOCK, BLOCKED_LOCK, USUAL_LOCK, &findings[CAUSE_LOCK]);
+    double locked = window->usage.rates[KIND_BLOCKED + BLOCKED_LOCK];
+    if (scene_stands_out(scene, CAUSE_LOCK, locked, BLOCKED_SHARE)) {
+        findings[CAUSE_LOCK] = scene_loss(scene, locked, locked, USUAL_LOCK);
+        finding_set_blocked_place(&findings[CAUSE_LOCK], window, BLOCKED_LOCK);
+    }
 }

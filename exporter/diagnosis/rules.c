@@ -26,6 +26,30 @@ const Function *place_own_function(const Place *place) {
     return is_stripped ? place->functions[first] : NULL;
 }
 
+bool scene_stands_out(const Scene *scene, Cause cause, double lost, double share) {
+    double cpus = isnan(scene->window->cpus) ? 0 : scene->window->cpus;
+    return lost >= scene_leniency(scene, cause) * fmax(LEAST_LOSS, share * cpus);
+}
+
+Finding scene_loss(const Scene *scene, double seconds, double total, UsualRate usual) {
+    double before = baseline_rate(scene->baseline, usual);
+    return (Finding){.seconds = seconds,
+                     .total = total,
+                     .before = before,
+                     .share = seconds / total,
+                     .is_change = total >= WAIT_GROWTH * before};
+}
+
+static bool has_reason(const Sighting *sighting, const void *reason) {
+    return sighting->place->reason == *(const BlockedReason *)reason;
+}
+
+void finding_set_blocked_place(Finding *finding, const Window *window, BlockedReason reason) {
+    const Sighting *heaviest = window_heaviest(SIGHTINGS(window->sleeping), has_reason, &reason);
+    if (heaviest)
+        finding_set_place(finding, place_own_function(heaviest->place), heaviest, window->arena);
+}
+
 static Doubts unmeasured(const Window *window) {
     const double *rates = window->usage.rates;
     Doubts doubts = 0;
@@ -112,6 +136,7 @@ Opinion rules_opinion(const Scene *scene) {
     rule_functions(scene, &opinion);
     rule_runtimes(scene, &opinion);
     rule_sleeps(scene, &opinion);
+    rule_stalls(scene, &opinion);
     fold_symptoms(&opinion);
     rule_requests(scene, &opinion);
     for (Cause cause = 0; cause < CAUSES; cause++) {

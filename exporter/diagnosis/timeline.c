@@ -41,6 +41,7 @@ static void forget(Timeline *timeline, Track *track) {
     free((char *)track->path);
     free(track->labels);
     free(track->open.items);
+    stalls_free(&track->stalls);
     free(track->bookmark);
     dict_remove(&timeline->tracks, track);
 }

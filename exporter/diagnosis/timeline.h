@@ -11,6 +11,7 @@
 #include "collectors/linux/bpf/shared.h"
 #include "collectors/linux/host/cpus.h"
 #include "exporter/diagnosis/place.h"
+#include "exporter/diagnosis/stalls.h"
 
 #define TIMELINE_SECONDS 900.0
 #define MINUTE_SECONDS 60.0
@@ -99,6 +100,7 @@ typedef struct Track {
     double ended;     // 0 while it lives; for an outsider, when it was last a culprit
     bool is_empty;    // the kernel said so, and nothing has been counted for it since
     VECTOR(Amount) open;
+    StallLog stalls;
 
     struct Bookmark *bookmark; // the recorder's, for free()
     struct Case *file;         // the judge's

@@ -74,6 +74,14 @@ Window window_open(const Timeline *timeline, const Track *track, Span span, Aren
     for (size_t i = span.first; i < span.end; i++)
         add_sightings(&window, &timeline->intervals[i]);
 
+    double from = fmax(timeline->intervals[span.first].start, track->since);
+    double until = span.end > 0 ? timeline->intervals[span.end - 1].end : from;
+    window.disk_use = stalls_use(&track->stalls, from, until, window.usage.seconds);
+    // Cgroups are read just after judging, so of the last interval they have yet to tell.
+    if (span.first > 0 && span.first + 1 == span.end)
+        from = fmax(timeline->intervals[span.first - 1].start, track->since);
+    window.paging = stalls_paging(&track->stalls, from, until);
+
     const double *rates = window.usage.rates;
     window.cpus = rates[KIND_CPU];
     if (isnan(window.cpus) && window.has_running) {
@@ -97,6 +105,11 @@ bool window_is_empty(const Window *window) {
     if (!window->has_sleeping)
         return window->track->is_empty;
     return window->sleeping.count == 0 && window->samples == 0;
+}
+
+double window_disk_seconds(const Window *window) {
+    double blocked = window->usage.rates[KIND_BLOCKED + BLOCKED_DISK];
+    return isnan(blocked) ? NAN : fmax(blocked, window->disk_use.of[USE_ASYNC]);
 }
 
 Tally window_tally(const Window *window, const Function *function) {

@@ -24,6 +24,8 @@ typedef struct {
     Usage usage;
     double cpus;    // from the exact counter, or else from the samples
     double wakeups; // a second: the measure of its work, unless its requests are timed
+    DiskUse disk_use;
+    Paging paging;
 
     // The rest is empty unless the profile has all of the window.
     bool has_running;
@@ -47,6 +49,9 @@ static inline Calls window_calls(const Window *window) {
     return timeline_calls(window->timeline, window->track, window->span, window->usage.seconds,
                           window->arena);
 }
+
+// Blocked on it, or with requests under way for which no thread blocks; a second.
+double window_disk_seconds(const Window *window);
 
 // All zeros for a function that no sample has.
 Tally window_tally(const Window *window, const Function *function);

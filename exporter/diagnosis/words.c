@@ -199,6 +199,9 @@ static const char *clause_of(const Wording *wording, const Finding *finding) {
         [CAUSE_LATENCY] = "is slow for no reason that shows"};
     if (finding->cause == CAUSE_SERVER)
         return SAY("waits for %s", finding->culprit);
+    if (finding_is_paging(finding))
+        return finding->stall == STALL_OWN_LIMIT ? "pages against its own memory limit"
+                                                 : "pages for lack of memory";
     if (finding->cause == CAUSE_FUNCTION)
         return SAY("takes more CPU%s", in_function(wording, finding));
     if (finding->cause == CAUSE_STUCK)
@@ -230,6 +233,70 @@ static const char *words_of_slowness(const Wording *wording, const Finding *find
     return SAY("%s, and no wait, function or server that is measured explains that.", fact);
 }
 
+static const char *words_of_bytes(const Wording *wording, double bytes) {
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    for (bytes /= 1024; bytes >= 1024 && unit + 1 < ARRAY_SIZE(units); bytes /= 1024)
+        unit++;
+    return SAY("%.*g %s", bytes < 999.5 ? 3 : 4, bytes, units[unit]);
+}
+
+static const char *words_of_memory(const Wording *wording, const Finding *finding) {
+    if (finding->stall == STALL_UNEXPLAINED)
+        return words_of_blocking(wording, finding, "memory");
+    const char *size = words_of_bytes(wording, finding->short_bytes);
+    const char *verb = finding->swaps ? "swaps" : "pages";
+    if (!finding_is_paging(finding))
+        verb = "is blocked";
+    const char *reason = "";
+    if (finding->stall == STALL_OWN_LIMIT)
+        reason = SAY(" against its own memory limit of %s", size);
+    else if (finding->stall == STALL_SHARED_LIMIT)
+        reason = SAY(" against a memory limit of %s that it shares", size);
+    else if (finding->stall == STALL_NODE_SHORT)
+        reason = SAY(" because the node is short of memory, of which it has %s", size);
+    const char *again =
+        finding_is_paging(finding)
+            ? SAY("reads %s a second again, and ", words_of_bytes(wording, finding->paged_bytes))
+            : "";
+    const char *holder = finding->culprit ? SAY(" Of that memory, %s is held by %s.",
+                                                SHARE(finding->share), culprit_of(finding))
+                                          : "";
+    return SAY("It %s%s: it %sloses at least %s s a second.%s", verb, reason, again,
+               AMOUNT(finding->seconds), holder);
+}
+
+static const char *words_of_disk(const Wording *wording, const Finding *finding) {
+    const char *wait =
+        finding->is_async
+            ? SAY("It waits for the disk, through Linux AIO or io_uring, for %s s a second%s.",
+                  AMOUNT(finding->seconds), up_from(wording, finding))
+            : words_of_blocking(wording, finding, "the disk");
+    const char *share = SHARE(finding->share);
+    ReachedIoLimit limit = finding->io_limit;
+    switch (finding->stall) {
+    case STALL_IO_LIMIT:
+        return SAY("%s Its %s sit at its I/O limit of %s a second.", wait,
+                   limit.is_for_writes ? "writes" : "reads",
+                   limit.is_in_bytes ? words_of_bytes(wording, limit.rate)
+                                     : SAY("%.0f", limit.rate));
+    case STALL_NEIGHBOUR:
+        return SAY("%s It is behind %s, with %s of that disk's I/O.", wait, culprit_of(finding),
+                   share);
+    case STALL_OWN_IO:
+        return SAY("%s It does %s of that disk's I/O itself.", wait, share);
+    case STALL_MORE_IO:
+        return SAY("%s It does much more I/O than before, which is %s of that disk's.", wait,
+                   share);
+    case STALL_SHARED_DISK:
+        return SAY("%s It does %s of that disk's I/O, and no one neighbour that it can name keeps "
+                   "the disk busy.",
+                   wait, share);
+    default:
+        return wait;
+    }
+}
+
 static const char *words_of_cause(const Wording *wording, const Finding *finding) {
     switch (finding->cause) {
     case CAUSE_FUNCTION:
@@ -249,9 +316,9 @@ static const char *words_of_cause(const Wording *wording, const Finding *finding
             "costs it about %s s a second.",
             SHARE(finding->share), AMOUNT(finding->seconds));
     case CAUSE_MEMORY:
-        return words_of_blocking(wording, finding, "memory");
+        return words_of_memory(wording, finding);
     case CAUSE_DISK:
-        return words_of_blocking(wording, finding, "the disk");
+        return words_of_disk(wording, finding);
     case CAUSE_LOCK:
         return words_of_blocking(wording, finding, "a file lock or a lock of the kernel");
     case CAUSE_STUCK:
@@ -311,6 +378,26 @@ static const char *next_step_of_server(const Wording *wording, const Finding *fi
                finding->culprit);
 }
 
+// NULL where the usual step for its cause will do.
+static const char *next_step_of_stall(const Wording *wording, const Finding *finding) {
+    static const char *const steps[STALL_SHARED_DISK + 1] = {
+        [STALL_OWN_LIMIT] = "Raise its memory limit, or have it use less memory.",
+        [STALL_SHARED_LIMIT] =
+            "Raise the memory limit of its pod or slice, or have those in it use less.",
+        [STALL_NODE_SHORT] = "Move workloads off the node, or limit their memory.",
+        [STALL_SWAP] = "It was short of memory earlier. If that recurs, give it more, or no swap.",
+        [STALL_IO_LIMIT] = "Raise or remove that limit: io.max, or blkio.throttle on cgroup v1.",
+        [STALL_OWN_IO] = "Have it read, write or sync less, or give it a faster disk.",
+        [STALL_MORE_IO] =
+            "Find why it reads, writes or syncs more: a release, its data, its traffic."};
+    if (!finding->culprit)
+        return steps[finding->stall];
+    if (finding->stall == STALL_NEIGHBOUR)
+        return SAY("Limit the I/O of %s, or give one of the two another disk.",
+                   culprit_of(finding));
+    return SAY("Limit the memory of %s, or move one of the two.", culprit_of(finding));
+}
+
 const char *words_of_next_step(const Wording *wording, const Finding *finding) {
     static const char *const steps[CAUSES] = {
         [CAUSE_THROTTLED] = "Raise or remove its CPU limit, or give it fewer threads.",
@@ -334,6 +421,8 @@ const char *words_of_next_step(const Wording *wording, const Finding *finding) {
         return next_step_of_server(wording, finding);
     if (finding->cause == CAUSE_STUCK)
         return next_step_of_stuck(finding);
+    if (finding->stall != STALL_UNEXPLAINED)
+        return next_step_of_stall(wording, finding) ?: steps[finding->cause];
     if (finding->cause == CAUSE_NEIGHBOUR && !finding->culprit)
         return "Run the exporter on the node, where it sees all cgroups, or raise this one's CPU "
                "request or weight.";
@@ -390,6 +479,11 @@ static const char *const doubt_words[DOUBTS] = {
         "connections. Whether that is slow isn't known.",
     [DOUBT_UNTIMED_CALLS] = "Timing leaves out some of its calls, such as HTTP/2, gRPC, streams or "
                             "short TLS connections. It may wait for those servers.",
+    [DOUBT_DISK_UNTRACED] = "Who else uses its disk isn't known: no request of its own was seen. "
+                            "It may be a network file system; or see the log.",
+    [DOUBT_MEMORY_UNREAD] = "Whether it pages against a limit isn't known: its memory cgroup has "
+                            "yet to be read, or is out of sight.",
+    [DOUBT_OOM_KILL] = "What it has lost with the process that was killed isn't measured.",
     [DOUBT_FORGOTTEN] = "Of that time only findings are kept, and it had none.",
 };
 
@@ -430,30 +524,39 @@ static const char *words_of_traffic(const Wording *wording, const Answer *answer
                is_timed ? "" : SAY(": it %s", wakes));
 }
 
-// NULL if it has none of that kind.
-static const char *words_of_victims(const Wording *wording, const Answer *answer,
-                                    bool are_callers) {
+// NULL if it has none with that cause.
+static const char *names_of_victims(const Wording *wording, const Answer *answer, Cause cause) {
     CLEANUP(buffer_free) Buffer names = {0};
     FOR_EACH (victim, answer->victims)
-        if ((victim->cause == CAUSE_SERVER) == are_callers)
+        if (victim->cause == cause)
             buffer_add_item(&names, victim->name);
     wording->arena->failed |= names.failed;
-    if (names.length == 0)
-        return NULL;
-    if (are_callers)
-        return SAY("Others wait for its answers: %s.", buffer_string(&names));
-    return SAY("It is the cause of others' waits: it takes the CPU from %s.",
-               buffer_string(&names));
+    return names.length > 0 ? SAY("%s", buffer_string(&names)) : NULL;
+}
+
+static void add_victims(const Wording *wording, const Answer *answer, Sentences *sentences) {
+    static const char *const goods[CAUSES] = {
+        [CAUSE_NEIGHBOUR] = "the CPU", [CAUSE_MEMORY] = "memory", [CAUSE_DISK] = "the disk"};
+    for (Cause cause = 0; cause < CAUSES; cause++) {
+        const char *names = goods[cause] ? names_of_victims(wording, answer, cause) : NULL;
+        if (names)
+            ARENA_APPEND(
+                wording->arena, *sentences,
+                SAY("It is the cause of others' waits: it takes %s from %s.", goods[cause], names));
+    }
+    const char *callers = names_of_victims(wording, answer, CAUSE_SERVER);
+    if (callers)
+        ARENA_APPEND(wording->arena, *sentences, SAY("Others wait for its answers: %s.", callers));
 }
 
 Sentences words_of_context(const Wording *wording, const Answer *answer) {
     Sentences sentences = {0};
     Arena *arena = wording->arena;
-    const char *victims[] = {words_of_victims(wording, answer, false),
-                             words_of_victims(wording, answer, true)};
-    for (size_t i = 0; i < ARRAY_SIZE(victims); i++)
-        if (victims[i])
-            ARENA_APPEND(arena, sentences, victims[i]);
+    add_victims(wording, answer, &sentences);
+    if (answer->oom_kill)
+        ARENA_APPEND(arena, sentences,
+                     SAY("The kernel killed a process of it for lack of memory at %s.",
+                         clock_time(wording, answer->oom_kill)));
     if (answer->ended)
         ARENA_APPEND(arena, sentences, SAY("It ended at %s.", clock_time(wording, answer->ended)));
     // One that takes the CPU from others waits for them too, which is no finding.

@@ -12,6 +12,7 @@ import time
 
 import controls
 import incidents
+import stalls
 from programs import go_program
 from stage import Stage
 from support import Lab, passes
@@ -45,15 +46,17 @@ def play_all(drills, lanes):
 def main():
     drills = [
         (name.removeprefix("test_"), drill)
-        for module in (controls, incidents)
+        for module in (controls, incidents, stalls)
         for name, drill in vars(module).items()
         if any(fnmatch.fnmatch(name, f"test_{pattern}") for pattern in sys.argv[1:] or ["*"])
     ]
     go_program("offers")
     go_program("vault")
     heavy = [drill for drill in drills if hasattr(drill[1], "disturbs_others")]
-    results = play_all([drill for drill in drills if drill not in heavy], [CPUS] * SIDE_BY_SIDE)
+    alone = [drill for drill in drills if hasattr(drill[1], "loads_the_disk")]
+    results = play_all([drill for drill in drills if drill not in heavy + alone], [CPUS] * SIDE_BY_SIDE)
     results += play_all(heavy, [[cpu] for cpu in CPUS])
+    results += play_all(alone, [CPUS])
     print(f"{sum(results)} of {len(drills)} drills passed")
     sys.exit(0 if drills and sum(results) == len(drills) else 1)
 

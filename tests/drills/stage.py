@@ -11,6 +11,7 @@ import jsonschema
 from support import ROOT, Process, directory, get, wait_for
 
 SCHEMA = json.loads((ROOT / "docs/why.schema.json").read_text())
+V1_MEMORY = Path("/sys/fs/cgroup/memory")
 ANSWER_SECONDS = 90  # within which the first finding must come
 CONTROL_SECONDS = 60  # for which there must be none; a finding takes 25 to 50 s
 
@@ -36,6 +37,8 @@ class Stage(ExitStack):
 
     def command(self, role, *command):
         cpus = ",".join(map(str, self.cpus))
+        if self.v1_memory(role).exists():
+            command = ("sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', self.v1_memory(role), *command)
         return ["setsid", "sh", "-c", ENTER, self.cgroup(role), self.directory, cpus, *map(str, command)]
 
     def start(self, role, *command):
@@ -74,6 +77,24 @@ class Stage(ExitStack):
         (limited / "cpu.cfs_quota_us").write_text(quota)
         for pid in self.pids(role):
             (limited / "cgroup.procs").write_text(str(pid))
+
+    def v1_memory(self, role):
+        return V1_MEMORY / self.lab.cgroups.name / f"{self.name}-{role}"
+
+    def limit_memory(self, role, mib):
+        """Likewise. The first call comes before the start, since pages stay charged to where they were read."""
+        if V1_MEMORY.exists():
+            self.v1_memory(role).mkdir(parents=True, exist_ok=True)
+            (self.v1_memory(role) / "memory.limit_in_bytes").write_text(f"{mib}M")
+            return
+        for parent in (self.lab.cgroups, self.cgroup(role).parent):
+            (parent / "cgroup.subtree_control").write_text("+memory")
+        (self.cgroup(role) / "memory.max").write_text(f"{mib}M")
+
+    def memory_limit_hits(self, role):
+        if V1_MEMORY.exists():
+            return int((self.v1_memory(role) / "memory.failcnt").read_text())
+        return int((self.cgroup(role) / "memory.events").read_text().split("max ")[1].split()[0])
 
     def answer(self, role):
         answers = json.loads(get(f"{self.exporter.url}why?format=json&unit={self.unit(role)}"))

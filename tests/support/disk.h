@@ -19,12 +19,12 @@ static inline void disk_close(void *disk) {
     close_fd(&((Disk *)disk)->fd);
 }
 
-static inline const Disk *disk_create(void) {
-    enum { LOOP_MAJOR = 7, SIZE = 4 << 20 };
+static inline const Disk *disk_of_size(off_t bytes) {
+    enum { LOOP_MAJOR = 7 };
     Disk *disk = arena_alloc(&test_arena, sizeof *disk);
     CLEANUP(close_fd) int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
     CLEANUP(close_fd) int file = open(scratch_file("disk", ""), O_RDWR | O_CLOEXEC);
-    REQUIRE(disk && control >= 0 && file >= 0 && ftruncate(file, SIZE) == 0);
+    REQUIRE(disk && control >= 0 && file >= 0 && ftruncate(file, bytes) == 0);
     struct loop_config config = {.fd = (uint32_t)file, .info.lo_flags = LO_FLAGS_AUTOCLEAR};
     // Another program may take the free device first.
     for (;; close_fd(&disk->fd)) {
@@ -38,6 +38,10 @@ static inline const Disk *disk_create(void) {
     }
     test_defer(disk_close, disk);
     return disk;
+}
+
+static inline const Disk *disk_create(void) {
+    return disk_of_size(4 << 20);
 }
 
 // A sampler `disk` of the time that its requests take.

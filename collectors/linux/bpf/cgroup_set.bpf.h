@@ -25,8 +25,6 @@ struct {
 PER_CPU(LineageCache, lineages);
 PER_CPU(Announcement, drafts); // the kernel makes one cgroup at a time
 
-#define PERF_CONTROLLER bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id)
-
 typedef struct {
     __u64 pid;
     __u64 cgroup_id;
@@ -35,21 +33,8 @@ typedef struct {
 } TaskInCgroup;
 
 static __always_inline TaskInCgroup task_from(const struct task_struct *task) {
-    const struct css_set *set = task->cgroups;
-    const struct cgroup *cgroup =
-        settings.is_v1 ? set->subsys[PERF_CONTROLLER]->cgroup : set->dfl_cgrp;
+    const struct cgroup *cgroup = cgroup_of_task(task);
     return (TaskInCgroup){.pid = (__u32)task->pid, .cgroup_id = cgroup->kn->id, .cgroup = cgroup};
-}
-
-// Slower, for a task that is known only by its address.
-static __always_inline const struct cgroup *cgroup_of_task_at(__u64 address) {
-    const struct task_struct *task = (const struct task_struct *)address;
-    const struct css_set *set = BPF_CORE_READ(task, cgroups);
-    if (!settings.is_v1)
-        return BPF_CORE_READ(set, dfl_cgrp);
-    const struct cgroup_subsys_state *state = NULL;
-    bpf_probe_read_kernel(&state, sizeof(void *), &set->subsys[PERF_CONTROLLER]);
-    return BPF_CORE_READ(state, cgroup);
 }
 
 // For the programs that can be interrupted, of which only one may use it at a time.
@@ -59,11 +44,6 @@ static __always_inline TaskInCgroup current_task(void) {
                           .cgroup_id = BPF_CORE_READ(cgroup, kn, id),
                           .cgroup = cgroup,
                           .takes_spare_slot = true};
-}
-
-static __always_inline bool is_our_hierarchy(const struct cgroup *cgroup) {
-    return settings.is_v1 ? cgroup->root->subsys_mask >> PERF_CONTROLLER & 1
-                          : cgroup->root->hierarchy_id == 0;
 }
 
 static __always_inline const struct cgroup *parent_of(const struct cgroup *cgroup) {

@@ -53,6 +53,7 @@ struct css_set {
 
 struct signal_struct {
     int nr_threads;
+    struct mm_struct *oom_mm;
 };
 
 struct rq {
@@ -198,6 +199,29 @@ static __always_inline __u64 kernel_word_at(const void *address) {
 char program_license[] SEC("license") = "GPL";
 
 const volatile ProgramSettings settings;
+
+#define PERF_CONTROLLER bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id)
+
+static __always_inline const struct cgroup *cgroup_of_task(const struct task_struct *task) {
+    const struct css_set *set = task->cgroups;
+    return settings.is_v1 ? set->subsys[PERF_CONTROLLER]->cgroup : set->dfl_cgrp;
+}
+
+// Slower, for a task that is known only by its address.
+static __always_inline const struct cgroup *cgroup_of_task_at(__u64 address) {
+    const struct task_struct *task = (const struct task_struct *)address;
+    const struct css_set *set = BPF_CORE_READ(task, cgroups);
+    if (!settings.is_v1)
+        return BPF_CORE_READ(set, dfl_cgrp);
+    const struct cgroup_subsys_state *state = NULL;
+    bpf_probe_read_kernel(&state, sizeof(void *), &set->subsys[PERF_CONTROLLER]);
+    return BPF_CORE_READ(state, cgroup);
+}
+
+static __always_inline bool is_our_hierarchy(const struct cgroup *cgroup) {
+    return settings.is_v1 ? cgroup->root->subsys_mask >> PERF_CONTROLLER & 1
+                          : cgroup->root->hierarchy_id == 0;
+}
 
 // Relaxed and without a result, it is the one atomic instruction that Linux 5.10 has.
 #define INCREMENT(variable) ((void)__atomic_fetch_add(&(variable), 1, __ATOMIC_RELAXED))

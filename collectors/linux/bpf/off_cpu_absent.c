@@ -1,6 +1,7 @@
-// Stands in for off-CPU sampling and side records in a build without BPF.
+// Stands in for off-CPU sampling, side records and the counting of stalls in a build without BPF.
 #include "collectors/linux/bpf/off_cpu.h"
 #include "collectors/linux/bpf/side_records.h"
+#include "collectors/linux/bpf/stalls.h"
 #include "collectors/linux/bpf/sweep.h"
 
 int off_cpu_open(UNUSED OffCpu **off_cpu, UNUSED uint64_t rate, UNUSED uint32_t max_sleepers,
@@ -60,5 +61,10 @@ int side_recorder_hook(UNUSED const SideRecorder *self, UNUSED int event_fd) {
 
 int side_recorder_plan(UNUSED const SideRecorder *self, UNUSED uint32_t pid,
                        UNUSED const RuntimePlan *plan) {
+    return -ENOTSUP;
+}
+
+int stall_counter_drain(UNUSED StallCounter *counter, UNUSED StallRowTaker *take,
+                        UNUSED void *data) {
     return -ENOTSUP;
 }
