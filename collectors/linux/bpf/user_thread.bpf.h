@@ -108,8 +108,17 @@ typedef struct {
 #define REPEAT(most, step, context) bpf_loop(most, step, context, 0)
 #define STEP static long
 #else
+// Older verifiers refuse a loop that is entered in its middle, as the compiler likes to lay one
+// out. This one is a single block, so it can't be.
 #define REPEAT(most, step, context)                                                                \
-    for (__u32 round = 0; round < (most) && !step(round, context); round++)                        \
-    continue
-#define STEP static __always_inline long
+    do {                                                                                           \
+        __u64 round = 0;                                                                           \
+        __u64 end = 0;                                                                             \
+        do {                                                                                       \
+            __u64 is_done = (__u64)step((__u32)round, context);                                    \
+            barrier_var(is_done);                                                                  \
+            end = (is_done - 1) & (most);                                                          \
+        } while (++round < end);                                                                   \
+    } while (0)
+#define STEP static __noinline long
 #endif
