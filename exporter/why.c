@@ -83,8 +83,8 @@ int why_fail_unknown(const Diagnosis *diagnosis, const Query *query, Error *erro
 }
 
 static bool is_listed(const Why *why, const Answer *answer, size_t index) {
-    return index < MAX_LISTED &&
-           (query_selects(&why->query) || answer->state == ANSWER_FINDINGS || answer->oom_kill);
+    return index < MAX_LISTED && (query_selects(&why->query) || answer->state == ANSWER_FINDINGS ||
+                                  answer->oom_kill != 0);
 }
 
 // The text.
@@ -214,7 +214,8 @@ static void add_finding_json(const Why *why, const Wording *wording, const Findi
     add_text_member(out, "function", wording->hides_functions ? NULL : finding->function);
     add_text_member(out, "root", root_of(finding));
     add_text_member(out, "since", words_of_time(wording, finding->since));
-    add_text_member(out, "until", finding->until ? words_of_time(wording, finding->until) : NULL);
+    add_text_member(out, "until",
+                    finding->until != 0 ? words_of_time(wording, finding->until) : NULL);
     add_text_member(out, "text", words_of_finding(wording, finding));
     add_text_member(out, "next_step", words_of_next_step(wording, finding));
     buffer_printf(out, ", \"evidence\": {\"last_seen\": \"%s\"",
@@ -256,7 +257,8 @@ static void add_answer_json(const Why *why, const Wording *wording, const Answer
                             Buffer *out) {
     add_workload_json(answer->name, answer->labels, out);
     add_text_member(out, "state", answer_state_names[answer->state]);
-    add_text_member(out, "ended", answer->ended ? words_of_time(wording, answer->ended) : NULL);
+    add_text_member(out, "ended",
+                    answer->ended != 0 ? words_of_time(wording, answer->ended) : NULL);
     add_text_member(out, "speed", words_of_speed(wording, answer));
     add_findings_json(why, wording, answer->findings.items, answer->findings.count, out);
     add_list_member(out, "unjudged", words_of_doubts(wording, answer));

@@ -105,7 +105,7 @@ static Doubts doubts_then(const Inquiry *inquiry, const Track *track) {
 static Span last_span(const Inquiry *inquiry, const Answer *answer, double seconds) {
     const Timeline *timeline = inquiry->judge->timeline;
     size_t end = inquiry->end;
-    while (answer->ended && end > 0 && timeline->intervals[end - 1].start >= answer->ended)
+    while (answer->ended != 0 && end > 0 && timeline->intervals[end - 1].start >= answer->ended)
         end--;
     return timeline_before(timeline, end, seconds);
 }
@@ -113,8 +113,8 @@ static Span last_span(const Inquiry *inquiry, const Answer *answer, double secon
 static void add_context(const Inquiry *inquiry, Answer *answer) {
     const Timeline *timeline = inquiry->judge->timeline;
     const Track *track = answer->track;
-    Span span = last_span(inquiry, answer, answer->ended ? MINUTE_SECONDS : RECENT_SECONDS);
-    if (track->started && inquiry->time >= track->started &&
+    Span span = last_span(inquiry, answer, answer->ended != 0 ? MINUTE_SECONDS : RECENT_SECONDS);
+    if (track->started != 0 && inquiry->time >= track->started &&
         inquiry->time - track->started < LATELY_SECONDS)
         answer->started = track->started;
     if (span.end == 0)
@@ -123,7 +123,7 @@ static void add_context(const Inquiry *inquiry, Answer *answer) {
     answer->cpus = usage.rates[KIND_CPU];
     answer->wakeups = usage.rates[KIND_WAKEUPS];
     answer->speed = speed_of(&usage);
-    if (!track->file || answer->ended)
+    if (!track->file || answer->ended != 0)
         return;
     size_t first =
         timeline_index_at(timeline, fmax(inquiry->time - LATELY_SECONDS, track_settled(track)));
@@ -140,7 +140,7 @@ static void add_context(const Inquiry *inquiry, Answer *answer) {
     answer->usual_speed = baseline_speed(&track->file->baseline);
     for (Cause cause = CAUSE_THROTTLED; cause < CAUSES; cause++) {
         const Episode *episode = track->file->episodes[cause];
-        if (episode && !episode->confirmed && episode->latest->seen == inquiry->time &&
+        if (episode && episode->confirmed == 0 && episode->latest->seen == inquiry->time &&
             cause != CAUSE_STUCK && cause != CAUSE_LATENCY)
             ARENA_APPEND(inquiry->arena, answer->suspicions, episode->latest);
     }
@@ -153,7 +153,7 @@ static void judge_at_once(const Inquiry *inquiry, Answer *answer) {
     if (span.end == 0)
         return;
     Opinion opinion = judge_alone(timeline, answer->track, span, inquiry->arena);
-    if (!answer->ended)
+    if (answer->ended == 0)
         answer->doubts = opinion.doubts | (opinion.doubts & DOUBT(NO_THREADS) ? 0 : DOUBT(NO_PAST));
     for (Cause cause = 0; cause < CAUSES; cause++) {
         Finding *copy =
@@ -168,7 +168,7 @@ static void judge_at_once(const Inquiry *inquiry, Answer *answer) {
 static void add_tracks(Inquiry *inquiry) {
     FOR_EACH_TRACK(track, inquiry->judge->timeline) {
         bool is_there =
-            !inquiry->answers.is_past || !track->started || track->since <= inquiry->time;
+            !inquiry->answers.is_past || track->started == 0 || track->since <= inquiry->time;
         if (!track->labels || track->is_outsider || !is_there ||
             !is_asked_for(inquiry->query, track->labels, inquiry->arena))
             continue;
@@ -177,7 +177,7 @@ static void add_tracks(Inquiry *inquiry) {
             return;
         answer->track = track;
         bool has_ended =
-            track->ended && (!inquiry->answers.is_past || track->ended <= inquiry->time);
+            track->ended != 0 && (!inquiry->answers.is_past || track->ended <= inquiry->time);
         answer->ended = has_ended ? track->ended : 0;
         answer->doubts = has_ended ? 0 : doubts_then(inquiry, track);
     }
@@ -209,7 +209,7 @@ static double weight_of(const Finding *finding) {
 }
 
 static void note_finding(Inquiry *inquiry, const Episode *episode) {
-    const Finding *finding = episode->latest->until ? episode->worst : episode->latest;
+    const Finding *finding = episode->latest->until != 0 ? episode->worst : episode->latest;
     const uint32_t *id = &episode->track_id;
     const Finding *first = table_get(&inquiry->first_findings, id, sizeof *id);
     if (first && weight_of(first) >= weight_of(finding))
@@ -225,20 +225,20 @@ static void add_episode(Inquiry *inquiry, const Episode *episode) {
     Answer *answer = table_get(&inquiry->by_track, &episode->track_id, sizeof episode->track_id);
     double begun = answers->is_past ? finding->since : episode->confirmed;
     bool holds = begun <= inquiry->time &&
-                 (!finding->until || (answers->is_past && inquiry->time < finding->until));
+                 (finding->until == 0 || (answers->is_past && inquiry->time < finding->until));
     if (holds) {
         add_victim(inquiry, finding, episode->labels);
         note_finding(inquiry, episode);
     }
     if (!answer && !is_asked_for(inquiry->query, episode->labels, inquiry->arena))
         return;
-    bool held_at_its_end = answer && answer->ended && finding->until >= answer->ended;
+    bool held_at_its_end = answer && answer->ended != 0 && finding->until >= answer->ended;
     if (holds || held_at_its_end) {
         answer = answer ?: add_answer(inquiry, episode->labels, &episode->track_id);
         if (answer)
             ARENA_APPEND(inquiry->arena, answer->findings,
-                         finding->until ? episode->worst : finding);
-    } else if (finding->until && finding->until <= inquiry->time &&
+                         finding->until != 0 ? episode->worst : finding);
+    } else if (finding->until != 0 && finding->until <= inquiry->time &&
                answers->earlier.count < MAX_EARLIER) {
         ARENA_APPEND(inquiry->arena, answers->earlier, episode);
     }
@@ -280,13 +280,14 @@ static void follow_servers(Inquiry *inquiry, Answer *answer, const Finding **lin
 
 static void conclude(Inquiry *inquiry, Answer *answer) {
     bool is_wanted = query_selects(inquiry->query);
-    if (inquiry->query->is_alone || (answer->ended && is_wanted && answer->findings.count == 0))
+    if (inquiry->query->is_alone ||
+        (answer->ended != 0 && is_wanted && answer->findings.count == 0))
         judge_at_once(inquiry, answer);
     if (answer->track && (is_wanted || answer->findings.count > 0))
         add_context(inquiry, answer);
     if (answer->findings.count > 0) {
         qsort(answer->findings.items, answer->findings.count, sizeof(Finding *), heaviest_first);
-        for (size_t i = answer->findings.count; i-- > 0 && !answer->ended;)
+        for (size_t i = answer->findings.count; i-- > 0 && answer->ended == 0;)
             follow_servers(inquiry, answer, &answer->findings.items[i]);
         const Finding *first = answer->findings.items[0];
         answer->severity = (first->seconds + first->symptoms) / (fmax(first->cpus, 0) + LEAST_LOSS);
@@ -295,11 +296,11 @@ static void conclude(Inquiry *inquiry, Answer *answer) {
             answer->severity /= 1000;
     }
     double oom_kill = answer->track ? answer->track->stalls.oom_kill : 0;
-    if (oom_kill && oom_kill <= inquiry->time && inquiry->time - oom_kill < LATELY_SECONDS) {
+    if (oom_kill != 0 && oom_kill <= inquiry->time && inquiry->time - oom_kill < LATELY_SECONDS) {
         answer->oom_kill = oom_kill;
-        answer->doubts |= answer->ended ? 0 : DOUBT(OOM_KILL);
+        answer->doubts |= answer->ended != 0 ? 0 : DOUBT(OOM_KILL);
     }
-    if (answer->ended)
+    if (answer->ended != 0)
         answer->state = ANSWER_ENDED;
     else if (answer->findings.count > 0)
         answer->state = ANSWER_FINDINGS;

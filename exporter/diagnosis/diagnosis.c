@@ -46,7 +46,7 @@ static void log_change(void *data, const Episode *episode) {
                             "text",
                             words_of_finding(&wording, finding),
                             NULL};
-    log_with_fields(LEVEL_INFO, finding->until ? "finding ends" : "finding begins", fields);
+    log_with_fields(LEVEL_INFO, finding->until != 0 ? "finding ends" : "finding begins", fields);
 }
 
 void diagnosis_open(Diagnosis *diagnosis, Runner *runner) {

@@ -20,7 +20,7 @@
 static const Baseline no_baseline;
 
 double track_settled(const Track *track) {
-    return fmax(track->started ? track->started + START_SECONDS : 0, track->since);
+    return fmax(track->started != 0 ? track->started + START_SECONDS : 0, track->since);
 }
 
 static double now_of(const Timeline *timeline) {
@@ -48,7 +48,7 @@ static void forget_ended(Judge *judge, double before) {
 static void end_episode(Judge *judge, const Track *track, Cause cause, double until) {
     Episode *episode = track->file->episodes[cause];
     track->file->episodes[cause] = NULL;
-    if (episode && !episode->confirmed)
+    if (episode && episode->confirmed == 0)
         free_episode(episode);
     else if (episode) {
         episode->latest->until = episode->worst->until = until;
@@ -67,7 +67,8 @@ static void close_case(void *data, Track *track) {
     if (!track->file)
         return;
     for (Cause cause = 0; cause < CAUSES; cause++)
-        end_episode(judge, track, cause, track->ended ?: now_of(judge->timeline));
+        end_episode(judge, track, cause,
+                    track->ended != 0 ? track->ended : now_of(judge->timeline));
     baseline_clear(&track->file->baseline);
     free(track->file);
 }
@@ -128,7 +129,7 @@ static void inherit(Judge *judge, const Track *track) {
     uint32_t *id = dict_get(&judge->predecessors, key.data, key.length);
     Track *predecessor = id ? timeline_track(judge->timeline, *id) : NULL;
     dict_remove(&judge->predecessors, id);
-    if (!predecessor || !predecessor->ended)
+    if (!predecessor || predecessor->ended == 0)
         return;
     SWAP(track->file->baseline, predecessor->file->baseline);
     track->file->life = -1;
@@ -140,7 +141,8 @@ static bool has_grown(const Window *window) {
     double usual = track->file ? baseline_rate(&track->file->baseline, USUAL_CPUS) : NAN;
     if (isnan(usual))
         return track->started != 0;
-    bool is_young = track->started && now_of(window->timeline) - track->started < YOUNG_SECONDS;
+    bool is_young =
+        track->started != 0 && now_of(window->timeline) - track->started < YOUNG_SECONDS;
     return is_young && track->file->life == track->started ? true : window->cpus > 2 * usual;
 }
 
@@ -167,18 +169,20 @@ static Opinion ask_rules(const Judge *judge, const Track *track, Span span, bool
                          timeline->intervals[span.first].end > file->baseline.until;
     Scene scene = {.window = &window,
                    .baseline = is_comparable ? &file->baseline : &no_baseline,
-                   .is_young = track->started && now_of(timeline) - track->started < YOUNG_SECONDS,
+                   .is_young =
+                       track->started != 0 && now_of(timeline) - track->started < YOUNG_SECONDS,
                    .needs_proof = needs_proof,
                    .has_grown = has_grown,
                    .is_troubled = is_troubled};
     for (Cause cause = 0; cause < CAUSES; cause++)
-        if (file->episodes[cause] && file->episodes[cause]->confirmed)
+        if (file->episodes[cause] && file->episodes[cause]->confirmed != 0)
             scene.held[cause] = file->episodes[cause]->latest;
     Opinion opinion = rules_opinion(&scene);
     const Baseline *past = scene.baseline;
     bool lacks_past = (window.has_running && past->running_seconds < LEAST_BASELINE_SECONDS) ||
                       (window.has_sleeping && past->sleeping_seconds < LEAST_BASELINE_SECONDS);
-    bool is_starting = track->started && now_of(timeline) < track_settled(track) + RECENT_SECONDS;
+    bool is_starting =
+        track->started != 0 && now_of(timeline) < track_settled(track) + RECENT_SECONDS;
     if (lacks_past && !(opinion.doubts & DOUBT(NO_THREADS)))
         opinion.doubts |= is_starting ? DOUBT(STARTING) : DOUBT(TOO_EARLY);
     return opinion;
@@ -193,7 +197,8 @@ Opinion judge_alone(const Timeline *timeline, const Track *track, Span span, Are
                                              .is_troubled = is_troubled});
     for (Cause cause = 0; cause < CAUSES; cause++) {
         opinion.findings[cause].since = fmax(timeline->intervals[span.first].start, track->since);
-        opinion.findings[cause].seen = track->ended ?: timeline->intervals[span.end - 1].end;
+        opinion.findings[cause].seen =
+            track->ended != 0 ? track->ended : timeline->intervals[span.end - 1].end;
         opinion.findings[cause].until = track->ended;
     }
     return opinion;
@@ -208,7 +213,7 @@ static void update(Episode *episode, Finding finding, double now) {
         return;
     free(episode->latest);
     episode->latest = copy;
-    if (!episode->confirmed || finding.seconds <= episode->worst->seconds ||
+    if (episode->confirmed == 0 || finding.seconds <= episode->worst->seconds ||
         !(copy = finding_copy(copy)))
         return;
     free(episode->worst);
@@ -254,7 +259,7 @@ static bool is_same_finding(const Finding *held, Finding *found) {
 static void take_proof(Judge *judge, const Track *track, Finding proved) {
     double now = now_of(judge->timeline);
     Episode *episode = track->file->episodes[proved.cause];
-    if (episode->confirmed && !is_same_finding(episode->latest, &proved)) {
+    if (episode->confirmed != 0 && !is_same_finding(episode->latest, &proved)) {
         bool is_relapse = episode->is_relapse;
         end_episode(judge, track, proved.cause, now);
         if (!(episode = suspect(track, proved, now - RECENT_SECONDS, now)))
@@ -264,7 +269,7 @@ static void take_proof(Judge *judge, const Track *track, Finding proved) {
         return;
     }
     update(episode, proved, now);
-    if (!episode->confirmed)
+    if (episode->confirmed == 0)
         confirm(judge, track, episode, now);
 }
 
@@ -276,7 +281,8 @@ static bool has_lasted(const Case *file, const Finding *finding, double now) {
     bool may_be_symptom =
         finding->cause != CAUSE_FUNCTION && !finding_is_paging(finding) && (function || costs_more);
     double needed = CONFIRM_SECONDS;
-    if ((may_be_symptom && !(function && function->confirmed)) || finding->cause == CAUSE_LATENCY)
+    if ((may_be_symptom && !(function && function->confirmed != 0)) ||
+        finding->cause == CAUSE_LATENCY)
         needed = CONFIRM_SYMPTOM_SECONDS;
     if (finding->is_routine)
         needed = CONFIRM_ROUTINE_SECONDS;
@@ -295,9 +301,9 @@ static void pursue(Judge *judge, const Track *track, Finding seen, Arena *arena)
     }
     episode->latest->seen = now;
     episode->latest->is_fading = false;
-    if (!episode->confirmed)
+    if (episode->confirmed == 0)
         update(episode, seen, now);
-    if (!episode->confirmed && !has_lasted(track->file, episode->latest, now))
+    if (episode->confirmed == 0 && !has_lasted(track->file, episode->latest, now))
         return;
     double seconds = fmin(now - episode->latest->since, MINUTE_SECONDS);
     Span span = timeline_before(timeline, timeline->open, fmax(seconds, RECENT_SECONDS));
@@ -310,7 +316,7 @@ static void pursue(Judge *judge, const Track *track, Finding seen, Arena *arena)
 static bool is_superseded(const Case *file, Cause cause) {
     for (Cause other = 0; other < CAUSE_LATENCY && cause == CAUSE_LATENCY; other++) {
         const Episode *episode = file->episodes[other];
-        if (episode && episode->confirmed && episode->latest->is_change)
+        if (episode && episode->confirmed != 0 && episode->latest->is_change)
             return true;
     }
     return false;
@@ -323,7 +329,7 @@ static void let_lapse(Judge *judge, const Track *track, Cause cause) {
     double now = now_of(judge->timeline);
     double hold = episode->is_relapse ? HOLD_RELAPSE_SECONDS : HOLD_SECONDS;
     episode->latest->is_fading = true;
-    if (now - episode->latest->seen > (episode->confirmed ? hold : LAPSE_SECONDS) ||
+    if (now - episode->latest->seen > (episode->confirmed != 0 ? hold : LAPSE_SECONDS) ||
         is_superseded(track->file, cause))
         end_episode(judge, track, cause, now);
 }
@@ -370,7 +376,8 @@ static void learn(const Judge *judge, const Track *track, Span recent, Arena *ar
         if (!episode || !episode->latest->is_change || now - episode->latest->since > KEPT_SECONDS)
             continue;
         double age = now - episode->latest->since;
-        if (episode->confirmed || (age > MINUTE_SECONDS - RECENT_SECONDS && age < YOUNG_SECONDS))
+        if (episode->confirmed != 0 ||
+            (age > MINUTE_SECONDS - RECENT_SECONDS && age < YOUNG_SECONDS))
             file->tainted = fmax(file->tainted, episode->latest->seen);
         else if (age < YOUNG_SECONDS)
             limit = fmin(limit, episode->latest->since - RECENT_SECONDS);
@@ -390,7 +397,10 @@ static void note_puzzle(Case *file, const Opinion *opinion, double now) {
         opinion->doubts & (DOUBT(COSTLIER) | DOUBT(COSTLIER_REQUESTS) | DOUBT(OTHER_WORK) |
                            DOUBT(MOVED) | DOUBT(LONG_REQUESTS)) &&
         opinion->findings[CAUSE_FUNCTION].traffic <= 1.5;
-    file->puzzled = is_puzzling ? file->puzzled ?: now : 0;
+    if (!is_puzzling)
+        file->puzzled = 0;
+    else if (file->puzzled == 0)
+        file->puzzled = now;
     if (is_puzzling && now > file->puzzled && now - file->puzzled < YOUNG_SECONDS)
         file->tainted = now;
 }
@@ -405,7 +415,7 @@ static void judge_track(Judge *judge, Track *track, Span recent) {
     CLEANUP(arena_free) Arena arena = {0};
     Case *file = track->file;
     double now = now_of(judge->timeline);
-    if (!file->has_inherited && track->started && now - track->started < YOUNG_SECONDS)
+    if (!file->has_inherited && track->started != 0 && now - track->started < YOUNG_SECONDS)
         inherit(judge, track);
     learn(judge, track, recent, &arena);
     Opinion opinion = ask_rules(judge, track, recent, false, &arena);
@@ -417,7 +427,7 @@ static void judge_track(Judge *judge, Track *track, Span recent) {
         else
             let_lapse(judge, track, cause);
         const Episode *episode = file->episodes[cause];
-        if (episode && !episode->confirmed && episode->latest->seen == now)
+        if (episode && episode->confirmed == 0 && episode->latest->seen == now)
             opinion.doubts |= DOUBT(UNCONFIRMED);
     }
     if (now - track->since < RECENT_SECONDS - 1 && !(opinion.doubts & DOUBT(STARTING)))
@@ -439,9 +449,9 @@ void judge_all(Judge *judge) {
     const Timeline *timeline = judge->timeline;
     Span recent = timeline_before(timeline, timeline->open, RECENT_SECONDS);
     FOR_EACH_TRACK(track, timeline) {
-        if (track->ended && track->file)
+        if (track->ended != 0 && track->file)
             close_life(judge, track);
-        if (track->ended)
+        if (track->ended != 0)
             continue;
         if (!track->file && (track->file = calloc(1, sizeof(Case))))
             track->file->doubts = DOUBT(TOO_EARLY);

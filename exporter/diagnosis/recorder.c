@@ -241,14 +241,14 @@ static void follow_life(Recorder *recorder, const Workload *workload, Track *tra
     Timeline *timeline = recorder->timeline;
     double changed = ns_to_seconds(workload->since_ns);
     if (workload->state != WORKLOAD_LIVE) {
-        if (!track->ended)
+        if (track->ended == 0)
             timeline_set_ended(timeline, track, changed);
         return;
     }
     uint64_t id = workload->cgroup->found.id;
-    if (track->ended || (track->bookmark->cgroup_id && track->bookmark->cgroup_id != id))
+    if (track->ended != 0 || (track->bookmark->cgroup_id && track->bookmark->cgroup_id != id))
         track->started = changed;
-    if (track->ended && track->ended <= timeline->intervals[timeline->open].start)
+    if (track->ended != 0 && track->ended <= timeline->intervals[timeline->open].start)
         track->since = changed;
     timeline_set_ended(timeline, track, 0);
     track->bookmark->cgroup_id = id;
@@ -296,7 +296,7 @@ static void visit_all(Recorder *recorder, const Families *families) {
         visit(recorder, families, workload);
     double now = steady_now();
     FOR_EACH_TRACK(track, recorder->timeline)
-    if (!track->ended && (!track->bookmark || track->bookmark->pass != recorder->pass))
+    if (track->ended == 0 && (!track->bookmark || track->bookmark->pass != recorder->pass))
         timeline_set_ended(recorder->timeline, track, now);
 }
 
@@ -500,7 +500,7 @@ static void look_for_empty(Recorder *recorder) {
     uint32_t after_id = recorder->last_checked_id;
     size_t checks = 0;
     FOR_EACH_TRACK(track, recorder->timeline) {
-        if (track->ended || !has_done_nothing(track)) {
+        if (track->ended != 0 || !has_done_nothing(track)) {
             track->is_empty = false;
         } else if (track->id > after_id && checks < EMPTY_CHECKS) {
             const Workload *workload = workloads_find(workloads, track->path, strlen(track->path));

@@ -341,9 +341,9 @@ static void take_look(const Survey *survey, Look *look) {
     Track *track = timeline_track(self->recorder->timeline, look->track_id);
     if (!watched || !track)
         return;
-    if (watched->time)
+    if (watched->time != 0)
         stalls_add_paging(&track->stalls, paging_of(survey, look, watched));
-    if (!watched->time || (watched->shares_shortage && !watched->census_time))
+    if (watched->time == 0 || (watched->shares_shortage && watched->census_time == 0))
         self->second_look.due_ns = monotonic_ns() + SECOND_LOOK_NS;
     watched->time = look->time;
     watched->node = survey->node;
@@ -364,7 +364,7 @@ static void finish_survey(Job *job) {
 }
 
 static void add_look(Survey *survey, Looks *looks, const Track *track) {
-    if (track && !track->ended && looks->count < MAX_CENSUS)
+    if (track && track->ended == 0 && looks->count < MAX_CENSUS)
         ARENA_APPEND(
             &survey->arena, *looks,
             (Look){.track_id = track->id, .path = arena_printf(&survey->arena, "%s", track->path)});
@@ -419,12 +419,12 @@ static void choose_watched(StallRecorder *self) {
     for (Watched *each = dict_oldest(&self->watched), *next; each; each = next) {
         next = dict_next(each);
         const Track *track = timeline_track(timeline, each->track_id);
-        each->loss = track && !track->ended ? loss_of(timeline, track) : 0;
+        each->loss = track && track->ended == 0 ? loss_of(timeline, track) : 0;
         if (!(each->loss >= WATCHED_LOSS / 2))
             stop_watching(self, each);
     }
     FOR_EACH_TRACK(track, timeline) {
-        double loss = track->ended ? 0 : loss_of(timeline, track);
+        double loss = track->ended != 0 ? 0 : loss_of(timeline, track);
         if (!(loss >= WATCHED_LOSS) || dict_get(&self->watched, &track->id, sizeof track->id))
             continue;
         Watched *least = dict_oldest(&self->watched);

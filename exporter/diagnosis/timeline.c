@@ -22,12 +22,12 @@ Track *timeline_add_track(Timeline *timeline, const char *path, double since) {
 }
 
 void timeline_set_ended(Timeline *timeline, Track *track, double ended) {
-    if (track->ended) {
+    if (track->ended != 0) {
         TAILQ_REMOVE(&timeline->ended, track, link);
         timeline->ended_count--;
     }
     track->ended = ended;
-    if (track->ended) {
+    if (track->ended != 0) {
         TAILQ_INSERT_TAIL(&timeline->ended, track, link);
         timeline->ended_count++;
     }
@@ -221,7 +221,7 @@ static Span within_one_life(const Timeline *timeline, const Track *track, Span s
 static double seconds_there(const Interval *interval, const Track *track, Amounts amounts) {
     if (interval->end <= track->since) // an earlier life is known only by what it did
         return amounts.count > 0 ? interval->end - interval->start : 0;
-    double end = track->ended ? fmin(track->ended, interval->end) : interval->end;
+    double end = track->ended != 0 ? fmin(track->ended, interval->end) : interval->end;
     return fmax(end - fmax(track->since, interval->start), 0);
 }
 

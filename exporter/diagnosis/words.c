@@ -70,8 +70,8 @@ const char *words_of_speed(const Wording *wording, const Answer *answer) {
     Speed now = answer->speed;
     Speed usual = answer->usual_speed;
     bool has_past = usual.requests >= LEAST_REQUEST_RATE;
-    if (answer->ended || !(now.requests >= LEAST_REQUEST_RATE || has_past) || isnan(now.requests) ||
-        now.untimed > now.requests)
+    if (answer->ended != 0 || !(now.requests >= LEAST_REQUEST_RATE || has_past) ||
+        isnan(now.requests) || now.untimed > now.requests)
         return NULL;
     const char *waiting = "";
     if (now.hanging >= 0.5 && now.hanging > 2 * now.seconds)
@@ -337,7 +337,7 @@ static const char *words_of_cause(const Wording *wording, const Finding *finding
 const char *words_of_finding(const Wording *wording, const Finding *finding) {
     const char *cause = words_of_cause(wording, finding);
     const char *since = clock_time(wording, finding->since);
-    if (finding->until)
+    if (finding->until != 0)
         return SAY("%s That was so from %s until %s.", cause, since,
                    clock_time(wording, finding->until));
     if (finding->is_fading)
@@ -553,11 +553,11 @@ Sentences words_of_context(const Wording *wording, const Answer *answer) {
     Sentences sentences = {0};
     Arena *arena = wording->arena;
     add_victims(wording, answer, &sentences);
-    if (answer->oom_kill)
+    if (answer->oom_kill != 0)
         ARENA_APPEND(arena, sentences,
                      SAY("The kernel killed a process of it for lack of memory at %s.",
                          clock_time(wording, answer->oom_kill)));
-    if (answer->ended)
+    if (answer->ended != 0)
         ARENA_APPEND(arena, sentences, SAY("It ended at %s.", clock_time(wording, answer->ended)));
     // One that takes the CPU from others waits for them too, which is no finding.
     bool is_calm = answer->state == ANSWER_CALM && answer->victims.count == 0;
@@ -568,15 +568,16 @@ Sentences words_of_context(const Wording *wording, const Answer *answer) {
         ARENA_APPEND(arena, sentences,
                      SAY("That is against %s of its own past.",
                          words_of_duration(arena, answer->baseline_seconds)));
-    if (answer->started && !answer->ended)
+    if (answer->started != 0 && answer->ended == 0)
         ARENA_APPEND(arena, sentences,
                      SAY("It started at %s.", clock_time(wording, answer->started)));
     const char *traffic = words_of_traffic(wording, answer);
     if (traffic)
         ARENA_APPEND(arena, sentences, traffic);
     if (!isnan(answer->cpus) && !(answer->doubts & DOUBT(NO_THREADS)))
-        ARENA_APPEND(arena, sentences,
-                     SAY(answer->ended ? "In its last minute it used %s CPUs." : "It uses %s CPUs.",
-                         AMOUNT(answer->cpus)));
+        ARENA_APPEND(
+            arena, sentences,
+            SAY(answer->ended != 0 ? "In its last minute it used %s CPUs." : "It uses %s CPUs.",
+                AMOUNT(answer->cpus)));
     return sentences;
 }

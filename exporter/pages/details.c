@@ -183,7 +183,7 @@ static void gather_samples(Page *page, Details *details) {
     details->on_cpu = on_cpu;
     // The same time as the counter's, so an earlier life is left out.
     double from = page->timeline->intervals[page->minute.first].start;
-    if (details->track->started && details->track->since < page->now)
+    if (details->track->started != 0 && details->track->since < page->now)
         from = fmax(from, details->track->since - 1);
     Samples samples =
         details_select_samples(page, on_cpu, cgroup_label(details->track->labels), from, page->now);

@@ -47,7 +47,7 @@ static double baseline_end(const Track *track, const Finding *finding) {
     // The rules look this far back, so the change may be that much older than the finding.
     double end = finding->since - RECENT_SECONDS;
     // As the diagnosis does, it passes over a start, to the run before.
-    if (track && track->started && end > track->started && end < track_settled(track))
+    if (track && track->started != 0 && end > track->started && end < track_settled(track))
         return track->started - START_SLACK_SECONDS;
     return end;
 }
@@ -112,7 +112,7 @@ static int add_requested(Page *page, const HttpRequest *request, Error *error) {
 
     Answers answers = answers_for(&page->source->diagnosis->judge, &page->query, &page->arena);
     flame.answer = answers.answers.count > 0 ? answers.answers.items[0] : NULL;
-    if (flame.answer && flame.answer->ended && flame.answer->ended < page->now)
+    if (flame.answer && flame.answer->ended != 0 && flame.answer->ended < page->now)
         page_go_back(page, flame.answer->ended);
     return flame_data_add(page, &flame, page->out, error);
 }

@@ -90,7 +90,7 @@ static void take_workload(Overview *overview, const Answer *answer) {
         return;
     Usage usage = timeline_usage(page->timeline, answer->track, page->minute);
     const double *rates = usage.rates;
-    if (answer->ended && !(rates[KIND_CPU] > 0 || rates[KIND_WAITING] > 0))
+    if (answer->ended != 0 && !(rates[KIND_CPU] > 0 || rates[KIND_WAITING] > 0))
         return;
     Row *row = arena_alloc(&page->arena, sizeof *row);
     if (!row)

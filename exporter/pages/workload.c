@@ -368,10 +368,10 @@ static void add_stacks(Page *page, const Answer *answer, const Details *details)
 }
 
 static void add_figures(Page *page, const Answer *answer) {
-    if (answer->ended && answer->ended < page->now)
+    if (answer->ended != 0 && answer->ended < page->now)
         page_go_back(page, answer->ended);
     Details details = answer->track ? details_gather(page, answer->track) : (Details){0};
-    if (!answer->track || (details.usage.seconds == 0 && (page->at[0] || answer->ended))) {
+    if (!answer->track || (details.usage.seconds == 0 && (page->at[0] || answer->ended != 0))) {
         PAGE_ADD(page, "forgotten");
         return;
     }
@@ -379,7 +379,7 @@ static void add_figures(Page *page, const Answer *answer) {
     double until =
         page->minute.end > 0 ? page->timeline->intervals[page->minute.end - 1].end : page->now;
     PAGE_ADD(page, "window", {"window", page_duration(page, details.usage.seconds)},
-             {"until", page_clock(page, answer->ended ?: until)});
+             {"until", page_clock(page, answer->ended != 0 ? answer->ended : until)});
     add_history(page, answer->track);
     add_thread_time(page, &details);
     add_neighbours(page, &details);

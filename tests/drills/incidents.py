@@ -39,7 +39,8 @@ def test_a_deadlock_is_told_alike_everywhere(stage):
         return found["text"] in get(f"{url}why")
 
     wait_for(agree, pause=1)  # the figures move between the requests
-    assert re.search(f'msg="finding begins" workload="{unit}" .* function="update_balance"', stage.exporter.log.read_text())
+    line = f'msg="finding begins" workload="{unit}" .* function="update_balance"'
+    assert re.search(line, stage.exporter.log.read_text())
 
     stage.kill("server")
     wait_for(lambda: f'msg="finding ends" workload="{unit}"' in stage.exporter.log.read_text(), pause=1)

@@ -29,10 +29,12 @@ def play_all(drills, lanes):
     with Lab() as lab:
         exporter = lab.exporter("{}", "--collector.all")
 
+        def play(name, drill, cpus):
+            return passes(name, lambda cleanup: drill(cleanup.enter_context(Stage(lab, exporter, name, cpus))))
+
         def take_turns(cpus):
             while not waiting.empty():
-                name, drill = waiting.get_nowait()
-                results.append(passes(name, lambda cleanup: drill(cleanup.enter_context(Stage(lab, exporter, name, cpus)))))
+                results.append(play(*waiting.get_nowait(), cpus))
 
         threads = [threading.Thread(target=take_turns, args=(cpus,)) for cpus in lanes[: len(drills)]]
         for thread in threads:

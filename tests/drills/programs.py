@@ -164,7 +164,8 @@ class Postgres:
         self.stage.start("admin", "psql", *self.options, "-c", statement)
 
     def client(self, rate=100, script="select-only"):
-        return Pgbench(self.stage.start("client", "pgbench", *self.options, "-n", "-b", script, "-c8", "-R", rate, "-P2", "-T999"))
+        load = ["-n", "-b", script, "-c8", "-R", rate, "-P2", "-T999"]
+        return Pgbench(self.stage.start("client", "pgbench", *self.options, *load))
 
 
 class Chain:

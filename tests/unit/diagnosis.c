@@ -8,7 +8,7 @@ enum { SEEDS = 5 };
 #define IDLE(threads, rate)                                                                        \
     { SERVE "wait_for_request;libc:recv", threads, "network", rate }
 #define WORK(function, cpus)                                                                       \
-    { SERVE "handle;" function, cpus }
+    { .stack = SERVE "handle;" function, cpus }
 #define POOL "libc:start_thread;worker;"
 #define JOBLESS(threads, rate)                                                                     \
     { POOL "take_job;libc:pthread_cond_wait", threads, "futex", rate }
@@ -92,7 +92,7 @@ static const Story grown_functions[] = {
      "function parse"},
     {.name = "the garbage that it makes is collected elsewhere",
      LOAD(IDLE(1, 100), WORK("parse", 0.005), WORK("log", 0.01)),
-     LOAD(IDLE(0.6, 150), WORK("parse", 0.32), WORK("log", 0.01), {POOL "sweep", 0.07}),
+     LOAD(IDLE(0.6, 150), WORK("parse", 0.32), WORK("log", 0.01), {.stack = POOL "sweep", 0.07}),
      "function parse"},
     {.name = "it saturates its thread",
      LOAD(IDLE(0.9, 100), WORK("parse", 0.09), WORK("log", 0.01)),
@@ -104,20 +104,20 @@ static const Story grown_functions[] = {
      LOAD(IDLE(0.3, 200), WORK("parse", 0.1), WORK("validate;match", 0.6)),
      "function match"},
     {.name = "a lost index, with parallel workers",
-     LOAD(PG_IDLE(8, 100), {PG_RUN "ExecScan;btgettuple", 0.005},
-          {PG "PostgresMain;pg_plan_query", 0.025}),
-     LOAD(PG_IDLE(7, 300), {PG_RUN "ExecScan;postgres+0x2", 0.3},
-          {PG_RUN "ExecScan;heapgetpage", 0.2},
-          {PG "ParallelWorkerMain;ExecScan;postgres+0x2", 0.3},
-          {PG "ParallelWorkerMain;ExecScan;heapgetpage", 0.2}, {PG "libc:fork", 0.3},
-          {PG "PostgresMain;pg_plan_query", 0.025}),
+     LOAD(PG_IDLE(8, 100), {.stack = PG_RUN "ExecScan;btgettuple", 0.005},
+          {.stack = PG "PostgresMain;pg_plan_query", 0.025}),
+     LOAD(PG_IDLE(7, 300), {.stack = PG_RUN "ExecScan;postgres+0x2", 0.3},
+          {.stack = PG_RUN "ExecScan;heapgetpage", 0.2},
+          {.stack = PG "ParallelWorkerMain;ExecScan;postgres+0x2", 0.3},
+          {.stack = PG "ParallelWorkerMain;ExecScan;heapgetpage", 0.2},
+          {.stack = PG "libc:fork", 0.3}, {.stack = PG "PostgresMain;pg_plan_query", 0.025}),
      "function ExecScan"},
     {.name = "an interpreter gets no name",
      LOAD({PYTHON "sock_recv;libc:recv", 1, "network", 100},
-          {PYTHON "PyObject_Call;_PyEval_EvalFrameDefault", 0.03}),
+          {.stack = PYTHON "PyObject_Call;_PyEval_EvalFrameDefault", 0.03}),
      LOAD({PYTHON "sock_recv;libc:recv", 0.4, "network", 100},
-          {PYTHON "PyObject_Call;_PyEval_EvalFrameDefault", 0.4},
-          {PYTHON "PyObject_Call;_PyEval_EvalFrameDefault;PyNumber_Add", 0.2}),
+          {.stack = PYTHON "PyObject_Call;_PyEval_EvalFrameDefault", 0.4},
+          {.stack = PYTHON "PyObject_Call;_PyEval_EvalFrameDefault;PyNumber_Add", 0.2}),
      "function",
      "Code whose functions have no names"},
     {.name = "it then waits behind its own threads",
@@ -130,8 +130,8 @@ static const Story grown_functions[] = {
      {.activities = {WORK("parse", 0.45), WORK("log", 0.03)}, .throttled = 0.5},
      "function parse"},
     {.name = "it holds a mutex meanwhile",
-     LOAD(JOBLESS(8, 100), {POOL "update;index", 0.05}, {POOL "log", 0.05}),
-     LOAD(LOCKED(7, 90), {POOL "update;index", 0.95}, {POOL "log", 0.04}),
+     LOAD(JOBLESS(8, 100), {.stack = POOL "update;index", 0.05}, {.stack = POOL "log", 0.05}),
+     LOAD(LOCKED(7, 90), {.stack = POOL "update;index", 0.95}, {.stack = POOL "log", 0.04}),
      "function index"},
 };
 
@@ -141,7 +141,7 @@ TEST(the_most_specific_function_that_costs_more_for_the_same_work_is_named) {
 
 #define PY_THREAD "libc:start_thread;thread_run;py:Thread.run;"
 #define PY(stack, cpus)                                                                            \
-    { PY_THREAD "py:serve;py:handle;" stack, cpus }
+    { PY_THREAD "py:serve;py:handle;" stack, cpus, NULL, 0 }
 #define PY_IDLE(threads, rate)                                                                     \
     { PY_THREAD "py:serve;py:read;sock_recv;libc:recv", threads, "network", rate }
 #define PY_GIL(threads, rate)                                                                      \
@@ -162,14 +162,14 @@ TEST(the_most_specific_function_that_costs_more_for_the_same_work_is_named) {
 
 static const Story runtimes[] = {
     {.name = "the program's method is named, and not that of Java's library",
-     LOAD(JAVA_IDLE(4, 100), {JAVA_HANDLER "py:Shop.find;py:java.util.HashMap.get", 0.02},
-          {JAVA_HANDLER "py:Shop.render", 0.05}),
-     LOAD(JAVA_IDLE(3.5, 100), {JAVA_HANDLER "py:Shop.find;py:java.util.HashMap.get", 0.4},
-          {JAVA_HANDLER "py:Shop.render", 0.05}),
+     LOAD(JAVA_IDLE(4, 100), {.stack = JAVA_HANDLER "py:Shop.find;py:java.util.HashMap.get", 0.02},
+          {.stack = JAVA_HANDLER "py:Shop.render", 0.05}),
+     LOAD(JAVA_IDLE(3.5, 100), {.stack = JAVA_HANDLER "py:Shop.find;py:java.util.HashMap.get", 0.4},
+          {.stack = JAVA_HANDLER "py:Shop.render", 0.05}),
      "function Shop.find"},
     {.name = "threads that never did any work hang in a lock of Java's library",
-     LOAD(JAVA_IDLE(4, 100), {JAVA_HANDLER "py:Shop.render", 0.05}),
-     LOAD(JAVA_IDLE(4, 100), {JAVA_HANDLER "py:Shop.render", 0.05},
+     LOAD(JAVA_IDLE(4, 100), {.stack = JAVA_HANDLER "py:Shop.render", 0.05}),
+     LOAD(JAVA_IDLE(4, 100), {.stack = JAVA_HANDLER "py:Shop.render", 0.05},
           {JAVA_HANDLER "py:Shop.pay;py:java.util.concurrent.locks.ReentrantLock.lock;" JAVA_PARK,
            4, "futex", 0}),
      "stuck Shop.pay"},
@@ -191,10 +191,11 @@ static const Story runtimes[] = {
      LOAD(PY_IDLE(1, 100), PY_GIL(2, 100), PY("py:parse;py:[gc]", 0.8), PY("py:render", 0.1)),
      "gc parse"},
     {.name = "a thread hogs the GIL, beside a busier one that has released it",
-     LOAD(PY_IDLE(4, 100), PY("py:render", 0.1), {PY_THREAD "py:zip;py:[gil released];deflate", 1}),
+     LOAD(PY_IDLE(4, 100), PY("py:render", 0.1),
+          {.stack = PY_THREAD "py:zip;py:[gil released];deflate", 1}),
      LOAD(PY_IDLE(1, 100), PY_GIL(3, 400), PY("py:render", 0.1),
-          {PY_THREAD "py:zip;py:[gil released];deflate", 1},
-          {PY_THREAD "py:reindex;PyNumber_Add", 0.85}),
+          {.stack = PY_THREAD "py:zip;py:[gil released];deflate", 1},
+          {.stack = PY_THREAD "py:reindex;PyNumber_Add", 0.85}),
      "gil reindex",
      "s a second for the GIL, up from 0. reindex holds it for"},
     {.name = "they wait for it while its holder hardly runs",
@@ -223,29 +224,29 @@ static const Story same_functions[] = {
      LOAD(IDLE(0.16, 96), WORK("parse", 0.84))},
     {.name = "traffic rises beside steady work and timers",
      LOAD(IDLE(1, 100), WORK("parse", 0.05), {POOL "tick;libc:nanosleep", 0.9, "sleep", 100},
-          {POOL "tick", 0.1}),
+          {.stack = POOL "tick", 0.1}),
      LOAD(IDLE(0.6, 700), WORK("parse", 0.35), {POOL "tick;libc:nanosleep", 0.9, "sleep", 100},
-          {POOL "tick", 0.1})},
+          {.stack = POOL "tick", 0.1})},
     {.name = "traffic falls beside steady work",
-     LOAD(IDLE(0.3, 700), WORK("parse", 0.7), {POOL "tick", 0.2}),
-     LOAD(IDLE(1, 10), WORK("parse", 0.01), {POOL "tick", 0.2}),
+     LOAD(IDLE(0.3, 700), WORK("parse", 0.7), {.stack = POOL "tick", 0.2}),
+     LOAD(IDLE(1, 10), WORK("parse", 0.01), {.stack = POOL "tick", 0.2}),
      NULL,
      "down from 700"},
     {.name = "it has loaded, and serves",
-     LOAD({"main;load", 1}),
+     LOAD({.stack = "main;load", 1}),
      LOAD(IDLE(0.7, 100), WORK("parse", 0.3)),
      NULL,
      "Nothing stands out"},
     {.name = "a batch job goes on to its next step",
-     LOAD({"main;load", 1}),
-     LOAD({"main;compress", 1})},
+     LOAD({.stack = "main;load", 1}),
+     LOAD({.stack = "main;compress", 1})},
     {.name = "generated code gets its names",
-     LOAD(IDLE(0.5, 100), {SERVE "[jit];[jit]", 0.5}),
-     LOAD(IDLE(0.5, 100), {SERVE "jit:Server.run;jit:Parser.parse", 0.48},
-          {SERVE "[jit];[jit]", 0.02})},
+     LOAD(IDLE(0.5, 100), {.stack = SERVE "[jit];[jit]", 0.5}),
+     LOAD(IDLE(0.5, 100), {.stack = SERVE "jit:Server.run;jit:Parser.parse", 0.48},
+          {.stack = SERVE "[jit];[jit]", 0.02})},
     {.name = "a job starts in the background",
      LOAD(IDLE(1, 100), WORK("parse", 0.1)),
-     LOAD(IDLE(1, 100), WORK("parse", 0.1), {"libc:start_thread;compact", 0.6}),
+     LOAD(IDLE(1, 100), WORK("parse", 0.1), {.stack = "libc:start_thread;compact", 0.6}),
      NULL,
      "can't be compared"},
 };
@@ -256,12 +257,12 @@ TEST(other_traffic_and_other_work_are_no_slower_function) {
 
 static const Story stuck_threads[] = {
     {.name = "a mutex is never released",
-     LOAD(JOBLESS(3.8, 200), {POOL "update", 0.2}),
+     LOAD(JOBLESS(3.8, 200), {.stack = POOL "update", 0.2}),
      LOAD(LOCKED(4, 0)),
      "stuck update",
      "wait for a mutex for 4.00 s a second, up from 0."},
     {.name = "likewise in a pool that was never idle",
-     LOAD({POOL "update", 2}),
+     LOAD({.stack = POOL "update", 2}),
      LOAD(LOCKED(2, 0)),
      "stuck update"},
     {.name = "it hung before the exporter started",
@@ -270,7 +271,7 @@ static const Story stuck_threads[] = {
      "stuck update",
      "at least"},
     {.name = "a table's lock",
-     LOAD(PG_IDLE(8, 100), PG_AUX(""), {PG_RUN "ExecScan", 0.03}),
+     LOAD(PG_IDLE(8, 100), PG_AUX(""), {.stack = PG_RUN "ExecScan", 0.03}),
      LOAD(PG_AUX("CheckPointGuts;BufferSync;CheckpointWriteDelay;"),
           {PG "PostgresMain;parse_analyze;table_open;LockAcquire;ProcSleep;WaitLatch;"
               "WaitEventSetWait;libc:epoll_wait",
@@ -278,9 +279,9 @@ static const Story stuck_threads[] = {
      "stuck ProcSleep"},
     {.name = "a server answers 20 times as slowly",
      LOAD(JOBLESS(3.8, 100), {POOL "handle;ask;libc:recv", 0.15, "network", 100},
-          {POOL "handle", 0.05}),
+          {.stack = POOL "handle", 0.05}),
      LOAD(JOBLESS(0.95, 100), {POOL "handle;ask;libc:recv", 3, "network", 100},
-          {POOL "handle", 0.05}),
+          {.stack = POOL "handle", 0.05}),
      "stuck ask"},
     {.name = "it does, and the clients wait for their answers",
      LOAD(IDLE(3.8, 100), {SERVE "handle;ask;libc:recv", 0.15, "network", 100},
@@ -309,15 +310,15 @@ TEST(threads_that_leave_their_idle_place_for_a_new_one_are_stuck) {
 
 static const Story idle_threads[] = {
     {.name = "a pool that was never idle goes quiet",
-     LOAD({POOL "update", 2}),
+     LOAD({.stack = POOL "update", 2}),
      LOAD(JOBLESS(2, 0))},
     {.name = "one that mostly waited for a server does",
      LOAD(JOBLESS(0.2, 10), {POOL "handle;ask;libc:recv", 3.7, "network", 100},
-          {POOL "handle", 0.1}),
+          {.stack = POOL "handle", 0.1}),
      LOAD(JOBLESS(4, 0))},
     {.name = "a pool gains threads",
-     LOAD(JOBLESS(2, 100), {POOL "update", 0.1}),
-     LOAD(JOBLESS(40, 100), {POOL "update", 0.1})},
+     LOAD(JOBLESS(2, 100), {.stack = POOL "update", 0.1}),
+     LOAD(JOBLESS(40, 100), {.stack = POOL "update", 0.1})},
     {.name = "traffic to a server rises 7 times",
      LOAD(JOBLESS(3.8, 100), {POOL "handle;ask;libc:recv", 0.15, "network", 100}),
      LOAD(JOBLESS(2.9, 700), {POOL "handle;ask;libc:recv", 1.05, "network", 700})},
@@ -334,7 +335,7 @@ static const Story idle_threads[] = {
      LOAD({"main;connect;libc:nanosleep", 1, "sleep", 10}),
      LOAD(IDLE(1, 100))},
     {.name = "idle threads queue to accept",
-     LOAD({POOL "update", 4}),
+     LOAD({.stack = POOL "update", 4}),
      LOAD({POOL "next;libc:pthread_mutex_lock", 3, "futex", 0},
           {POOL "next;libc:accept;kernel:inet_csk_accept", 1, "network", 0})},
 };
@@ -407,7 +408,7 @@ TEST(a_loss_stands_out_by_its_size_and_beside_the_use_of_the_cpu) {
 
 static const Story blind_spots[] = {
     {.name = "Go",
-     LOAD({"runtime.goexit;main.handle", 0.1}),
+     LOAD({.stack = "runtime.goexit;main.handle", 0.1}),
      LOAD({"runtime.mstart;runtime.sysmon;runtime.futex", 4, "futex", 0}),
      NULL,
      "It is a Go program"},
@@ -498,7 +499,7 @@ TEST(the_past_is_answered_as_it_was_judged_then) {
 TEST(a_burst_is_no_finding_and_a_fault_that_comes_and_goes_is_one) {
     MadeUpNode *node = node_open(1);
     Track *track = node_add(node, "/service", NO_LABELS);
-    const Load working = LOAD(JOBLESS(3.8, 200), {POOL "update", 0.2});
+    const Load working = LOAD(JOBLESS(3.8, 200), {.stack = POOL "update", 0.2});
     const Load hung = LOAD(LOCKED(4, 0));
     node_run(node, track, &working, 60);
     node_run(node, track, &(Load){.behind_others = 1}, 10);
@@ -534,9 +535,9 @@ TEST(the_baseline_survives_a_restart_and_passes_to_the_next_pod) {
     MadeUpNode *node = node_open(1);
     Track *track = node_add(node, "/service", NO_LABELS);
     node_run(node, track, &healthy, 60);
-    node_run(node, restart(node, track), &(Load)LOAD({"main;load", 1}), 25);
+    node_run(node, restart(node, track), &(Load)LOAD({.stack = "main;load", 1}), 25);
     assert_contains(node_words(node, track), "It has just started");
-    node_run(node, track, &(Load)LOAD({"main;load", 1}), 100);
+    node_run(node, track, &(Load)LOAD({.stack = "main;load", 1}), 100);
     node_run(node, track, &healthy, 60);
     assert_int_equal(node->begun, 0);
     node_run(node, restart(node, track), &regressed, 75);

@@ -11,7 +11,7 @@
 #define POLL(threads, rate)                                                                        \
     { SERVE "libc:io_getevents", threads, "poll", rate }
 #define WORK(function, cpus)                                                                       \
-    { SERVE function, cpus }
+    { .stack = SERVE function, cpus }
 #define BLOCKED(reason, seconds, rate)                                                             \
     { SERVE "store;kernel:io_schedule", seconds, reason, rate }
 #define LOAD(...) .load = {.activities = {__VA_ARGS__}}

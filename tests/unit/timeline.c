@@ -3,7 +3,7 @@
 #include "support/test.h"
 
 static Load using(double cpus) {
-    return (Load){.activities = {{"main", cpus}}};
+    return (Load){.activities = {{.stack = "main", cpus}}};
 }
 
 static void run_at(MadeUpNode *node, Track *track, double cpus, double seconds) {
