@@ -430,7 +430,7 @@ static void choose_watched(StallRecorder *self) {
         Watched *least = dict_oldest(&self->watched);
         for (Watched *each = least; each; each = dict_next(each))
             least = each->loss < least->loss ? each : least;
-        if (dict_count(&self->watched) == MAX_WATCHED) {
+        if (least && dict_count(&self->watched) == MAX_WATCHED) {
             if (loss < 2 * least->loss)
                 continue;
             stop_watching(self, least);

@@ -179,7 +179,7 @@ static MemoryLimit limit_of(Member *member) {
     if (max == 0 && high == 0)
         return (MemoryLimit){0};
     const char *events = read_member(member, "memory.events.local");
-    return (MemoryLimit){.bytes = fmin(max ?: high, high ?: max),
+    return (MemoryLimit){.bytes = max > 0 && high > 0 ? fmin(max, high) : max + high,
                          .hits = number_after(events, "max ") + number_after(events, "high ")};
 }
 
