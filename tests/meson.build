@@ -111,10 +111,10 @@ foreach name : together + alone
   endif
 endforeach
 
-replay = executable('fuzz_replay', 'fuzz/replay.c', 'fuzz/hotspot.c', 'fuzz/python.c', 'fuzz/stacks.c', 'fuzz/targets.c', dependencies: support)
+replay = executable('fuzz_replay', 'fuzz/replay.c', 'fuzz/hotspot.c', 'fuzz/node.c', 'fuzz/python.c', 'fuzz/stacks.c', 'fuzz/targets.c', dependencies: support)
 test('corpus', replay, suite: 'unit')
 if '-fsanitize=fuzzer-no-link' in get_option('c_args')
-  executable('fuzzer', 'fuzz/main.c', 'fuzz/hotspot.c', 'fuzz/python.c', 'fuzz/stacks.c', 'fuzz/targets.c', dependencies: support, link_args: '-fsanitize=fuzzer')
+  executable('fuzzer', 'fuzz/main.c', 'fuzz/hotspot.c', 'fuzz/node.c', 'fuzz/python.c', 'fuzz/stacks.c', 'fuzz/targets.c', dependencies: support, link_args: '-fsanitize=fuzzer')
 endif
 
 # ./dev test probes

@@ -12,9 +12,9 @@ probe_packages=(g++ golang-go lld postgresql)
 profile_packages=(g++ golang-go lld nodejs postgresql python3 redis-server xz-utils)
 request_packages=(golang-go iproute2 iptables nginx nodejs postgresql redis-server)
 runtime_packages=(default-jdk-headless gunicorn libjakarta-annotation-api-java libpython3-dev
-    libtomcat10-embed-java python3 python3-django wrk)
+    libtomcat10-embed-java nodejs python3 python3-django wrk)
 page_packages=(chromium chromium-driver python3-selenium)
-drill_packages=(default-jdk-headless golang-go nginx postgresql redis-server wrk)
+drill_packages=(default-jdk-headless golang-go nginx nodejs postgresql redis-server wrk)
 lint_packages=(clang-format clang-tidy eslint flake8 mypy node-typescript shellcheck)
 vm_packages=(busybox-static cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm
     qemu-system-x86)

@@ -19,6 +19,7 @@ sources += files(
   'runtimes/kinds.c',
   'runtimes/memory.c',
   'runtimes/module.c',
+  'runtimes/node.c',
   'runtimes/python.c',
   'runtimes/runtimes.c',
   'symbols.c',

@@ -21,6 +21,7 @@
 #include "exporter/http/negotiate.h"
 #include "exporter/http/tls.h"
 #include "fuzz/hotspot.h"
+#include "fuzz/node.h"
 #include "fuzz/python.h"
 #include "fuzz/stacks.h"
 #include "support/test.h"
@@ -277,6 +278,7 @@ const FuzzTarget fuzz_targets[] = {
     {"ring", fuzz_ring},
     {"binary", fuzz_binary},
     {"python", fuzz_python},
+    {"node", fuzz_node},
     {"perf_map", fuzz_perf_map},
     {"hotspot", fuzz_hotspot},
     {"kallsyms", fuzz_kallsyms},

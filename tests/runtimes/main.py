@@ -4,7 +4,8 @@ import sys
 
 import cpython
 import hotspot
+import nodejs
 import support
 
 if __name__ == "__main__":
-    support.run_tests((cpython, hotspot), *sys.argv[1:])
+    support.run_tests((cpython, hotspot, nodejs), *sys.argv[1:])

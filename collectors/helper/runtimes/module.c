@@ -82,6 +82,18 @@ const Frame *runtime_cache_function(const RuntimeProcess *process, FunctionKey k
     return frame;
 }
 
+size_t runtime_encode_utf8(uint32_t letter, char *into) {
+    if (letter < 0x80) {
+        *into = (char)letter;
+        return 1;
+    }
+    size_t length = 2 + (size_t)(letter >= 0x800) + (size_t)(letter >= 0x10000);
+    for (size_t i = length - 1; i > 0; i--, letter >>= 6)
+        into[i] = (char)(0x80 | (letter & 0x3f));
+    into[0] = (char)(0xff00U >> length | letter);
+    return length;
+}
+
 void runtime_limit_cache(size_t bytes) {
     max_cached_bytes = bytes;
 }

@@ -75,6 +75,7 @@ typedef struct {
 
 extern const RuntimeModule hotspot_module;
 extern const RuntimeModule python_module;
+extern const RuntimeModule node_module;
 
 // These append a frame. False once the stack is too deep, which truncates it.
 bool runtime_keep_frame(RuntimeWalk *walk, const Frame *frame);
@@ -93,3 +94,6 @@ const Frame *runtime_cache_function(const RuntimeProcess *process, FunctionKey k
                                     const char *name, const char *source_file);
 
 void runtime_limit_cache(size_t bytes);
+
+// Writes up to 4 bytes, and returns how many.
+size_t runtime_encode_utf8(uint32_t letter, char *into);

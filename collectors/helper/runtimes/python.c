@@ -238,18 +238,6 @@ static RuntimeProblem python_open(RuntimeProcess *process) {
     return check_layout(process);
 }
 
-static size_t encode_utf8(uint32_t letter, char *into) {
-    if (letter < 0x80) {
-        *into = (char)letter;
-        return 1;
-    }
-    size_t length = 2 + (size_t)(letter >= 0x800) + (size_t)(letter >= 0x10000);
-    for (size_t i = length - 1; i > 0; i--, letter >>= 6)
-        into[i] = (char)(0x80 | (letter & 0x3f));
-    into[0] = (char)(0xff00U >> length | letter);
-    return length;
-}
-
 // As UTF-8, cut to fit. Also gives what BPF would have made its check.
 static bool read_string(RuntimeProcess *process, uint64_t address, char text[MAX_NAME_BYTES],
                         uint32_t *check) {
@@ -276,7 +264,7 @@ static bool read_string(RuntimeProcess *process, uint64_t address, char text[MAX
         memcpy(&letter, letters + i * width, width);
         if (letter == 0 || letter > 0x10ffff)
             return false;
-        size += encode_utf8(letter, text + size);
+        size += runtime_encode_utf8(letter, text + size);
     }
     text[size] = '\0';
     return true;

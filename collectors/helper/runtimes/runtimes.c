@@ -17,6 +17,7 @@
 static const RuntimeModule *const modules[RUNTIME_KINDS] = {
     [RUNTIME_PYTHON] = &python_module,
     [RUNTIME_JAVA] = &hotspot_module,
+    [RUNTIME_NODE] = &node_module,
 };
 
 typedef struct {

@@ -3,6 +3,7 @@
 // running threads (side_records.bpf.c) and those of sleeping ones (sweep.bpf.c).
 #pragma once
 
+#include "collectors/linux/bpf/node.bpf.h"
 #include "collectors/linux/bpf/python.bpf.h"
 
 // By pid. All programs share one.
@@ -22,4 +23,6 @@ static __always_inline void take_side_record(UserThread *thread, struct task_str
     thread->record.count = 0;
     if (thread->plan.runtime == RUNTIME_PYTHON)
         take_python_stack(thread, task);
+    else if (thread->plan.runtime == RUNTIME_NODE)
+        take_node_stack(thread, task);
 }
