@@ -73,11 +73,13 @@ if has_bpf
     'times_trial',
   ]
   foreach name : programs
+    # Older verifiers refuse a loop whose end falls through to its start, as clang may lay it out.
+    in_order = name == 'side_records' ? ['-mllvm', '-disable-block-placement'] : []
     object = custom_target(
       input: 'bpf' / name + '.bpf.c',
       output: '@BASENAME@.o',
       depfile: '@BASENAME@.d',
-      command: [clang, bpf_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+      command: [clang, bpf_flags, in_order, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
     )
     # The bytes as an initializer, to embed them in the program.
     sources += custom_target(

@@ -96,11 +96,11 @@ static __always_inline bool follow_node_frame(const StepContext *at) {
     return false;
 }
 
-STEP find_node_frame(__u32 round, const StepContext *at) {
+STEP(find_node_frame) {
     return NODE_WALK_OF(at->thread)->frame ? follow_node_frame(at) : search_node_frame(at);
 }
 
-STEP check_node_frame(__u32 round, const StepContext *at) {
+STEP(check_node_frame) {
     __u64 index = round;
     barrier_var(index);
     if (index >= MAX_NODE_FRAMES || index >= NODE_WALK_OF(at->thread)->count)

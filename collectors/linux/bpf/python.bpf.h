@@ -35,7 +35,7 @@ static __always_inline __u64 field_at(const StepContext *at, __u16 offset) {
 
 // A pthread_t is the thread pointer on x86-64, and lies a little below that on arm64. A state
 // without frames may be one that this thread has made for another, or for another interpreter.
-STEP find_python_thread(__u32 round, const StepContext *at) {
+STEP(find_python_thread) {
     enum { MAX_DISTANCE = 4096, STATE_WORDS = 23 };
     const PythonLayout *layout = &PLAN_OF(at->thread)->layout;
     volatile PythonWalk *walk = WALK_OF(at->thread);
@@ -75,7 +75,7 @@ static __always_inline __u32 check_python_name(const StepContext *at, __u64 name
     return python_name_check(length, words);
 }
 
-STEP add_python_frame(__u32 round, const StepContext *at) {
+STEP(add_python_frame) {
     const PythonPlan *plan = PLAN_OF(at->thread);
     const PythonLayout *layout = &plan->layout;
     volatile PythonWalk *walk = WALK_OF(at->thread);

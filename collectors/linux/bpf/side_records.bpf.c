@@ -3,8 +3,6 @@
 // and the kernel's own sample follows that.
 #include "collectors/linux/bpf/runtimes.bpf.h"
 
-PER_CPU(UserThread, threads);
-
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(max_entries, 1);

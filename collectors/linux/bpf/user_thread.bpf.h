@@ -97,8 +97,9 @@ static __always_inline __u64 user_word(UserThread *thread, struct task_struct *t
     return read_user(thread, task, &word, sizeof word, address) ? word : 0;
 }
 
-// Calls `step(index, &context)` until that returns 1. The verifier checks a sleeper's step once,
-// whereas Linux 5.10 has no bpf_loop, and there it follows every round.
+// REPEAT calls a STEP, which has `round` and `at`, until that returns 1. The verifier must check a
+// step only once, or the rounds are too many for it. Linux 5.10 has no bpf_loop, but it does so for
+// a global function, which can't be given a pointer.
 typedef struct {
     UserThread *thread;
     struct task_struct *task;
@@ -106,19 +107,18 @@ typedef struct {
 
 #ifdef READS_SLEEPERS
 #define REPEAT(most, step, context) bpf_loop(most, step, context, 0)
-#define STEP static long
+#define STEP(name) static long name(__u32 round, const StepContext *at)
 #else
-// Older verifiers refuse a loop that is entered in its middle, as the compiler likes to lay one
-// out. This one is a single block, so it can't be.
+PER_CPU(UserThread, threads);
+
 #define REPEAT(most, step, context)                                                                \
-    do {                                                                                           \
-        __u64 round = 0;                                                                           \
-        __u64 end = 0;                                                                             \
-        do {                                                                                       \
-            __u64 is_done = (__u64)step((__u32)round, context);                                    \
-            barrier_var(is_done);                                                                  \
-            end = (is_done - 1) & (most);                                                          \
-        } while (++round < end);                                                                   \
-    } while (0)
-#define STEP static __noinline long
+    for (__u32 round = 0; round < (most) && !step(round); round++)                                 \
+    (void)(context)
+#define STEP(name)                                                                                 \
+    static __always_inline int name##_at(__u32 round, const StepContext *at);                      \
+    __noinline int name(__u32 round) {                                                             \
+        StepContext at = {.thread = on_this_cpu(&threads)};                                        \
+        return at.thread ? name##_at(round, &at) : 1;                                              \
+    }                                                                                              \
+    static __always_inline int name##_at(__u32 round, const StepContext *at)
 #endif
