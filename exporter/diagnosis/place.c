@@ -12,7 +12,13 @@ enum { OVERHEAD_BYTES = 96, MAX_FOLDED_DEPTH = 24, MAX_FOLDED_NAME = 120 };
 enum { WAITING_FRAMES = 6, LANGUAGE_WAITING_FRAMES = 14 };
 
 // And the loop of Java's pools, which is all that an idle thread there shares with a busy one.
-static const char *const mains[] = {"main", "main.main", "java.util.concurrent.*.runWorker", NULL};
+static const char *const mains[] = {"main",
+                                    "main.main",
+                                    "java.util.concurrent.*.runWorker",
+                                    "node::Start",
+                                    "node::NodeMainInstance::Run",
+                                    "node::SpinEventLoop*",
+                                    NULL};
 static const char *const thread_starts[] = {"_start",
                                             "__libc_start_*",
                                             "start_thread",
@@ -30,9 +36,19 @@ static const char *const thread_starts[] = {"_start",
                                             "java.lang.Thread.run*",
                                             NULL};
 
-static const char *const interpreters[] = {
-    "_PyEval_Eval*", "PyEval_Eval*", "_TAIL_CALL_*", "Builtins_*",    "Interpreter",  "vm_exec*",
-    "rb_vm_exec",    "execute_ex",   "luaV_execute", "Perl_runops_*", "process_main", NULL};
+static const char *const interpreters[] = {"_PyEval_Eval*",
+                                           "PyEval_Eval*",
+                                           "_TAIL_CALL_*",
+                                           "Builtins_*",
+                                           "Interpreter",
+                                           "vm_exec*",
+                                           "rb_vm_exec",
+                                           "execute_ex",
+                                           "luaV_execute",
+                                           "Perl_runops_*",
+                                           "process_main",
+                                           "v8::*",
+                                           NULL};
 
 static const char *const standard_libraries[] = {
     "runtime.*", "runtime/*",    "internal/*",  "syscall.*", "sync.*",
@@ -89,9 +105,14 @@ static Mark mark_of(const Frame *frame) {
                                       : MARK_NONE;
 }
 
+// node has its own modules built in.
+static bool is_built_in(const Frame *frame) {
+    return frame_is_of_runtime(frame) && text_after(frame_file(frame), "node:");
+}
+
 static Role role_of(const Frame *frame) {
     const char *name = frame_name(frame);
-    if (mark_of(frame) != MARK_NONE)
+    if (mark_of(frame) != MARK_NONE || is_built_in(frame))
         return ROLE_LIBRARY;
     if (matches(name, mains) || matches(name, thread_starts))
         return ROLE_ROOT;
@@ -128,7 +149,7 @@ static const KnownFunction *function_of(Functions *functions, const Frame *frame
     memcpy(key, frame_name(frame), length);
     key[length] = '\0';
     key[length + 1] = (char)(frame->is_kernel             ? 2
-                             : frame_is_of_runtime(frame) ? 3
+                             : frame_is_of_runtime(frame) ? 3 + is_built_in(frame)
                                                           : frame_is_in_c_library(frame));
     KnownFunction *known = dict_get(&functions->by_name, key, length + 2);
     if (!known) {

@@ -5,7 +5,7 @@ import os
 import re
 import signal
 
-from programs import Bank, Chain, Depot, Nginx, Postgres, Redis, Shop, Vault
+from programs import Bank, Chain, Depot, Kiosk, Nginx, Postgres, Redis, Shop, Vault
 from support import BUILD, get, values, wait_for
 
 
@@ -119,6 +119,24 @@ def test_java_collects_ten_times_as_often(stage):
 
 def test_java_leaks_the_connections_of_a_pool(stage):
     break_depot(stage, "leak", "stuck", "Depot.borrowConnection")
+
+
+def break_kiosk(stage, fault, cause, function):
+    kiosk = Kiosk(stage)
+    client = kiosk.client(rate=100)
+    latency = stage.settle("server", client)
+    kiosk.fault(fault)
+    stage.expect("server", client, latency, cause, function)
+
+
+@disturbs_others
+def test_node_gets_a_slow_function(stage):
+    break_kiosk(stage, "slow", "function", "priceOrder")
+
+
+@disturbs_others
+def test_node_collects_ten_times_as_often(stage):
+    break_kiosk(stage, "collect", "gc", "handle")
 
 
 def test_a_backend_slows_down(stage):

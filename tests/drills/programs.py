@@ -113,6 +113,13 @@ class Depot(Web):
                     "-Dsun.net.httpserver.nodelay=true", "Depot", self.port)
 
 
+class Kiosk(Web):
+    def __init__(self, stage):
+        super().__init__(stage)
+        stage.start("server", "/usr/bin/node", "--expose-gc", "--single-threaded-gc", ROOT / "tests/drills/kiosk.js",
+                    self.port)
+
+
 class Nginx(Web):
     def __init__(self, stage, settings=""):
         super().__init__(stage)
