@@ -11,6 +11,7 @@ sources = files(
   'json.c',
   'log.c',
   'loop.c',
+  'memory_limit.c',
   'nearest.c',
   'passing.c',
   'regex.c',

@@ -1,8 +1,11 @@
 // The keys of the config file, their defaults, and the checks that span more than one value.
 #include "config/config.h"
 
+#include <sys/sysinfo.h>
+
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/memory_limit.h"
 #include "base/nearest.h"
 #include "base/text.h"
 #include "config/schema.h"
@@ -38,6 +41,10 @@ WordList config_default_words(Arena *arena, const char *const *texts) {
     return list;
 }
 
+uint64_t config_default_max_memory(uint64_t cpus, uint64_t limit_bytes) {
+    return MAX(MIN(cpus * (2 << 20), limit_bytes / 2), 64 << 20);
+}
+
 static int set_defaults(Config *config, ConfigSections sections, bool is_sidecar, Error *error) {
     *config = (Config){
         .selection.events.given = true,
@@ -49,7 +56,8 @@ static int set_defaults(Config *config, ConfigSections sections, bool is_sidecar
                       .max_series = 200000},
         .stacks = {.retention_ns = 900 * NS_PER_SECOND,
                    .max_functions = 10,
-                   .max_memory = 64 << 20,
+                   .max_memory =
+                       config_default_max_memory((uint64_t)get_nprocs(), memory_limit_bytes()),
                    .stack_size = 32 << 10},
         .sections = sections,
     };

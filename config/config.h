@@ -26,6 +26,9 @@ typedef struct {
     WordList runtimes;
 } StackConfig;
 
+// 2 MiB for each CPU, up to half of the exporter's memory limit, and at least 64 MiB.
+uint64_t config_default_max_memory(uint64_t cpus, uint64_t limit_bytes);
+
 // A collector's keys under `collectors`, which the collector declares itself.
 typedef struct {
     const char *name;

@@ -44,13 +44,16 @@ static void follow_mappings(Stacks *stacks) {
 }
 
 void stacks_unwind(Stacks *stacks, const RawSample *sample, SampleMessage head, Awaited *awaited) {
-    head.is_kernel_only |= lacks_mappings(stacks);
+    head.lacks_mappings = lacks_mappings(stacks);
     unwinding_add_sample(&stacks->unwinding, sample, head, awaited);
 }
 
-void stacks_keep(const Stacks *stacks, const SampleFacts *facts, const Unwound *stack) {
-    if (stacks->observer.keep)
-        stacks->observer.keep(stacks->observer.data, facts, stack);
+void stacks_keep(Stacks *stacks, const SampleFacts *facts, const Unwound *stack) {
+    if (!stacks->observer.keep)
+        return;
+    stack_problems_add(&stacks->problems, facts->workload ? facts->workload->path : NULL,
+                       stack->problems, facts->time_ns);
+    stacks->observer.keep(stacks->observer.data, facts, stack);
 }
 
 void stacks_open_span(const Stacks *stacks, StackSpan *span, const SampleFacts *facts,
@@ -111,6 +114,7 @@ void stacks_start(Stacks *stacks, const Config *config, StackObserver observer) 
     uint64_t memory = config->stacks.max_memory;
     UnwinderSettings wanted = {.memory_bytes = UNWINDER_SHARE(memory),
                                .queue_bytes = QUEUE_SHARE(memory) & ~UINT64_C(0xffff),
+                               .stack_size = config->stacks.stack_size,
                                .excluded_cpus = config->excluded_cpus};
     FOR_EACH (name, config->stacks.runtimes)
         wanted.runtimes |= RUNTIME_BIT(text_index(name->text, runtime_names));
@@ -132,6 +136,7 @@ void stacks_stop(Stacks *stacks) {
     unwinding_stop(&stacks->unwinding);
     stream_remove(&stacks->context->records->stream, &stacks->mappings);
     stacks->observer = (StackObserver){0};
+    stack_problems_clear(&stacks->problems);
 }
 
 void stacks_open(Stacks *stacks, Context *context) {

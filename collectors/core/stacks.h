@@ -3,6 +3,7 @@
 #pragma once
 
 #include "collectors/core/records/records.h"
+#include "collectors/helper/stack_problems.h"
 #include "collectors/core/unwinding.h"
 
 // How max_memory is shared out. The rest is for the threads that off-cpu follows.
@@ -75,6 +76,7 @@ typedef struct Stacks {
     TAILQ_HEAD(, ProfileInfo) profiles; // in the order of the config
     StackObserver observer;             // all zeros while it is stopped
     Unwinding unwinding;
+    StackProblems problems;
     Source *mappings;
     LIST_HEAD(, StackBatch) batches; // that are under way
     uint64_t batch_ticket;           // for the samples of those that were awaited
@@ -94,7 +96,7 @@ static inline bool stacks_are_ready(const Stacks *stacks) {
 
 // The answer may come at once. Whoever takes it passes it on with stacks_keep.
 void stacks_unwind(Stacks *stacks, const RawSample *sample, SampleMessage head, Awaited *awaited);
-void stacks_keep(const Stacks *stacks, const SampleFacts *facts, const Unwound *stack);
+void stacks_keep(Stacks *stacks, const SampleFacts *facts, const Unwound *stack);
 
 // The span must stay at its address until it is closed. Closing also takes one that isn't open.
 void stacks_open_span(const Stacks *stacks, StackSpan *span, const SampleFacts *facts,

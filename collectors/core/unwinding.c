@@ -16,7 +16,7 @@
 
 enum { AT_ONCE = 1, READ_BYTES = 128 << 10 };
 
-static const Unwound no_stack;
+static const Unwound no_stack = {.problems = PROBLEM(STACK_UNWINDER_BEHIND)};
 
 static void answer_first(Unwinding *self, const Unwound *stack) {
     Awaited *first = STAILQ_FIRST(&self->awaited);
@@ -103,7 +103,7 @@ static void *reserve(Unwinding *self, MessageKind kind, size_t size, size_t spar
     if (!self->queue || self->filling.size + size + spare > self->half_size)
         return NULL;
     Message *message = (Message *)(self->queue + self->filling.offset + self->filling.size);
-    *message = (Message){.kind = kind, .size = (uint32_t)size};
+    *message = (Message){.kind = (uint16_t)kind, .size = (uint32_t)size};
     self->filling.size += size;
     if (kind == MESSAGE_SAMPLE)
         self->filled_samples++;
@@ -156,6 +156,7 @@ bool unwound_parse(Unwound *stack, const Message *message) {
     stack->count = 0;
     stack->runtime_problem = RUNTIME_FINE;
     stack->is_complete = message->kind == MESSAGE_COMPLETE_STACK;
+    stack->problems = message->problems;
     for (size_t offset = sizeof *message; offset < message->size;) {
         const Frame *frame = (const Frame *)((const char *)message + offset);
         if (stack->count == MAX_FRAMES || !frame_is_valid(frame, message->size - offset))
@@ -316,12 +317,14 @@ static SampleMessage *reserve_sample(Unwinding *self, SampleMessage *head) {
     if (message)
         return message;
     head->stack_size = 0;
+    head->lacks_copy = true;
     return reserve(self, MESSAGE_SAMPLE, size, self->half_size / 16);
 }
 
 void unwinding_add_sample(Unwinding *self, const RawSample *sample, SampleMessage head,
                           Awaited *awaited) {
     head.time_ns = sample->time_ns;
+    head.cgroup_id = sample->cgroup_id;
     head.pid = sample->pid;
     head.tid = sample->tid;
     head.chain_length = (uint32_t)sample->chain_length;

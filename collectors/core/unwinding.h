@@ -16,6 +16,7 @@ typedef struct {
     bool is_complete;
     RuntimeKind runtime;
     RuntimeProblem runtime_problem; // why that runtime's functions have no names here
+    ProblemSet problems;
 } Unwound;
 
 // The first member of what waits for a stack.
@@ -69,7 +70,7 @@ void unwinding_close(Unwinding *self); // once it is stopped
 void unwinding_configure(Unwinding *self, const UnwinderSettings *settings);
 void unwinding_stop(Unwinding *self);
 
-// `head` has the three flags that the sample doesn't give. The answer may come at once.
+// `head` has the flags that the sample doesn't give. The answer may come at once.
 void unwinding_add_sample(Unwinding *self, const RawSample *sample, SampleMessage head,
                           Awaited *awaited);
 void unwinding_add_record(Unwinding *self, const struct perf_event_header *record);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <lzma.h>
 #include <stdlib.h>
 #include <sys/sysmacros.h>
 
@@ -17,7 +18,11 @@
 
 enum { MAX_MAPPINGS = 4096 }; // past it, a process's further code is unknown
 
+enum { ADDED_BETWEEN_TRIMS = 2048, OVERHEAD_BYTES = 96 };
+
 static Dict spaces; // by pid, in the order of their last samples
+static size_t limit_bytes = SIZE_MAX;
+static size_t added_count; // processes and mappings since the last trim
 
 static AddressSpace *find(uint32_t pid) {
     return dict_get(&spaces, &pid, sizeof pid);
@@ -31,6 +36,8 @@ static void clear(AddressSpace *space, uint64_t known_since_ns) {
     perf_map_free(&space->perf_map);
     space->known_since_ns = known_since_ns;
     space->exited_ns = space->perf_map_ns = 0;
+    space->program_start = space->program_end = space->owner = 0;
+    space->awaits_program = false;
 }
 
 static void drop(AddressSpace *space) {
@@ -46,6 +53,7 @@ static AddressSpace *find_or_add(uint32_t pid) {
     space = dict_put(&spaces, &pid, sizeof pid, sizeof *space);
     if (space)
         space->pid = pid;
+    added_count++;
     return space;
 }
 
@@ -72,6 +80,7 @@ static void add_mapping(AddressSpace *space, Mapping added) {
         return;
     }
     space->mappings = items;
+    added_count++;
     size_t first = first_after(space, added.start);
     size_t end = first;
     while (end < space->count && items[end].start < added.end)
@@ -100,12 +109,6 @@ static void add_mapping(AddressSpace *space, Mapping added) {
     space->count += count - (end - first);
 }
 
-static MappedFile *file_for(unsigned major, unsigned minor, uint64_t inode, const char *path,
-                            uint64_t time_ns) {
-    bool has_file = inode != 0 || text_equal(path, "[vdso]");
-    return file_new(makedev(major, minor), inode, has_file ? path : "", time_ns);
-}
-
 static void follow_mapping(const struct perf_event_header *header, uint64_t time_ns) {
     const struct {
         struct perf_event_header header;
@@ -125,8 +128,20 @@ static void follow_mapping(const struct perf_event_header *header, uint64_t time
         return;
     Mapping mapping = {
         .start = record->start, .end = record->start + record->size, .offset = record->offset};
-    mapping.file = file_for(record->major, record->minor, record->inode, record->path, time_ns);
-    add_mapping(space, mapping);
+    mapping.file =
+        file_new(makedev(record->major, record->minor), record->inode, record->path, time_ns);
+    bool is_memory = mapping.file && !mapping.file->name->path[0];
+    if (space->awaits_program && !is_memory) {
+        space->awaits_program = false;
+        space->program_start = mapping.start;
+        space->program_end = mapping.end;
+    }
+    // node and PHP can copy their own code into huge pages at the same address. A library may have
+    // been unloaded unseen, but never the program.
+    if (is_memory && mapping.start >= space->program_start && mapping.start < space->program_end)
+        file_release(mapping.file);
+    else
+        add_mapping(space, mapping);
 }
 
 static void follow_fork(AddressSpace *child, uint32_t parent_pid, uint64_t time_ns) {
@@ -140,9 +155,14 @@ static void follow_fork(AddressSpace *child, uint32_t parent_pid, uint64_t time_
         child->mappings[child->count].file->users++;
     }
     child->known_since_ns = time_ns;
+    child->program_start = parent->program_start;
+    child->program_end = parent->program_end;
+    added_count += child->count;
 }
 
 void spaces_follow(const struct perf_event_header *record) {
+    if (added_count > ADDED_BETWEEN_TRIMS)
+        spaces_trim();
     size_t count = record_word_count(record);
     if (count < 2 + RECORD_BASIC_WORDS)
         return;
@@ -165,11 +185,13 @@ void spaces_follow(const struct perf_event_header *record) {
         return;
     if (is_fork)
         follow_fork(space, ids[1], time_ns);
-    if (is_exec)
+    if (is_exec) {
         clear(space, time_ns);
+        space->awaits_program = true;
+    }
 }
 
-bool maps_next_code(FILE *maps, MapsLine *line) {
+static bool maps_next(FILE *maps, MapsLine *line) {
     while (fgets(line->text, sizeof line->text, maps)) {
         char permissions[5] = "";
         int path_at = 0;
@@ -179,9 +201,17 @@ bool maps_next_code(FILE *maps, MapsLine *line) {
                    &line->start, &line->end, permissions, &line->offset, &line->major, &line->minor,
                    &line->inode, &path_at);
         line->path = line->text + path_at;
-        if (fields == 7 && permissions[2] == 'x' && line->start < line->end)
+        line->is_code = permissions[2] == 'x';
+        if (fields == 7 && line->start < line->end)
             return true;
     }
+    return false;
+}
+
+bool maps_next_code(FILE *maps, MapsLine *line) {
+    while (maps_next(maps, line))
+        if (line->is_code)
+            return true;
     return false;
 }
 
@@ -205,6 +235,27 @@ static uint64_t ban_id_of(const AddressSpace *space, OpenKind kind) {
     return ~((uint64_t)kind << 32 | space->pid);
 }
 
+static Mapping mapping_of(const MapsLine *line, uint64_t time_ns) {
+    return (Mapping){
+        .start = line->start,
+        .end = line->end,
+        .offset = line->offset,
+        .file = file_new(makedev(line->major, line->minor), line->inode, line->path, time_ns)};
+}
+
+// Code in plain memory that fills a gap in a file's image is that file's, copied into huge pages.
+// Its offset follows from the code next to it, or else from both neighbours if they agree.
+static bool fills_gap(const MapsLine *before, const Mapping *gap, const MapsLine *after,
+                      uint64_t *offset) {
+    if (!before->inode || before->inode != after->inode || before->major != after->major ||
+        before->minor != after->minor || before->end != gap->start || after->start != gap->end)
+        return false;
+    uint64_t by_before = before->offset + (gap->start - before->start);
+    uint64_t by_after = after->offset - (after->start - gap->start);
+    *offset = before->is_code ? by_before : by_after;
+    return before->is_code || after->is_code || by_before == by_after;
+}
+
 // Through any of its threads, since the first may have ended. The caller has checked for a ban.
 static void read_maps(AddressSpace *space, uint32_t tid, Dict *shared) {
     CLEANUP(close_fd) int fd = opener_open(OPEN_MAPS, tid, "");
@@ -214,10 +265,20 @@ static void read_maps(AddressSpace *space, uint32_t tid, Dict *shared) {
     if (!maps)
         return;
     take_fd(&fd);
-    for (MapsLine line; space->known_since_ns && maps_next_code(maps, &line);) {
-        Mapping mapping = {.start = line.start, .end = line.end, .offset = line.offset};
-        mapping.file =
-            file_for(line.major, line.minor, line.inode, line.path, space->known_since_ns);
+    MapsLine lines[3] = {0}; // the last three, in turn
+    Mapping memory = {0};    // if the line before was code without a file
+    for (size_t i = 0; space->known_since_ns && maps_next(maps, &lines[i % 3]); i++) {
+        const MapsLine *line = &lines[i % 3];
+        if (fills_gap(&lines[(i + 1) % 3], &memory, line, &memory.offset)) {
+            memory.file = mapping_of(line, space->known_since_ns).file;
+            add_mapping(space, memory);
+        }
+        memory = (Mapping){0};
+        if (!line->is_code)
+            continue;
+        Mapping mapping = mapping_of(line, space->known_since_ns);
+        if (mapping.file && !mapping.file->name->path[0])
+            memory = mapping;
         if (shared && mapping.file)
             share(shared, &mapping.file);
         add_mapping(space, mapping);
@@ -228,10 +289,13 @@ static void look_up(AddressSpace *space, uint32_t tid, Dict *shared) {
     uint64_t exited_ns = space->exited_ns;
     clear(space, kernel_monotonic_ns());
     space->exited_ns = exited_ns;
-    if (file_bans_begin_read(ban_id_of(space, OPEN_MAPS))) {
-        read_maps(space, space->pid, shared);
-        if (space->count == 0 && tid != space->pid)
-            read_maps(space, tid, shared);
+    if (file_bans_begin_read(ban_id_of(space, OPEN_MAPS)) < 0)
+        return;
+    read_maps(space, space->pid, shared);
+    if (space->count == 0 && tid != space->pid) {
+        read_maps(space, tid, shared);
+        if (space->count > 0)
+            space->exited_ns = 0;
     }
     file_bans_end_read();
 }
@@ -247,22 +311,83 @@ void spaces_scan(uint64_t deadline_ns) {
         AddressSpace *space = find_or_add((uint32_t)strtoul(entry->d_name, NULL, 10));
         if (space && !space->known_since_ns)
             look_up(space, space->pid, &shared);
+        if (added_count > ADDED_BETWEEN_TRIMS)
+            spaces_trim();
     }
     for (MappedFile **file = dict_oldest(&shared); file; file = dict_next(file))
         file_release(*file);
 }
 
-bool spaces_evict(void) {
-    AddressSpace *first = dict_oldest(&spaces);
-    if (!first)
-        return false;
-    drop(first);
-    return true;
+void spaces_forget(void) {
+    while (dict_count(&spaces) > 0)
+        drop(dict_oldest(&spaces));
 }
 
-void spaces_forget(void) {
-    while (spaces_evict())
-        continue;
+static size_t bytes_of(const AddressSpace *space) {
+    size_t bytes = sizeof *space + OVERHEAD_BYTES + perf_map_bytes(&space->perf_map);
+    for (const Mapping *mapping = space->mappings; mapping && mapping < space->mappings + space->count;
+         mapping++)
+        bytes +=
+            sizeof *mapping + (sizeof(MappedFile) + mapping->file->name_size) / mapping->file->users;
+    return bytes;
+}
+
+// Those that have ended are all of one owner.
+static uint32_t owner_of(AddressSpace *space) {
+    if (space->owner)
+        return space->owner;
+    uint8_t cgroups[4096];
+    CLEANUP(close_fd) int fd = opener_open(OPEN_CGROUPS, space->pid, "");
+    ssize_t length = fd >= 0 ? read(fd, cgroups, sizeof cgroups) : 0;
+    space->owner = lzma_crc32(cgroups, (size_t)MAX(length, 0), 0) | 1;
+    return space->owner;
+}
+
+// The most that each owner may keep, so that all fit in `room`.
+static size_t fair_share(const Dict *owners, size_t room) {
+    size_t low = 0;
+    for (size_t high = room; low < high;) {
+        size_t middle = high - (high - low) / 2;
+        size_t sum = 0;
+        for (const size_t *bytes = dict_oldest(owners); bytes; bytes = dict_next(bytes))
+            sum += MIN(*bytes, middle);
+        if (sum <= room)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
+
+void spaces_set_limit(size_t bytes) {
+    limit_bytes = bytes;
+}
+
+void spaces_trim(void) {
+    added_count = 0;
+    size_t total = 0;
+    for (const AddressSpace *space = dict_oldest(&spaces); space; space = dict_next(space))
+        total += bytes_of(space);
+    if (total <= limit_bytes)
+        return;
+    CLEANUP(dict_clear) Dict owners = {0}; // the bytes of each
+    for (AddressSpace *space = dict_oldest(&spaces); space; space = dict_next(space)) {
+        uint32_t owner = owner_of(space);
+        size_t *bytes = dict_get(&owners, &owner, sizeof owner)
+                            ?: dict_put(&owners, &owner, sizeof owner, sizeof *bytes);
+        if (bytes)
+            *bytes += bytes_of(space);
+    }
+    size_t most = fair_share(&owners, limit_bytes - limit_bytes / 8);
+    for (AddressSpace *space = dict_oldest(&spaces), *next; space; space = next) {
+        next = dict_next(space);
+        size_t *bytes = dict_get(&owners, &space->owner, sizeof space->owner);
+        if (bytes && *bytes <= most)
+            continue;
+        if (bytes)
+            *bytes -= MIN(*bytes, bytes_of(space));
+        drop(space);
+    }
 }
 
 void spaces_sweep(uint64_t time_ns) {
@@ -274,6 +399,8 @@ void spaces_sweep(uint64_t time_ns) {
 }
 
 AddressSpace *spaces_find(const SampleMessage *sample) {
+    if (added_count > ADDED_BETWEEN_TRIMS)
+        spaces_trim();
     AddressSpace *space = find_or_add(sample->pid);
     if (!space)
         return NULL;
@@ -291,30 +418,48 @@ void space_doubt(AddressSpace *space, const SampleMessage *sample) {
         look_up(space, sample->tid, NULL);
 }
 
-const Mapping *space_mapping_at(AddressSpace *space, uint64_t address, uint64_t now_ns) {
+const Mapping *space_mapping_at(const AddressSpace *space, uint64_t address) {
     size_t index = first_after(space, address);
     if (index == space->count || address < space->mappings[index].start)
         return NULL;
-    const Mapping *mapping = &space->mappings[index];
-    if (file_is_settled(mapping->file, now_ns))
-        return mapping;
-    Relatives relatives = {.pids = {space->pid}, .count = 1};
+    return &space->mappings[index];
+}
+
+const Code *space_code_at(const AddressSpace *space, const SampleMessage *sample,
+                          const Mapping *mapping, uint64_t pc, bool is_interrupted) {
+    const MappedFile *file = mapping->file;
+    const Code *code = file_known_code(mapping, pc, is_interrupted);
+    if (code || !file->name->path[0])
+        return code;
+    uint64_t now_ns = monotonic_ns();
+    if (file->error == -ENOEXEC && now_ns < file->retry_ns)
+        return NULL;
+    Relatives relatives = {.pids = {space->pid, sample->tid}, .count = OWN_RELATIVES};
     for (const AddressSpace *relative = space;
          relative && relative->parent_pid && relatives.count < MAX_RELATIVES - 1;
          relative = find(relative->parent_pid))
         relatives.pids[relatives.count++] = relative->parent_pid;
     relatives.pids[relatives.count++] = 1; // the host's root, if we are in a container
-    file_read_binary(mapping, &relatives, now_ns);
-    return mapping;
+    return file_read_code(mapping, pc, is_interrupted, &relatives, now_ns);
 }
 
-const char *space_jit_name(AddressSpace *space, uint64_t address, uint64_t time_ns) {
-    if (space->perf_map_ns < time_ns && file_bans_begin_read(ban_id_of(space, OPEN_PERF_MAP))) {
-        space->perf_map_ns = kernel_monotonic_ns();
-        CLEANUP(close_fd) int fd = opener_open(OPEN_PERF_MAP, space->pid, "");
-        if (fd >= 0)
-            perf_map_update(&space->perf_map, fd);
-        file_bans_end_read();
-    }
-    return perf_map_find(&space->perf_map, address);
+const JitFunction *space_jit_function(AddressSpace *space, const SampleMessage *sample,
+                                      uint64_t address) {
+    PerfMap *map = &space->perf_map;
+    const JitFunction *function = perf_map_known(map, address);
+    if (function && space->perf_map_ns >= sample->time_ns)
+        return function->name ? function : NULL;
+    if (file_bans_begin_read(ban_id_of(space, OPEN_PERF_MAP)) < 0)
+        return NULL;
+    space->perf_map_ns = kernel_monotonic_ns();
+    CLEANUP(close_fd) int fd = opener_open(OPEN_PERF_MAP, space->pid, "");
+    if (fd < 0 && sample->tid != space->pid)
+        fd = opener_open(OPEN_PERF_MAP, sample->tid, "");
+    size_t bytes = perf_map_bytes(map);
+    if (fd >= 0)
+        function = perf_map_update(map, fd) == 0 ? perf_map_search(map, fd, address) : NULL;
+    if (perf_map_bytes(map) > bytes)
+        added_count += (perf_map_bytes(map) - bytes) / OVERHEAD_BYTES;
+    file_bans_end_read();
+    return function && function->name ? function : NULL;
 }

@@ -18,6 +18,10 @@ typedef struct {
     uint64_t exited_ns;
     Mapping *mappings; // by their start
     size_t count;
+    uint64_t program_start; // of the first code that it mapped after an exec
+    uint64_t program_end;
+    bool awaits_program;
+    uint32_t owner; // stands for its cgroups; 0 until memory is short
     PerfMap perf_map;
     uint64_t perf_map_ns;             // when that was last looked at
     uint64_t version_without_runtime; // for runtimes.c, to search the mappings only once
@@ -34,8 +38,10 @@ void spaces_scan(uint64_t deadline_ns);
 // Forgets those that exited well before that moment of the kernel's clock.
 void spaces_sweep(uint64_t time_ns);
 
-// Forgets the one that has gone without a sample for longest.
-bool spaces_evict(void);
+// Forgets processes until the rest take no more than the limit. The cgroup that takes the most gives
+// up those that have gone without a sample for longest.
+void spaces_set_limit(size_t bytes);
+void spaces_trim(void);
 
 // NULL if it is unknown what the sample's process had mapped at that time.
 AddressSpace *spaces_find(const SampleMessage *sample);
@@ -44,11 +50,16 @@ AddressSpace *spaces_find(const SampleMessage *sample);
 // excluded CPU. It looks the process up again, at most once a second.
 void space_doubt(AddressSpace *space, const SampleMessage *sample);
 
-// Reads the mapping's file if need be. NULL if no code is mapped there.
-const Mapping *space_mapping_at(AddressSpace *space, uint64_t address, uint64_t now_ns);
+// NULL if no code is mapped there.
+const Mapping *space_mapping_at(const AddressSpace *space, uint64_t address);
 
-// What the process's perf map calls the code, or NULL.
-const char *space_jit_name(AddressSpace *space, uint64_t address, uint64_t time_ns);
+// As file_read_code, for a mapping of the sample's process.
+const Code *space_code_at(const AddressSpace *space, const SampleMessage *sample,
+                          const Mapping *mapping, uint64_t pc, bool is_interrupted);
+
+// What the process's perf map calls the code, or NULL. It is valid until the next call.
+const JitFunction *space_jit_function(AddressSpace *space, const SampleMessage *sample,
+                                      uint64_t address);
 
 // A line of /proc/PID/maps.
 typedef struct {
@@ -58,6 +69,7 @@ typedef struct {
     unsigned major;
     unsigned minor;
     uint64_t inode;
+    bool is_code;
     const char *path; // within `text`
     char text[PATH_MAX + 256];
 } MapsLine;

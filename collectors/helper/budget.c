@@ -1,6 +1,7 @@
 #include "collectors/helper/budget.h"
 
 #include <malloc.h>
+#include <stdlib.h>
 
 static size_t limit;
 static bool (*evict_one)(void);
@@ -24,4 +25,21 @@ bool budget_make_room(size_t bytes) {
         if (!evict_one || !evict_one())
             return false;
     return true;
+}
+
+bool budget_has_slack(void) {
+    enum { LARGE_BYTES = 1 << 20 };
+    void *volatile block = malloc(LARGE_BYTES); // or the compiler leaves the call out
+    bool has_slack = block != NULL;
+    free(block);
+    return has_slack;
+}
+
+bool budget_recover(void) {
+    bool has_evicted = false;
+    while (!budget_has_slack() && evict_one && evict_one()) {
+        has_evicted = true;
+        malloc_trim(0);
+    }
+    return has_evicted;
 }

@@ -12,3 +12,10 @@ size_t budget_used(void);
 
 // False if that many more bytes don't fit, even after evicting.
 bool budget_make_room(size_t bytes);
+
+// Whether a large block can be had.
+bool budget_has_slack(void);
+
+// For when malloc has failed within the budget, because what is free lies in scraps. Evicts until
+// there is slack; false if that took nothing, so that another try would fail too.
+bool budget_recover(void);

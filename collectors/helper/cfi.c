@@ -18,94 +18,183 @@ bool thread_read(const Thread *thread, uint64_t address, uint64_t *value) {
     return true;
 }
 
-static int compare_starts(const void *a, const void *b) {
-    return (*(const int32_t *)a > *(const int32_t *)b) -
-           (*(const int32_t *)a < *(const int32_t *)b);
+enum { MAX_ENTRY_BYTES = 256 << 10, MAX_OWN_ROWS = 1 << 20 };
+
+// How an entry starts. Those of functions (FDEs) refer to a common one (CIE).
+typedef struct {
+    uint32_t length;    // of the rest; 0 ends the table
+    uint32_t to_common; // back from here; 0 in a common entry
+    int32_t start;      // from here; all common compilers write it so
+} EntryHead;
+
+static int compare_starts(const void *first, const void *second) {
+    const CfiRow *a = first;
+    const CfiRow *b = second;
+    return (a->start > b->start) - (a->start < b->start);
 }
 
-// All common compilers write a function's start as 4 bytes, relative to where they stand.
-static bool has_usual_encoding(const Dwarf_CIE *cie) {
-    const char *letter = strchr(cie->augmentation, 'R');
-    return letter && !strpbrk(letter, "PL") && cie->augmentation_data_size > 0 &&
-           cie->augmentation_data[cie->augmentation_data_size - 1] ==
-               (DW_EH_PE_pcrel | DW_EH_PE_sdata4);
-}
-
-// libdw doesn't tell where a function starts, and that is all the name that a stripped one has.
-static int index_functions(Cfi *cfi, const ElfFile *file, Elf_Data *data) {
-    CLEANUP(buffer_free) Buffer starts = {0};
-    bool is_usual = true;
-    Dwarf_CFI_Entry entry;
-    for (Dwarf_Off offset = 0, next = 0;; offset = next) {
-        int result = dwarf_next_cfi(file->header.e_ident, data, true, offset, &next, &entry);
-        if (result < 0)
+// Static programs often have no .eh_frame_hdr.
+static int list_rows(Cfi *cfi, const ElfFile *file) {
+    CLEANUP(buffer_free) Buffer rows = {0};
+    EntryHead head;
+    for (uint64_t offset = 0, seen = 0; offset + sizeof head <= cfi->entries_size;
+         offset += sizeof head.length + head.length) {
+        TRY(elf_file_read(file, cfi->entries_at + offset, sizeof head, &head));
+        if (++seen > MAX_OWN_ROWS ||
+            (rows.length + sizeof(CfiRow) >= rows.capacity && !budget_make_room(2 * rows.capacity)))
+            return -ENOMEM;
+        if (head.length > cfi->entries_size - offset)
             return -EBADMSG;
-        if (result > 0)
-            break;
-        uint32_t start = 0;
-        if (dwarf_cfi_cie_p(&entry)) {
-            is_usual &= has_usual_encoding(&entry.cie);
-        } else if (entry.fde.end - entry.fde.start >= (ptrdiff_t)sizeof start) {
-            memcpy(&start, entry.fde.start, sizeof start);
-            start += (uint32_t)(entry.fde.start - (const uint8_t *)data->d_buf);
-            buffer_add(&starts, &start, sizeof start);
-        }
+        CfiRow row = {.start =
+                          (int32_t)(offset + offsetof(EntryHead, start) + (uint32_t)head.start),
+                      .entry = (int32_t)offset};
+        if (head.length > 0 && head.to_common > 0)
+            buffer_add(&rows, &row, sizeof row);
     }
-    if (!is_usual || starts.length == 0)
-        return 0;
-    cfi->starts = (int32_t *)starts.data;
-    cfi->start_count = starts.length / sizeof *cfi->starts;
-    starts = (Buffer){0};
-    qsort(cfi->starts, cfi->start_count, sizeof *cfi->starts, compare_starts);
+    if (rows.failed || rows.length == 0)
+        return rows.failed ? -ENOMEM : -ENOENT;
+    cfi->origin = cfi->entries_address;
+    cfi->count = rows.length / sizeof(CfiRow);
+    cfi->rows = realloc(rows.data, rows.length) ?: (void *)rows.data;
+    rows = (Buffer){0};
+    qsort(cfi->rows, cfi->count, sizeof(CfiRow), compare_starts);
     return 0;
 }
 
-static int read_table(Cfi *cfi, const ElfFile *file) {
-    GElf_Shdr header;
-    Elf_Scn *section = elf_file_find(file, ".eh_frame", &header);
-    if (!section && elf_nextscn(file->elf, NULL))
-        return -ENOENT;
-    if (section && header.sh_size > file->size)
-        return -EBADMSG;
-    // Without sections, libdw goes by the segments, and reads the whole file.
-    if (!budget_make_room(section ? header.sh_size + header.sh_size / 2 : file->size))
-        return -ENOMEM;
-    if (section) {
-        Elf_Data *data = elf_rawdata(section, NULL);
-        if (!data || !data->d_buf)
-            return -EBADMSG;
-        cfi->section_address = header.sh_addr;
-        TRY(index_functions(cfi, file, data));
-    }
-    cfi->table = dwarf_getcfi_elf(file->elf);
-    return cfi->table ? 0 : -EBADMSG;
+static bool find_segment(const ElfFile *file, uint32_t type, uint64_t address, GElf_Phdr *segment) {
+    for (int i = 0; i < file->header.e_phnum && gelf_getphdr(file->elf, i, segment); i++)
+        if (segment->p_type == type && (!address || address - segment->p_vaddr < segment->p_filesz))
+            return true;
+    return false;
 }
 
-int cfi_open(Cfi *cfi, ElfFile *file) {
+// By the segments, since a program needs no sections to run.
+static bool find_linkers_rows(Cfi *cfi, const ElfFile *file) {
+    static const uint8_t usual[] = {1, DW_EH_PE_pcrel | DW_EH_PE_sdata4, DW_EH_PE_udata4,
+                                    DW_EH_PE_datarel | DW_EH_PE_sdata4};
+    struct {
+        uint8_t encodings[sizeof usual];
+        int32_t to_entries;
+        uint32_t count;
+    } header;
+    GElf_Phdr table;
+    GElf_Phdr load;
+    if (!find_segment(file, PT_GNU_EH_FRAME, 0, &table) ||
+        elf_file_read(file, table.p_offset, sizeof header, &header) < 0 ||
+        memcmp(header.encodings, usual, sizeof usual) != 0 ||
+        sizeof header + header.count * sizeof(CfiRow) > table.p_filesz)
+        return false;
+    uint64_t address = table.p_vaddr + sizeof usual + (uint64_t)header.to_entries;
+    if (!find_segment(file, PT_LOAD, address, &load))
+        return false;
+    *cfi = (Cfi){.entries_at = load.p_offset + (address - load.p_vaddr),
+                 .entries_size = load.p_filesz - (address - load.p_vaddr),
+                 .entries_address = address,
+                 .origin = table.p_vaddr,
+                 .rows_at = table.p_offset + sizeof header,
+                 .count = header.count};
+    return true;
+}
+
+int cfi_open(Cfi *cfi, const ElfFile *file) {
     *cfi = (Cfi){0};
-    TRY(read_table(cfi, file));
-    SWAP(cfi->elf, file->elf);
-    elf_cntl(cfi->elf, ELF_C_FDDONE);
-    return 0;
+    bool has_rows = find_linkers_rows(cfi, file);
+    GElf_Shdr section;
+    if (!elf_file_find(file, ".eh_frame", &section))
+        return has_rows ? 0 : -ENOENT;
+    cfi->entries_at = section.sh_offset;
+    cfi->entries_size = section.sh_size;
+    cfi->entries_address = section.sh_addr;
+    if (section.sh_size > file->size)
+        return -EBADMSG;
+    return has_rows ? 0 : list_rows(cfi, file);
 }
 
 void cfi_close(Cfi *cfi) {
-    dwarf_cfi_end(cfi->table);
-    elf_end(cfi->elf);
-    free(cfi->starts);
+    free(cfi->rows);
     *cfi = (Cfi){0};
 }
 
-static uint64_t function_start(const Cfi *cfi, uint64_t address) {
+// The last that starts at the address or before it.
+static int find_row(const Cfi *cfi, const ElfFile *file, uint64_t address, CfiRow *found) {
     size_t low = 0;
-    for (size_t high = cfi->start_count; low < high;) {
+    for (size_t high = cfi->count; low < high;) {
         size_t middle = low + (high - low) / 2;
-        if (cfi->starts[middle] <= (int64_t)(address - cfi->section_address))
-            low = middle + 1;
+        CfiRow row;
+        if (cfi->rows)
+            row = cfi->rows[middle];
         else
+            TRY(elf_file_read(file, cfi->rows_at + middle * sizeof row, sizeof row, &row));
+        if (row.start <= (int64_t)(address - cfi->origin)) {
+            *found = row;
+            low = middle + 1;
+        } else {
             high = middle;
+        }
     }
-    return low > 0 ? cfi->section_address + (uint64_t)(int64_t)cfi->starts[low - 1] : address;
+    return low > 0 ? 0 : -ENOENT;
+}
+
+// Appends the entry at this offset into the table.
+static int add_entry(const Cfi *cfi, const ElfFile *file, uint64_t offset, Buffer *out) {
+    uint32_t length = 0;
+    if (offset >= cfi->entries_size)
+        return -EBADMSG;
+    TRY(elf_file_read(file, cfi->entries_at + offset, sizeof length, &length));
+    size_t size = sizeof length + length;
+    if (size < sizeof(EntryHead) || size > MIN(cfi->entries_size - offset, MAX_ENTRY_BYTES))
+        return -EBADMSG;
+    if (!buffer_reserve(out, size))
+        return -ENOMEM;
+    out->length += size;
+    return elf_file_read(file, cfi->entries_at + offset, size, out->data + out->length - size);
+}
+
+typedef struct {
+    Elf64_Ehdr header;
+    Elf64_Shdr sections[3];
+    char names[16];
+} ExcerptHead;
+
+// libdw takes nothing less than an ELF file, so this makes one whose .eh_frame has just a
+// function's entry and its common one. The former keeps its address, by which it refers to its
+// code.
+static int make_excerpt(const Cfi *cfi, const ElfFile *file, uint64_t address, Buffer *out) {
+    uint64_t offset = address - cfi->entries_address;
+    EntryHead entry;
+    if (offset >= cfi->entries_size)
+        return -EBADMSG;
+    TRY(elf_file_read(file, cfi->entries_at + offset, sizeof entry, &entry));
+    buffer_add(out, &(ExcerptHead){0}, sizeof(ExcerptHead));
+    TRY(add_entry(cfi, file, offset + sizeof entry.length - entry.to_common, out));
+    size_t entry_at = out->length;
+    TRY(add_entry(cfi, file, offset, out));
+    if (out->failed)
+        return -ENOMEM;
+    size_t common_size = entry_at - sizeof(ExcerptHead);
+    entry.to_common = (uint32_t)(common_size + sizeof entry.length);
+    memcpy(out->data + entry_at, &entry, sizeof entry);
+
+    ExcerptHead *head = (ExcerptHead *)out->data;
+    *head = (ExcerptHead){.header = {.e_type = ET_DYN,
+                                     .e_machine = file->header.e_machine,
+                                     .e_version = EV_CURRENT,
+                                     .e_shoff = offsetof(ExcerptHead, sections),
+                                     .e_ehsize = sizeof head->header,
+                                     .e_shentsize = sizeof *head->sections,
+                                     .e_shnum = ARRAY_SIZE(head->sections),
+                                     .e_shstrndx = 1},
+                          .sections[1] = {.sh_type = SHT_STRTAB,
+                                          .sh_offset = offsetof(ExcerptHead, names),
+                                          .sh_size = sizeof head->names},
+                          .sections[2] = {.sh_name = 1,
+                                          .sh_type = SHT_PROGBITS,
+                                          .sh_addr = address - common_size,
+                                          .sh_offset = sizeof *head,
+                                          .sh_size = out->length - sizeof *head},
+                          .names = "\0.eh_frame"};
+    memcpy(head->header.e_ident, file->header.e_ident, EI_NIDENT);
+    return 0;
 }
 
 static bool add(Rules *rules, uint8_t code, uint64_t index, uint64_t number) {
@@ -187,24 +276,73 @@ static bool copy_rules(Rules *rules, Dwarf_Frame *frame) {
     return true;
 }
 
-Rules *cfi_rules_at(const Cfi *cfi, uint64_t address) {
+// Whether the function's own entry says that it ends before the address.
+static bool ends_before(const Cfi *cfi, const ElfFile *file, CfiRow row, uint64_t address) {
+    struct {
+        EntryHead head;
+        uint32_t size;
+    } entry;
+    uint64_t offset = cfi->origin + (uint64_t)row.entry - cfi->entries_address;
+    return elf_file_read(file, cfi->entries_at + offset, sizeof entry, &entry) == 0 &&
+           address - (cfi->origin + (uint64_t)row.start) >= entry.size;
+}
+
+int cfi_rules_at(const Cfi *cfi, const ElfFile *file, uint64_t address, RulesDraft *draft) {
+    CfiRow row = {0};
+    CLEANUP(buffer_free) Buffer excerpt = {0};
+    TRY(find_row(cfi, file, address, &row));
+    TRY(make_excerpt(cfi, file, cfi->origin + (uint64_t)row.entry, &excerpt));
+    if (ends_before(cfi, file, row, address))
+        return -ENOENT;
+    errno = 0;
+    Elf *elf = elf_memory(excerpt.data, excerpt.length);
+    Dwarf_CFI *table = elf ? dwarf_getcfi_elf(elf) : NULL;
     Dwarf_Frame *frame = NULL;
-    if (!cfi->table || dwarf_cfi_addrframe(cfi->table, address, &frame) != 0)
-        return NULL;
-    union {
-        Rules rules;
-        char room[sizeof(Rules) + MAX_OPERATIONS * sizeof(Operation)];
-    } space;
-    Rules *draft = memset(&space, 0, sizeof(Rules));
-    Rules *rules = NULL;
-    if (copy_rules(draft, frame)) {
-        draft->function_start = function_start(cfi, address);
-        size_t size = sizeof *draft + draft->count * sizeof(Operation);
-        if ((rules = malloc(size)))
-            memcpy(rules, draft, size);
-    }
+    draft->rules = (Rules){.function_start = cfi->origin + (uint64_t)row.start};
+    int result = 0;
+    // A damaged rule can have libdw ask for gigabytes, which says nothing of our memory.
+    if (!table || dwarf_cfi_addrframe(table, address, &frame) != 0 ||
+        !copy_rules(&draft->rules, frame))
+        result = errno == ENOMEM && !budget_has_slack() ? -ENOMEM : -EBADMSG;
     free(frame);
-    return rules;
+    dwarf_cfi_end(table);
+    elf_end(elf);
+    return result;
+}
+
+static void add_sum(Rules *rules, uint8_t base, int64_t offset, int target) {
+    add(rules, DW_OP_bregx, base, (uint64_t)offset);
+    add(rules, 0, (uint64_t)target, 0);
+}
+
+void rules_from_layout(const FrameLayout *layout, RulesDraft *draft) {
+    Rules *rules = &draft->rules;
+    *rules = (Rules){.return_register = REGISTER_PC,
+                     .is_signal_frame = layout->is_injected,
+                     .keeps_frame_pointer = layout->keeps_frame_pointer,
+                     .frame_pointer_offset = layout->frame_pointer_at};
+    add_sum(rules, layout->base, layout->size, REGISTER_SP);
+    if (layout->return_at)
+        add(rules, SAVED_NEAR_CFA, REGISTER_PC, (uint64_t)layout->return_at);
+    if (layout->frame_pointer_at)
+        add(rules, SAVED_NEAR_CFA, REGISTER_FP, (uint64_t)layout->frame_pointer_at);
+#ifndef __x86_64__
+    if (!layout->return_at)
+        add_sum(rules, REGISTER_LR, 0, REGISTER_PC);
+    // Go's handler has pushed the link register. Go's frame records lie just below the stack
+    // pointer, so the innermost one is not in the copy.
+    enum { PUSHED_BYTES = 16 };
+    int64_t pushed = layout->is_injected ? PUSHED_BYTES : 0;
+    Dwarf_Op sum[] = {{.atom = DW_OP_call_frame_cfa},
+                      {.atom = DW_OP_plus_uconst, .number = (uint64_t)pushed}};
+    if (pushed) {
+        add(rules, SAVED_NEAR_CFA, REGISTER_LR, 0);
+        add_expression(rules, sum, ARRAY_SIZE(sum), false, REGISTER_SP);
+    }
+    sum[1].number -= sizeof(uint64_t);
+    if (layout->is_go && layout->size > 0)
+        add_expression(rules, sum, ARRAY_SIZE(sum), false, REGISTER_FP);
+#endif
 }
 
 typedef struct {
@@ -266,6 +404,15 @@ static bool evaluate(const Operation **op, const Thread *thread, uint64_t cfa, u
         return false;
     *value = operands.values[operands.depth - 1];
     return true;
+}
+
+bool rules_have_set_frame(const Rules *rules, const Thread *thread) {
+    const Operation *op = rules->operations;
+    uint64_t cfa = 0;
+    if (!rules->keeps_frame_pointer || thread->has_lost_sp)
+        return rules->keeps_frame_pointer;
+    return evaluate(&op, thread, 0, &cfa) &&
+           thread->registers[REGISTER_FP] == cfa + (uint64_t)(int64_t)rules->frame_pointer_offset;
 }
 
 bool rules_apply(const Rules *rules, Thread *thread) {

@@ -1,6 +1,6 @@
 // Call frame information: a file's .eh_frame, which says for each instruction where the caller's
-// registers are. libdw reads it; what it finds for an address is copied into Rules, which are kept
-// and applied to each stack.
+// registers are. The table stays in the file. libdw reads the one entry that an address needs; what
+// it finds is copied into Rules, which are kept and applied to each stack.
 #pragma once
 
 #include "collectors/helper/elf_file.h"
@@ -25,17 +25,24 @@ typedef struct {
 // False outside the copy.
 bool thread_read(const Thread *thread, uint64_t address, uint64_t *value);
 
+// Where a function starts and where its entry is, both from Cfi.origin.
 typedef struct {
-    Elf *elf;
-    struct Dwarf_CFI_s *table; // NULL without one
-    uint64_t section_address;
-    int32_t *starts; // of the functions, from the section's address; sorted
-    size_t start_count;
+    int32_t start;
+    int32_t entry;
+} CfiRow;
+
+typedef struct {
+    uint64_t entries_at; // in the file
+    uint64_t entries_size;
+    uint64_t entries_address;
+    uint64_t origin;
+    uint64_t rows_at; // those of .eh_frame_hdr, by their start
+    CfiRow *rows;     // our own, where the linker has made none
+    size_t count;     // 0 without CFI
 } Cfi;
 
-// Takes over the file's Elf, and reads all that it will need, so that the file can be closed.
 // -ENOENT without CFI. Call cfi_close either way.
-int cfi_open(Cfi *cfi, ElfFile *file);
+int cfi_open(Cfi *cfi, const ElfFile *file);
 void cfi_close(Cfi *cfi);
 
 typedef struct {
@@ -47,7 +54,7 @@ typedef struct {
 enum { MAX_OPERATIONS = 192 };
 
 typedef struct {
-    uint64_t function_start; // or the address itself, where that isn't known
+    uint64_t function_start; // 0 unless they come from CFI
     uint8_t return_register;
     bool is_outermost;
     bool is_signal_frame;
@@ -57,8 +64,33 @@ typedef struct {
     Operation operations[]; // the expression of the CFA, then those of the saved registers
 } Rules;
 
-// For free(). NULL if the address has none, or they make no sense.
-Rules *cfi_rules_at(const Cfi *cfi, uint64_t address);
+typedef union {
+    Rules rules;
+    char room[sizeof(Rules) + MAX_OPERATIONS * sizeof(Operation)];
+} RulesDraft;
+
+static inline size_t rules_size(const Rules *rules) {
+    return sizeof *rules + rules->count * sizeof(Operation);
+}
+
+// -ENOENT if the address has none, and -EBADMSG if they make no sense.
+int cfi_rules_at(const Cfi *cfi, const ElfFile *file, uint64_t address, RulesDraft *draft);
+
+// A frame as something other than CFI describes it.
+typedef struct {
+    uint8_t base;             // REGISTER_SP or REGISTER_FP
+    int32_t size;             // from that to the CFA
+    int32_t return_at;        // from the CFA; 0 if it is in the link register
+    int32_t frame_pointer_at; // likewise for the caller's; 0 if it is in its register
+    bool keeps_frame_pointer;
+    bool is_go;
+    bool is_injected; // a signal handler has made it look as if it was called
+} FrameLayout;
+
+void rules_from_layout(const FrameLayout *layout, RulesDraft *draft);
+
+// Whether the frame pointer points at this frame's own record, and not still at a caller's.
+bool rules_have_set_frame(const Rules *rules, const Thread *thread);
 
 // Turns the thread into its caller. False, with the thread unchanged, if that lies beyond the copy.
 bool rules_apply(const Rules *rules, Thread *thread);

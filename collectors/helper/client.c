@@ -1,5 +1,6 @@
 #include "collectors/helper/client.h"
 
+#include <poll.h>
 #include <sched.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -21,6 +22,11 @@ void helper_disconnect(void) {
 
 bool helper_has_stacks(void) {
     return keeper_has_stacks;
+}
+
+bool helper_keeper_has_ended(void) {
+    struct pollfd polled = {.fd = keeper};
+    return poll(&polled, 1, 0) > 0 && polled.revents & POLLHUP;
 }
 
 // -ESRCH without a keeper.

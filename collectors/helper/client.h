@@ -24,6 +24,9 @@ void helper_disconnect(void);
 // Whether there is a keeper that starts unwinders.
 bool helper_has_stacks(void);
 
+// Nothing can replace it, since the exporter can no longer fork.
+bool helper_keeper_has_ended(void);
+
 // Has the unwinder replaced, and returns a socket to the new one. The memory of their queue comes
 // first on that, for passing_receive_opened.
 int helper_start_unwinder(const UnwinderSettings *settings, bool is_after_failure);

@@ -15,10 +15,34 @@ static bool has_bytes(const ElfFile *file, uint64_t offset, uint64_t size) {
 int elf_file_read(const ElfFile *file, uint64_t offset, uint64_t size, void *into) {
     if (!has_bytes(file, offset, size))
         return -EBADMSG;
-    if (file->fd >= 0)
-        return pread(file->fd, into, size, (off_t)offset) == (ssize_t)size ? 0 : -EBADMSG;
-    memcpy(into, file->bytes + offset, size);
-    return 0;
+    const char *bytes = file->bytes ? file->bytes + offset : NULL;
+    for (const struct KeptPart *part = file->kept; part < file->kept + file->kept_count; part++)
+        if (offset >= part->offset && offset + size <= part->offset + part->size)
+            bytes = part->bytes + (offset - part->offset);
+    if (bytes) {
+        memcpy(into, bytes, size);
+        return 0;
+    }
+    if (file->fd < 0)
+        return -EBADF;
+    return pread(file->fd, into, size, (off_t)offset) == (ssize_t)size ? 0 : -EBADMSG;
+}
+
+int elf_file_read_text(const ElfFile *file, uint64_t offset, uint64_t end, char *text,
+                       size_t size) {
+    if (offset >= end)
+        return -EBADMSG;
+    size_t length = MIN(end - offset, size - 1);
+    text[length] = '\0';
+    return elf_file_read(file, offset, length, text);
+}
+
+void elf_file_keep(ElfFile *file, uint64_t offset, uint64_t size) {
+    struct KeptPart part = {.offset = offset, .size = size};
+    if (file->kept_count < MAX_KEPT_PARTS && elf_file_load(file, offset, size, &part.bytes) == 0)
+        file->kept[file->kept_count++] = part;
+    else
+        free(part.bytes);
 }
 
 int elf_file_load(const ElfFile *file, uint64_t offset, uint64_t size, char **bytes) {
@@ -155,14 +179,21 @@ int elf_file_open(ElfFile *file, int fd, char *bytes, uint64_t size) {
     *file = (ElfFile){.fd = fd, .bytes = bytes, .size = size};
     TRY(check_header(file));
     elf_version(EV_CURRENT);
+    errno = 0;
     file->elf = fd >= 0 ? elf_begin(fd, ELF_C_READ, NULL) : elf_memory(bytes, size);
     if (!file->elf || !gelf_getehdr(file->elf, &file->header))
-        return -EBADMSG;
-    find_build_id(file);
-    return 0;
+        return errno == ENOMEM ? -ENOMEM : -EBADMSG;
+    find_build_id(file); // which has libelf load the headers
+    return errno == ENOMEM ? -ENOMEM : 0;
+}
+
+void elf_file_forget_headers(ElfFile *file) {
+    elf_end(file->elf);
+    file->elf = NULL;
 }
 
 void elf_file_close(ElfFile *file) {
-    elf_end(file->elf);
-    file->elf = NULL;
+    elf_file_forget_headers(file);
+    while (file->kept_count > 0)
+        free(file->kept[--file->kept_count].bytes);
 }

@@ -31,10 +31,28 @@ bool frame_is_valid(const Frame *frame, size_t size) {
     return true;
 }
 
+static bool starts_with_any(const char *text, const char *const *prefixes) {
+    while (*prefixes && !text_after(text, *prefixes))
+        prefixes++;
+    return *prefixes != NULL;
+}
+
 bool frame_is_in_c_library(const Frame *frame) {
-    const char *name = strrchr(frame_file(frame), '/') ?: "";
-    return text_after(name, "/libc.so") || text_after(name, "/libc-") ||
-           text_after(name, "/libpthread") || text_after(name, "/ld-musl");
+    static const char *const files[] = {"/libc.so",   "/libc-",     "/libpthread",
+                                        "/ld-musl",   "/libc.musl", "/libstdc++.so",
+                                        "/libc++.so", "/libgcc_s",  NULL};
+    static const char *const cxx_and_rust[] = {"std::",   "<std::",      "core::",
+                                               "<core::", "__gnu_cxx::", NULL};
+    static const char *const go[] = {"runtime.", "runtime/", "internal/", "syscall.",
+                                     "os.",      "io.",      "bufio.",    "fmt.",
+                                     "net.",     "sync.",    "time.",     "golang.org/x/sys/",
+                                     NULL};
+    const char *name = frame_name(frame);
+    // Of a C function called `time`, gcc may make time.part.0 or time.cold.
+    bool may_be_go = !strstr(name, ".part.") && !strstr(name, ".cold") && !strstr(name, "+0x");
+    return frame->is_static_c_library ||
+           starts_with_any(strrchr(frame_file(frame), '/') ?: "", files) ||
+           starts_with_any(name, cxx_and_rust) || (starts_with_any(name, go) && may_be_go);
 }
 
 const Frame *frames_language_function(const Frame *const *frames, size_t count) {

@@ -12,7 +12,8 @@ enum { MAX_NAME_BYTES = 512 };
 // anything lies in memory. They are 0 for code without a file.
 typedef struct {
     uint32_t size; // with the texts; a multiple of 8
-    uint32_t is_kernel;
+    uint16_t is_kernel;
+    uint16_t is_static_c_library; // so its file is the program's
     uint64_t address;
     uint64_t segment_start;
     uint64_t segment_end;
@@ -39,6 +40,8 @@ void frame_write(Buffer *out, const Frame *place, const char *name, const char *
 // Whether a whole frame starts there, within `size` bytes.
 bool frame_is_valid(const Frame *frame, size_t size);
 
+// However that is linked. The standard libraries of C++, Rust and Go count too, since they say as
+// little of why a thread sleeps.
 bool frame_is_in_c_library(const Frame *frame);
 
 // A function in the program's own language, such as Python, or one of these marks. A mark lies just

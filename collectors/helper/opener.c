@@ -57,15 +57,17 @@ static long last_number(const char *status, const char *line_start) {
 }
 
 // Anyone may write to /tmp, and an earlier process with the same pid may have left its map there.
+// `pid` may be any of its threads.
 static int open_perf_map(const char *procfs, uint32_t pid) {
     char path[PATH_MAX];
     CLEANUP(buffer_free) Buffer text = {0};
     ProcessFacts process;
     TRY(path_format(path, "%s/%u/status", procfs, pid));
     TRY(file_read(path, 1 << 20, &text));
-    TRY(processes_describe(procfs, (pid_t)pid, &process));
-    long own_pid = last_number(buffer_string(&text), "\nNSpid:");
-    TRY(path_format(path, "/tmp/perf-%ld.map", own_pid > 0 ? own_pid : (long)pid));
+    long leader = last_number(buffer_string(&text), "\nTgid:");
+    TRY(processes_describe(procfs, (pid_t)leader, &process));
+    long own_pid = last_number(buffer_string(&text), "\nNStgid:");
+    TRY(path_format(path, "/tmp/perf-%ld.map", own_pid > 0 ? own_pid : leader));
     CLEANUP(close_fd) int fd = open_in_root(procfs, pid, path);
     TRY(fd);
     struct stat status;
@@ -95,6 +97,8 @@ static int open_for(const Request *request, const char *procfs, const char *root
     }
     case OPEN_MAPS:
         return open_of_process(procfs, request->pid, "maps", "");
+    case OPEN_CGROUPS:
+        return open_of_process(procfs, request->pid, "cgroup", "");
     case OPEN_PERF_MAP:
         return open_perf_map(procfs, request->pid);
     case OPEN_PROGRAM:

@@ -13,6 +13,7 @@ typedef enum {
     OPEN_KERNEL_SYMBOLS,
     OPEN_KERNEL_MODULES,
     OPEN_MAPS,     // of the process
+    OPEN_CGROUPS,  // likewise
     OPEN_PERF_MAP, // that the process has written
     // ELF files.
     OPEN_PROGRAM,   // of the process, even if it is deleted

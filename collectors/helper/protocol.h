@@ -16,6 +16,7 @@ typedef struct {
     uint64_t memory_bytes;
     uint64_t queue_bytes;  // the opener's Vouched follows the queue
     uint64_t runtimes;     // a RuntimeSet
+    uint64_t stack_size;   // that a sample copies at most
     CpuSet excluded_cpus;  // only so that a change brings a new one, on the exporter's CPUs
     char debug_dirs[4096]; // each with its NUL, and then an empty one
 } UnwinderSettings;
@@ -36,14 +37,43 @@ typedef enum {
     MESSAGE_RUNTIME_NOTE, // about the stack that follows
 } MessageKind;
 
+// Why a stack is truncated, or has a function without a name. collectors/helper/stack_problems.c says
+// what each means.
+typedef enum {
+    STACK_UNWINDER_BEHIND,
+    STACK_OTHER_TASK,
+    STACK_NOT_COPIED,
+    STACK_UNKNOWN_PROCESS,
+    STACK_BEYOND_COPY,
+    STACK_TOO_DEEP,
+    STACK_NO_UNWIND_TABLE,
+    STACK_RETURN_PROBE,
+    STACK_FILE_UNREACHABLE,
+    STACK_FILE_DAMAGED,
+    STACK_FILE_TOO_LARGE,
+    STACK_SLOW_FILES,
+    STACK_STRIPPED,
+    STACK_STRIPPED_LIBRARY,
+    STACK_NO_PERF_MAP,
+    STACK_NO_KERNEL_SYMBOL,
+    STACK_PROBLEMS
+} StackProblem;
+
+typedef uint16_t ProblemSet;
+#define PROBLEM(problem) ((ProblemSet)(1U << (problem)))
+#define TRUNCATING_PROBLEMS (PROBLEM(STACK_STRIPPED) - 1) // all before that one
+_Static_assert(STACK_PROBLEMS <= 8 * sizeof(ProblemSet), "each needs a bit");
+
 typedef struct {
-    uint32_t kind;
+    uint16_t kind;
+    ProblemSet problems; // of a stack
     uint32_t size; // with this header; a multiple of 8
 } Message;
 
 typedef struct {
     Message header;
     uint64_t time_ns;
+    uint64_t cgroup_id; // or 0
     uint32_t pid;
     uint32_t tid;
     uint32_t chain_length;
@@ -51,6 +81,8 @@ typedef struct {
     uint32_t side_size;
     bool has_registers;
     bool is_kernel_only; // the running task is not the one that is charged
+    bool lacks_mappings; // the kernel's records of them can't be had
+    bool lacks_copy;     // since the queue was nearly full
     bool is_from_bpf;    // so the innermost frames are our own
     uint64_t registers[REGISTER_COUNT];
     uint64_t words[]; // the kernel's call chain, the top of the user stack, then a SideRecord

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "collectors/helper/address_spaces.h"
 #include "collectors/helper/budget.h"
-#include "collectors/helper/symbols.h"
+#include "collectors/helper/go_table.h"
 
 typedef struct {
     const SiteQuery *query;

@@ -1,4 +1,4 @@
-// A table from addresses to the names of functions. An address beyond a function's size has no
+// Tables from addresses to the names of functions. An address beyond a function's size has no
 // name: in a stripped file, the symbol before it is some other function's.
 #pragma once
 
@@ -11,6 +11,7 @@ typedef struct {
     uint32_t name; // an offset into the names
 } Symbol;
 
+// A table in memory.
 typedef struct {
     Symbol *items; // by their start
     size_t count;
@@ -23,12 +24,30 @@ void symbols_free(Symbols *symbols);
 
 const Symbol *symbols_find(const Symbols *symbols, uint64_t address); // or NULL
 
-// From .symtab or .dynsym. -ENOENT without that section.
-int symbols_read(Symbols *symbols, const ElfFile *file, const char *section_name);
+enum { MAX_MANGLED_BYTES = 2048 };
 
-// From the compressed ELF file in .gnu_debugdata, which has what .dynsym lacks.
-int symbols_read_mini_debug_info(Symbols *symbols, const ElfFile *file);
+typedef struct {
+    uint64_t start;
+    char name[MAX_MANGLED_BYTES];
+} NamedFunction;
 
-// From the table that every Go program has for its own tracebacks, even when stripped, in the
-// layout of Go 1.18 and later. -ENOENT if it is no such program.
-int symbols_read_go(Symbols *symbols, const ElfFile *file);
+// A table that stays in its file. Only the order of its functions is held, in 4 bytes each.
+typedef struct {
+    uint64_t table_at;
+    uint64_t table_size;
+    uint64_t names_at;
+    uint64_t names_size;
+    uint32_t *numbers; // of the functions' symbols, by their start
+    size_t count;
+} SymbolIndex;
+
+// Of .symtab or .dynsym. -ENOENT without that section, or without functions.
+int symbol_index_open(SymbolIndex *index, const ElfFile *file, const char *section_name);
+void symbol_index_close(SymbolIndex *index);
+
+// -ENOENT if no function has the address.
+int symbol_index_find(const SymbolIndex *index, const ElfFile *file, uint64_t address,
+                      NamedFunction *function);
+
+// The compressed ELF file in .gnu_debugdata, whose .symtab has what .dynsym lacks; or -ENOENT.
+int symbols_inflate_mini_debug_info(const ElfFile *file, Buffer *plain);

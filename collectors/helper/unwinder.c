@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "collectors/helper/address_spaces.h"
 #include "collectors/helper/budget.h"
+#include "collectors/helper/file_bans.h"
 #include "collectors/helper/kernel_symbols.h"
 #include "collectors/helper/runtimes/runtimes.h"
 #include "collectors/helper/walk.h"
@@ -15,10 +16,12 @@
 #define SCAN_NS (2 * NS_PER_SECOND)
 #define TIDY_NS NS_PER_SECOND
 
-enum { ANSWER_BYTES = 64 << 10, SCAN_PAUSE_FACTOR = 20, SPACES_AT_ONCE = 64 };
+enum { ANSWER_BYTES = 64 << 10, SCAN_PAUSE_FACTOR = 20 };
+enum { MAX_STACK_BYTES = MAX_FRAMES * (sizeof(Frame) + 3 * (MAX_NAME_BYTES + 8)) };
 
 typedef struct {
     int socket;
+    const UnwinderSettings *settings;
     Buffer answers;
     uint64_t answered_ns;
     Progress progress;
@@ -51,11 +54,13 @@ static void answer_sample(Unwinder *self, const SampleMessage *sample, uint64_t 
     Buffer *out = &self->answers;
     size_t start = out->length;
     buffer_add(out, &(Message){0}, sizeof(Message));
-    bool is_complete = walk_sample(sample, now_ns, out);
+    Message answer = {0};
+    file_bans_serve(sample->cgroup_id ?: sample->pid);
+    walk_sample(sample, self->settings->stack_size, now_ns, out, &answer);
+    file_bans_serve(0);
+    answer.size = (uint32_t)(out->length - start);
     if (!out->failed)
-        *(Message *)(out->data + start) =
-            (Message){.kind = is_complete ? MESSAGE_COMPLETE_STACK : MESSAGE_TRUNCATED_STACK,
-                      .size = (uint32_t)(out->length - start)};
+        *(Message *)(out->data + start) = answer;
     runtimes_insert_note(out, start);
 }
 
@@ -78,18 +83,13 @@ static int take_batch(Unwinder *self, const char *bytes, size_t size) {
     return 0;
 }
 
-// Processes give way last, since one that is forgotten loses its next samples' stacks.
-static void tidy(Unwinder *self, uint64_t batch_time_ns, size_t limit_bytes) {
+static void tidy(Unwinder *self, uint64_t batch_time_ns) {
     spaces_sweep(batch_time_ns);
+    spaces_trim();
     files_sweep(monotonic_ns());
     runtimes_sweep(monotonic_ns());
+    budget_make_room(0);
     size_t used = budget_used();
-    for (bool has_more = true; has_more && used > limit_bytes; used = budget_used()) {
-        if (files_evict())
-            continue;
-        for (int i = 0; i < SPACES_AT_ONCE; i++)
-            has_more = spaces_evict();
-    }
     self->progress.memory_bytes = used;
     self->most_bytes = MAX(self->most_bytes, used);
     if (used < self->most_bytes - self->most_bytes / 16) {
@@ -108,13 +108,17 @@ static void scan(Unwinder *self) {
 void unwinder_serve(int socket, const char *queue, const UnwinderSettings *settings) {
     static Unwinder self;
     self.socket = socket;
+    self.settings = settings;
     size_t memory = settings->memory_bytes;
     // Large blocks then go back to the kernel as they are freed.
     mallopt(M_MMAP_THRESHOLD, 128 << 10);
     mallopt(M_MXFAST, 0); // asking malloc what is in use would walk these lists
     budget_set(memory - memory / 8, files_evict);
-    files_open(settings->debug_dirs, self.progress.file_problems);
     runtimes_configure(settings);
+    files_open(settings->debug_dirs, self.progress.file_problems, memory / 4);
+    spaces_set_limit(memory / 4);
+    // With all the room that it can need, it can answer however short memory is.
+    buffer_reserve(&self.answers, ANSWER_BYTES + MAX_STACK_BYTES + sizeof(RuntimeNote) + sizeof(Progress));
     kernel_symbols_find(0, monotonic_ns());
 
     for (Batch batch; recv(socket, &batch, sizeof batch, MSG_WAITALL) == sizeof batch;) {
@@ -122,10 +126,11 @@ void unwinder_serve(int socket, const char *queue, const UnwinderSettings *setti
         self.answered_ns = monotonic_ns();
         if (take_batch(&self, queue + batch.offset, batch.size) < 0)
             return;
+        files_close_all();
         if (self.needs_scan && monotonic_ns() >= self.scan_ns)
             scan(&self);
         if (monotonic_ns() >= self.tidied_ns + TIDY_NS) {
-            tidy(&self, batch_time_ns, memory - memory / 16);
+            tidy(&self, batch_time_ns);
             self.tidied_ns = monotonic_ns();
         }
         if (send_answers(&self, true) < 0)

@@ -176,10 +176,13 @@ static void replace_stack_helpers(StackHelpers *helpers, int socket, KeeperReque
 
 static void reap(StackHelpers *helpers) {
     for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;) {
-        if (pid == helpers->opener)
-            helpers->opener = 0;
         if (pid == helpers->unwinder)
             helpers->unwinder = 0;
+        if (pid != helpers->opener)
+            continue;
+        // The unwinder is of no use alone. Once it has ended, the exporter asks for a new pair.
+        helpers->opener = 0;
+        end_stack_helpers(helpers);
     }
 }
 

@@ -4,6 +4,8 @@
 
 #include "collectors/helper/address_spaces.h"
 #include "collectors/helper/budget.h"
+#include "collectors/helper/demangle.h"
+#include "collectors/helper/epilogue.h"
 #include "collectors/helper/frame.h"
 #include "collectors/helper/kernel_symbols.h"
 #include "collectors/profile/history.h"
@@ -17,16 +19,23 @@ static int file_with(const char *text, size_t size) {
 }
 
 // Returns whether the address has the name `f`.
-static bool look_at(const Binary *binary, const struct Segment *segment, uint64_t address) {
+static bool look_at(const Binary *binary, uint64_t offset, bool is_interrupted, ProblemSet *found) {
     static const uint64_t stack[32];
-    Rules *rules = cfi_rules_at(&binary->cfi, address);
-    if (rules)
-        rules_apply(rules, &(Thread){.stack = stack, .stack_size = sizeof stack});
-    free(rules);
-    CLEANUP(buffer_free) Buffer frame = {0};
-    binary_write_frame(binary, segment, address, address, "/x", &frame);
-    REQUIRE(frame_is_valid((const Frame *)frame.data, frame.length));
-    return text_equal(frame_name((const Frame *)frame.data), "f");
+    CodeDraft draft;
+    draft.frame = (Buffer){0};
+    bool is_f = false;
+    if (binary_describe(binary, "/x", offset, is_interrupted, &draft) == 0) {
+        Thread thread = {.stack = stack, .stack_size = sizeof stack};
+        if (draft.code.rules) {
+            rules_have_set_frame(draft.code.rules, &thread);
+            rules_apply(draft.code.rules, &thread);
+        }
+        REQUIRE(frame_is_valid(draft.code.frame, draft.frame.length));
+        is_f = text_equal(frame_name(draft.code.frame), "f");
+        *found |= draft.code.problems;
+    }
+    buffer_free(&draft.frame);
+    return is_f;
 }
 
 // A sound program, with a function `f` near the start of its code.
@@ -40,13 +49,37 @@ bool fuzz_binary(const char *text, size_t size) {
     if (elf_file_open(&file, fd, NULL, size) < 0 || !file.is_64_bit)
         return false;
     CLEANUP(binary_free) Binary binary;
-    binary_read(&binary, &file, 0, "/x", "/usr/lib/debug\0");
+    take_fd(&fd);
+    binary_open(&binary, &file, 0, "/x", "/usr/lib/debug\0");
     bool has_f = false;
-    for (uint64_t offset = 0; offset < MIN(size, 1024); offset += 4) {
-        const struct Segment *segment = binary_segment(&binary, offset);
-        has_f |= segment && look_at(&binary, segment, offset - segment->offset + segment->address);
-    }
-    return has_f && !binary.is_damaged;
+    ProblemSet found = binary.problems;
+    for (uint64_t offset = 0; offset < MIN(size, 1024); offset += 4)
+        has_f |= look_at(&binary, offset, offset % 8 == 0, &found);
+    return has_f && !(found & PROBLEM(STACK_FILE_DAMAGED));
+}
+
+// Instructions of either architecture, from whose start a return is found. So that one corpus
+// serves both, arm64's begin at byte 64.
+bool fuzz_machine_code(const char *text, size_t size) {
+    ElfFile file = {.fd = -1, .bytes = (char *)text, .size = size};
+    CodeReader code = {.file = &file, .end = size};
+    uint64_t start = IS_X86 ? 0 : 64;
+    FrameLayout layout;
+    code_has_set_frame(&code, start, size);
+    code_passes_result_on(&code, start + 8);
+    code_is_sigreturn(&code, start);
+    epilogue_find_layout(&code, start, true, &layout);
+    if (!epilogue_find_layout(&code, start, false, &layout))
+        return false;
+    REQUIRE(layout.size > 0 && layout.return_at < 0 && layout.frame_pointer_at <= 0);
+    return true;
+}
+
+// A symbol of C++ whose name ends with ::insert.
+bool fuzz_symbol(const char *text, UNUSED size_t size) {
+    char name[MAX_NAME_BYTES];
+    demangle(text, name);
+    return text_ends_with(name, "::insert");
 }
 
 // It has `f` at 0x1000. The file grows between two looks.
@@ -54,12 +87,15 @@ bool fuzz_perf_map(const char *text, size_t size) {
     CLEANUP(close_fd) int fd = file_with(text, size / 2);
     CLEANUP(perf_map_free) PerfMap map = {0};
     REQUIRE(perf_map_update(&map, fd) == 0);
+    for (uint64_t address = 0xf00; address < 0x1100; address += 0x80)
+        REQUIRE(perf_map_search(&map, fd, address));
     REQUIRE(write(fd, text + size / 2, size - size / 2) >= 0);
     REQUIRE(perf_map_update(&map, fd) == 0);
-    for (size_t i = 1; i < map.symbols.count; i++)
-        REQUIRE(map.symbols.items[i].start - map.symbols.items[i - 1].start >=
-                map.symbols.items[i - 1].size);
-    return text_equal(perf_map_find(&map, 0x1000), "f");
+    const JitFunction *function = perf_map_search(&map, fd, 0x1000);
+    const JitFunction *known = (const JitFunction *)map.known.data;
+    for (size_t i = 1; i < map.known.length / sizeof *known; i++)
+        REQUIRE(known[i].start >= known[i - 1].end);
+    return text_equal(function->name, "f");
 }
 
 // Likewise.
@@ -109,8 +145,10 @@ bool fuzz_stack_sample(const char *text, size_t size) {
 // The frames of an unwinder's answer, all the way into both formats.
 bool fuzz_stack_answer(const char *text, size_t size) {
     CLEANUP(buffer_free) Buffer answer = {0};
-    buffer_add(&answer, &(Message){MESSAGE_TRUNCATED_STACK, (uint32_t)(sizeof(Message) + size)},
-               sizeof(Message));
+    buffer_add(
+        &answer,
+        &(Message){.kind = MESSAGE_TRUNCATED_STACK, .size = (uint32_t)(sizeof(Message) + size)},
+        sizeof(Message));
     buffer_add(&answer, text, size);
     Unwound unwound;
     if (!unwound_parse(&unwound, (const Message *)answer.data))

@@ -5,6 +5,8 @@
 #include <stddef.h>
 
 bool fuzz_binary(const char *text, size_t size);
+bool fuzz_machine_code(const char *text, size_t size);
+bool fuzz_symbol(const char *text, size_t size);
 bool fuzz_perf_map(const char *text, size_t size);
 bool fuzz_kallsyms(const char *text, size_t size);
 bool fuzz_maps(const char *text, size_t size);

@@ -279,6 +279,8 @@ const FuzzTarget fuzz_targets[] = {
     {"binary", fuzz_binary},
     {"python", fuzz_python},
     {"node", fuzz_node},
+    {"machine_code", fuzz_machine_code},
+    {"symbol", fuzz_symbol},
     {"perf_map", fuzz_perf_map},
     {"hotspot", fuzz_hotspot},
     {"kallsyms", fuzz_kallsyms},

@@ -27,7 +27,7 @@ void memory_forget_pages(void) {
 
 // A page may be a file's, on a file system that hangs.
 static int fetch_page(const Memory *memory, uint64_t address, char *into) {
-    if (!file_bans_begin_read(~((uint64_t)READ_MEMORY << 32 | memory->pid)))
+    if (file_bans_begin_read(~((uint64_t)READ_MEMORY << 32 | memory->pid)) < 0)
         return -EBUSY;
     MemoryRange range = {.address = address, .size = PAGE_BYTES, .serial = memory->serial};
     int result = opener_read(memory->pid, range, into);
