@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include "base/text.h"
+#include "collectors/helper/client.h"
 #include "exporter/http/negotiate.h"
 #include "exporter/http/origin.h"
 #include "exporter/pages/assets.h"
@@ -51,7 +52,12 @@ static void serve_asset(UNUSED Routes *routes, HttpRequest *request) {
 }
 
 static void serve_healthy(UNUSED Routes *routes, HttpRequest *request) {
-    http_answer(request, 200, "healthy");
+    if (helper_keeper_has_ended())
+        http_answer(request, 503,
+                    "not healthy: the process helper-keeper has ended, so there are no stacks and "
+                    "no new probes; restart the exporter");
+    else
+        http_answer(request, 200, "healthy");
 }
 
 // The server starts only once the collectors have.

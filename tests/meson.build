@@ -121,7 +121,7 @@ endif
 executable('e2e_probes_slow', 'e2e/probes_slow.c', dependencies: support)
 
 # ./dev test profiles
-foreach name : ['profiles_files', 'profiles_programs', 'profiles_sleeps']
+foreach name : ['profiles_files', 'profiles_native', 'profiles_programs', 'profiles_sleeps']
   executable('e2e_' + name, 'e2e' / name + '.c', dependencies: support)
 endforeach
 

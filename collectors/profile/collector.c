@@ -51,6 +51,7 @@ typedef struct {
     const Declared *restarts;
     const Declared *file_errors;
     const Declared *runtime_errors;
+    const Declared *problems;
     const Declared *memory;
     const Declared *retained;
 } ProfileCollector;
@@ -100,6 +101,9 @@ static int profile_prepare(Instance *self, const Preparation *preparation, Error
     state->runtime_errors = instance_declare(
         self, (FamilySpec){"perf_profile_runtime_errors", METRIC_COUNTER,
                            .help = "Stacks in which a language's own functions have no names."});
+    state->problems = instance_declare(
+        self, (FamilySpec){"perf_profile_stack_problems", METRIC_COUNTER,
+                           .help = "Stacks that are truncated or lack a name, by the reason."});
     state->memory = instance_declare(
         self, (FamilySpec){"perf_profile_memory_bytes", METRIC_GAUGE, "bytes",
                            .help = "Memory that the unwinder and the retained samples take."});
@@ -160,6 +164,9 @@ static int profile_read(Instance *self) {
         instance_count(self, state->file_errors, LABELS({"reason", reasons[i]}),
                        &unwinding->file_problems[i]);
     count_runtime_errors(self, &unwinding->runtimes);
+    for (size_t i = 0; i < STACK_PROBLEMS; i++)
+        instance_count(self, state->problems, LABELS({"reason", stack_problem_texts[i].reason}),
+                       &profiler->stacks->problems.unpublished.with[i]);
     instance_gauge(self, state->memory, LABELS({"part", "unwinder"}), unwinding->memory_bytes);
     instance_gauge(self, state->memory, LABELS({"part", "history"}), profiler->history.bytes);
     uint64_t now_ns = kernel_monotonic_ns();
