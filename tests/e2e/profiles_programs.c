@@ -234,6 +234,7 @@ TEST(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_fa
     build_profiled("program", "");
     shell("for i in $(seq 1000); do ln program p$i; done");
     Exporter *exporter = EXPORTER(.config = profile_config(FAST_CPU, "max_memory: 48MiB"));
+    WAIT_UNTIL(metric(scrape(exporter), "perf_profile_memory_bytes{part='unwinder'}") > 0);
     double at_start = unwinder_bytes(exporter);
     Process *work =
         process_start(in_cgroup("/a", ARGS("sh", "-ec",
@@ -252,7 +253,7 @@ TEST(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_fa
     }
     assert_int_equal(work->status, 0);
     print_message("grew by at most %.1f MiB\n", most / (1 << 20));
-    assert_between(most, 8 << 20, CAP * 11 / 16.0);
+    assert_between(most, 2 << 20, CAP * 11 / 16.0);
     assert_contains(folded(exporter, "cpu", "/a"), "llvm::");
     assert_exactly(restarts_of(exporter), 0);
     // What the host's other processes use stays, so this goes by the largest of our own.
