@@ -9,7 +9,7 @@ test_library_packages=(libcmocka-dev libcurl4-openssl-dev)
 test_packages=(curl linux-perf mount openssl prometheus python3-jsonschema python3-prometheus-client
     "${test_library_packages[@]}")
 probe_packages=(g++ golang-go lld postgresql)
-profile_packages=(g++ golang-go lld nodejs postgresql python3 redis-server xz-utils)
+profile_packages=(g++ golang-go lld musl-tools nodejs postgresql python3 redis-server rustc xz-utils)
 request_packages=(golang-go iproute2 iptables nginx nodejs postgresql redis-server)
 runtime_packages=(default-jdk-headless gunicorn libjakarta-annotation-api-java libpython3-dev
     libtomcat10-embed-java nodejs python3 python3-django wrk)

@@ -341,6 +341,21 @@ static void embed_scripts(Page *page) {
     buffer_add_text(page->out, "</script>");
 }
 
+// Those that a twentieth of its stacks have. Debian's C library always lacks some names.
+static void add_stack_problems(Page *page, const Details *details) {
+    ProblemCounts counts = stack_problems_of(&page->profiler->stacks->problems,
+                                             details->track->path, page->kernel_now_ns);
+    for (size_t i = 0; i < STACK_PROBLEMS; i++) {
+        if (i == STACK_STRIPPED_LIBRARY || counts.with[i] == 0 ||
+            counts.with[i] < counts.stacks / 20)
+            continue;
+        PAGE_ADD(page, "stack-problem",
+                 {"share", page_percent(page, (double)counts.with[i] / (double)counts.stacks)},
+                 {"cause", stack_problem_texts[i].cause},
+                 {"remedy", stack_problem_texts[i].remedy});
+    }
+}
+
 static void add_stacks(Page *page, const Answer *answer, const Details *details) {
     const Profiler *profiler = page->profiler;
     if (!profiler) {
@@ -355,6 +370,7 @@ static void add_stacks(Page *page, const Answer *answer, const Details *details)
         add_hottest(page, details);
     else
         PAGE_ADD(page, "needs-cpu-profile");
+    add_stack_problems(page, details);
     const ProfileInfo *on_cpu = profiler_main(profiler, true);
     const ProfileInfo *off_cpu = profiler_main(profiler, false);
     if (on_cpu)

@@ -1,6 +1,7 @@
 // ./dev test profiles: one known load from every kind of toolchain, code in odd places, and
 // neighbours and helpers that misbehave.
 #include "support/building.h"
+#include "support/pages.h"
 
 #define OFF "{name: off, event: off-cpu, frequency: 2000, by: [cgroup, function]}"
 
@@ -215,6 +216,7 @@ TEST(a_step_that_may_have_skipped_a_frame_is_marked_and_counted) {
     assert_spins_in(exporter, "/a", start_in("/a", ARGS(in_scratch("a"))),
                     "\\[truncated];_start;*;main;\\[unknown];odd_spin*");
     assert_between(problems(exporter, "no_unwind_table"), 49, INFINITY);
+    assert_contains(page(exporter, "/workload?cgroup=/a"), "Build for 64 bits with unwind tables");
 }
 
 // Their mappings would take the whole of the unwinder's memory.
