@@ -107,4 +107,5 @@ typedef enum {
 } Doubt;
 
 typedef uint32_t Doubts;
+_Static_assert(DOUBTS <= 24, "the timeline keeps them in a float");
 #define DOUBT(name) (1U << DOUBT_##name)

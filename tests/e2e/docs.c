@@ -100,6 +100,15 @@ TEST(the_manual_lists_exactly_the_exported_families) {
     if (metric(scrape(EXPORTER(.config = "events: ['no:such']")), "perf_event_tracepoint_missing") >
         0)
         ARENA_APPEND(&test_arena, exported, "perf_event_tracepoint_missing");
+    // A runtime is known by its file's name.
+    const char *ruby = TEXT("%s/ruby", scratch_directory());
+    process_output(ARGS("cp", built_file("tests/workload"), ruby));
+    Exporter *profiling =
+        EXPORTER(.config = "{presets: [], collectors: {profile: {enabled: true}}}");
+    Process *work = process_start(ARGS(ruby, cgroup_directory(container), "-1", "burn", "60000"));
+    WAIT_UNTIL(metric(scrape(profiling), "perf_profile_runtime_errors_total{runtime='ruby'}") > 0);
+    process_stop(work, SIGKILL);
+    ARENA_APPEND(&test_arena, exported, "perf_profile_runtime_errors_total");
     WAIT_UNTIL(strstr(exporter_log(judging), "finding begins"));
     assert_near(metric(scrape(judging), "perf_cgroup_finding{cgroup='/locked',cause='lock'}"), 1,
                 10);

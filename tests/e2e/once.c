@@ -257,7 +257,8 @@ TEST(bad_usage_names_the_remedy) {
     assert_bad_usage(ONCE("--repeat=3"), "--repeat needs a command");
     assert_bad_usage(ONCE("--repeat=0", "--", "true"), "a whole number from 1 up");
     assert_bad_usage(ONCE("--duration=1s", "--", "true"), "drop --duration");
-    assert_bad_usage(ONCE("--format=json"), "prometheus or table");
+    assert_bad_usage(ONCE("--format=xml"), "prometheus or table");
+    assert_bad_usage(ONCE("--format=json"), "is for 'why'");
     assert_bad_usage(exporter_command((Launch){.flags = ARGS("list", "--format=table")}),
                      "--format=table is for 'once'");
 }
