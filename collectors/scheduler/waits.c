@@ -9,7 +9,7 @@
 static const double classic_bounds[] = {1e-5, 1e-4, 1e-3, 0.01, 0.1, 1};
 
 // Native buckets grow by the root of 2, from about a microsecond to 16 s.
-enum { NATIVE_SCHEMA = 1, NATIVE_BUCKETS = 49 };
+enum { NATIVE_SCHEMA = 1 };
 #define SHORTEST_SECONDS 0x1p-20
 #define LONGEST_SECONDS 0x1p4
 
@@ -49,16 +49,7 @@ typedef struct {
 void waits_set_cell_limits(WaitsPlan *plan) {
     plan->layout = histogram_layout(classic_bounds, ARRAY_SIZE(classic_bounds), NATIVE_SCHEMA,
                                     SHORTEST_SECONDS, LONGEST_SECONDS);
-    uint64_t *limits = plan->cell_limits_ns;
-    for (size_t i = 0; i < ARRAY_SIZE(plan->cell_limits_ns); i++)
-        limits[i] = INT64_MAX;
-    size_t classic = 0;
-    for (int i = 0; i < NATIVE_BUCKETS; i++) {
-        double bound = histogram_native_bound(plan->layout.first_index + i, NATIVE_SCHEMA);
-        while (classic < ARRAY_SIZE(classic_bounds) && classic_bounds[classic] < bound)
-            *limits++ = (uint64_t)(classic_bounds[classic++] * 1e9 + 0.5);
-        *limits++ = (uint64_t)(bound * 1e9);
-    }
+    histogram_cell_limits(&plan->layout, plan->cell_limits_ns, ARRAY_SIZE(plan->cell_limits_ns));
 }
 
 void waits_declare(Instance *self) {

@@ -94,7 +94,8 @@ def test_python_threads_and_their_waits_for_the_gil(cleanup):
 
 
 def test_python_shows_the_task_that_runs(cleanup):
-    for bench, name, since in for_each_python(cleanup, "tasks"):
+    for bench, name, _ in for_each_python(cleanup, "tasks"):
+        since = bench.wait_for_function(name, "busy_task")  # which runs after the idle task's only step
         running = bench.gather(name, since, cpu_seconds=0.5)
         assert share_of(running, "tasks", "run_forever", "busy_task", "spin") > 85, str(running)
         assert share_of(running, "idle_task") == 0, str(running)
