@@ -194,7 +194,8 @@ void log_with_fields(LogLevel level, const char *message, const char *const *fie
     if (rest.length > MAX_FIELD_BYTES)
         dropped_lines++;
     else if (rest.failed)
-        log_line(level, line_format == LOG_AS_JSON ? ",\"msg\":\"out of memory\"" : " msg=\"out of memory\"");
+        log_line(level, line_format == LOG_AS_JSON ? ",\"msg\":\"out of memory\""
+                                                   : " msg=\"out of memory\"");
     else
         log_line(level, buffer_string(&rest));
 }

@@ -13,7 +13,13 @@ typedef struct {
     bool enables;
 } CollectorFlag;
 
-typedef enum { OUTPUT_PROMETHEUS, OUTPUT_TABLE, OUTPUT_TEXT, OUTPUT_JSON, OUTPUT_UNSET } OutputFormat;
+typedef enum {
+    OUTPUT_PROMETHEUS,
+    OUTPUT_TABLE,
+    OUTPUT_TEXT,
+    OUTPUT_JSON,
+    OUTPUT_UNSET
+} OutputFormat;
 
 typedef struct {
     Arena arena;

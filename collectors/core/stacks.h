@@ -3,8 +3,8 @@
 #pragma once
 
 #include "collectors/core/records/records.h"
-#include "collectors/helper/stack_problems.h"
 #include "collectors/core/unwinding.h"
+#include "collectors/helper/stack_problems.h"
 
 // How max_memory is shared out. The rest is for the threads that off-cpu follows.
 #define UNWINDER_SHARE(memory) ((memory) / 2)

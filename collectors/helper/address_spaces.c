@@ -325,10 +325,10 @@ void spaces_forget(void) {
 
 static size_t bytes_of(const AddressSpace *space) {
     size_t bytes = sizeof *space + OVERHEAD_BYTES + perf_map_bytes(&space->perf_map);
-    for (const Mapping *mapping = space->mappings; mapping && mapping < space->mappings + space->count;
-         mapping++)
-        bytes +=
-            sizeof *mapping + (sizeof(MappedFile) + mapping->file->name_size) / mapping->file->users;
+    for (const Mapping *mapping = space->mappings;
+         mapping && mapping < space->mappings + space->count; mapping++)
+        bytes += sizeof *mapping +
+                 (sizeof(MappedFile) + mapping->file->name_size) / mapping->file->users;
     return bytes;
 }
 

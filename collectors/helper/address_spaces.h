@@ -38,8 +38,8 @@ void spaces_scan(uint64_t deadline_ns);
 // Forgets those that exited well before that moment of the kernel's clock.
 void spaces_sweep(uint64_t time_ns);
 
-// Forgets processes until the rest take no more than the limit. The cgroup that takes the most gives
-// up those that have gone without a sample for longest.
+// Forgets processes until the rest take no more than the limit. The cgroup that takes the most
+// gives up those that have gone without a sample for longest.
 void spaces_set_limit(size_t bytes);
 void spaces_trim(void);
 

@@ -342,7 +342,8 @@ static void describe_without_cfi(Description *self, const char *path) {
     }
     // Its start is unknown, and each instruction shouldn't pass for a function of its own.
     if (self->is_interrupted)
-        self->place.address += code_end_of_run(&self->code, self->offset, &(uint64_t){0}) - self->offset;
+        self->place.address +=
+            code_end_of_run(&self->code, self->offset, &(uint64_t){0}) - self->offset;
 }
 
 static int describe_native(Description *self, const char *path) {

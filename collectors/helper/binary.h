@@ -36,7 +36,8 @@ typedef struct {
 } Binary;
 
 // Takes over the file and its descriptor, and reads what it can. To find a debug file it takes
-// `path`, which is the file's in the root of process `pid`, and `debug_dirs` as in UnwinderSettings.
+// `path`, which is the file's in the root of process `pid`, and `debug_dirs` as in
+// UnwinderSettings.
 void binary_open(Binary *binary, ElfFile *file, uint32_t pid, const char *path,
                  const char *debug_dirs);
 void binary_free(Binary *binary);

@@ -217,8 +217,8 @@ bool code_is_sigreturn(CodeReader *code, uint64_t offset) {
 
 uint64_t code_end_of_run(CodeReader *code, uint64_t offset, uint64_t *called) {
     Instruction instruction = instruction_at(code, offset);
-    for (int i = 0; i < MAX_RUN && (instruction.flow == FLOW_NEXT || instruction.flow == FLOW_BRANCH);
-         i++) {
+    for (int i = 0;
+         i < MAX_RUN && (instruction.flow == FLOW_NEXT || instruction.flow == FLOW_BRANCH); i++) {
         offset += instruction.length;
         instruction = instruction_at(code, offset);
     }

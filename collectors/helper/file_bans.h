@@ -1,8 +1,8 @@
 // Which reads the unwinder leaves alone, so that one workload can't spoil the others' stacks.
 //
-// A file that crashes or hangs the unwinder would do the same to the next one. So the unwinder notes
-// what it is reading in memory that the keeper shares, and the keeper bans that for a while after a
-// failure. And a workload whose files take too much time has to wait for its turn.
+// A file that crashes or hangs the unwinder would do the same to the next one. So the unwinder
+// notes what it is reading in memory that the keeper shares, and the keeper bans that for a while
+// after a failure. And a workload whose files take too much time has to wait for its turn.
 #pragma once
 
 #include <stdbool.h>

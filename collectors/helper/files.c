@@ -132,7 +132,8 @@ void files_sweep(uint64_t now_ns) {
     bool has_swept = false;
     for (Cached *cached = dict_oldest(&builds); cached; cached = dict_next(cached)) {
         // One that had no room may fit now.
-        bool lacks_part = cached->binary && cached->binary->problems & PROBLEM(STACK_FILE_TOO_LARGE);
+        bool lacks_part =
+            cached->binary && cached->binary->problems & PROBLEM(STACK_FILE_TOO_LARGE);
         if (cached->users > 0)
             cached->mapped_ns = now_ns;
         cached->is_swept = cached->mapped_ns + KEEP_UNMAPPED_NS < now_ns ||
@@ -156,7 +157,8 @@ void files_sweep(uint64_t now_ns) {
 }
 
 void files_close_all(void) {
-    for (Cached *cached = dict_oldest(&builds); open_count > 0 && cached; cached = dict_next(cached))
+    for (Cached *cached = dict_oldest(&builds); open_count > 0 && cached;
+         cached = dict_next(cached))
         if (cached->binary)
             binary_close_files(cached->binary);
     open_count = 0;
@@ -323,7 +325,8 @@ const Code *file_known_code(const Mapping *mapping, uint64_t pc, bool is_interru
 
 static int remember(CodeKey key, const CodeDraft *draft) {
     const Code *code = &draft->code;
-    size_t size = sizeof(KnownCode) + code->frame->size + (code->rules ? rules_size(code->rules) : 0);
+    size_t size =
+        sizeof(KnownCode) + code->frame->size + (code->rules ? rules_size(code->rules) : 0);
     while (code_bytes > code_limit)
         drop_code(dict_oldest(&codes));
     KnownCode *known = dict_put(&codes, &key, sizeof key, size);
@@ -366,8 +369,8 @@ static int open_and_describe(const Mapping *mapping, uint64_t pc, bool is_interr
         return result;
     // What is out of one process's reach may be within another's.
     MappedFile *file = mapping->file;
-    bool may_differ = file->error == -EBUSY ||
-                      (file->error == -ESTALE && file->failed_pid != relatives->pids[0]);
+    bool may_differ =
+        file->error == -EBUSY || (file->error == -ESTALE && file->failed_pid != relatives->pids[0]);
     if (now_ns < file->retry_ns && !may_differ)
         return file->error;
     TRY(text_equal(file->name->path, "[vdso]") ? open_vdso(mapping, now_ns)

@@ -50,8 +50,8 @@ typedef struct {
     size_t count;
 } Relatives;
 
-// `pc` is a return address unless the code `is_interrupted`. The answer of either is valid until the
-// next call of the second. NULL if it hasn't been read, or can't be: see the file's `error`.
+// `pc` is a return address unless the code `is_interrupted`. The answer of either is valid until
+// the next call of the second. NULL if it hasn't been read, or can't be: see the file's `error`.
 const Code *file_known_code(const Mapping *mapping, uint64_t pc, bool is_interrupted);
 const Code *file_read_code(const Mapping *mapping, uint64_t pc, bool is_interrupted,
                            const Relatives *relatives, uint64_t now_ns);

@@ -41,12 +41,11 @@ bool frame_is_in_c_library(const Frame *frame) {
     static const char *const files[] = {"/libc.so",   "/libc-",     "/libpthread",
                                         "/ld-musl",   "/libc.musl", "/libstdc++.so",
                                         "/libc++.so", "/libgcc_s",  NULL};
-    static const char *const cxx_and_rust[] = {"std::",   "<std::",      "core::",
-                                               "<core::", "__gnu_cxx::", NULL};
-    static const char *const go[] = {"runtime.", "runtime/", "internal/", "syscall.",
-                                     "os.",      "io.",      "bufio.",    "fmt.",
-                                     "net.",     "sync.",    "time.",     "golang.org/x/sys/",
-                                     NULL};
+    static const char *const cxx_and_rust[] = {
+        "std::", "<std::", "core::", "<core::", "__gnu_cxx::", NULL};
+    static const char *const go[] = {
+        "runtime.", "runtime/", "internal/", "syscall.",          "os.", "io.", "bufio.", "fmt.",
+        "net.",     "sync.",    "time.",     "golang.org/x/sys/", NULL};
     const char *name = frame_name(frame);
     // Of a C function called `time`, gcc may make time.part.0 or time.cold.
     bool may_be_go = !strstr(name, ".part.") && !strstr(name, ".cold") && !strstr(name, "+0x");

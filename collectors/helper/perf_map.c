@@ -168,7 +168,8 @@ int perf_map_update(PerfMap *map, int fd) {
     }
     drop_parts_before(map, oldest);
     uint64_t end = MIN(size, map->read_bytes + MAX_UPDATE_BYTES);
-    map->read_bytes = read_lines(fd, map->read_bytes, end, &map->is_within_line, take_new_line, map);
+    map->read_bytes =
+        read_lines(fd, map->read_bytes, end, &map->is_within_line, take_new_line, map);
     map->checksum = checksum_before(fd, map->read_bytes);
     map->is_behind = end < size;
     if (!map->parts.failed)

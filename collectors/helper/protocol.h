@@ -37,8 +37,8 @@ typedef enum {
     MESSAGE_RUNTIME_NOTE, // about the stack that follows
 } MessageKind;
 
-// Why a stack is truncated, or has a function without a name. collectors/helper/stack_problems.c says
-// what each means.
+// Why a stack is truncated, or has a function without a name. collectors/helper/stack_problems.c
+// says what each means.
 typedef enum {
     STACK_UNWINDER_BEHIND,
     STACK_OTHER_TASK,
@@ -67,7 +67,7 @@ _Static_assert(STACK_PROBLEMS <= 8 * sizeof(ProblemSet), "each needs a bit");
 typedef struct {
     uint16_t kind;
     ProblemSet problems; // of a stack
-    uint32_t size; // with this header; a multiple of 8
+    uint32_t size;       // with this header; a multiple of 8
 } Message;
 
 typedef struct {

@@ -118,7 +118,8 @@ void unwinder_serve(int socket, const char *queue, const UnwinderSettings *setti
     files_open(settings->debug_dirs, self.progress.file_problems, memory / 4);
     spaces_set_limit(memory / 4);
     // With all the room that it can need, it can answer however short memory is.
-    buffer_reserve(&self.answers, ANSWER_BYTES + MAX_STACK_BYTES + sizeof(RuntimeNote) + sizeof(Progress));
+    buffer_reserve(&self.answers,
+                   ANSWER_BYTES + MAX_STACK_BYTES + sizeof(RuntimeNote) + sizeof(Progress));
     kernel_symbols_find(0, monotonic_ns());
 
     for (Batch batch; recv(socket, &batch, sizeof batch, MSG_WAITALL) == sizeof batch;) {

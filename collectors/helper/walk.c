@@ -202,8 +202,8 @@ static bool step_without_record(StackWalk *walk) {
     if (registers[REGISTER_FP] == sp || !thread_read(thread, sp, &top))
         return false;
     // Before 3.15, Python's trampolines take one word of the stack, and keep no frame pointer.
-    bool has_one_word = text_after(walk->name, "py::") ||
-                        (walk->is_interrupted && top == registers[REGISTER_FP]);
+    bool has_one_word =
+        text_after(walk->name, "py::") || (walk->is_interrupted && top == registers[REGISTER_FP]);
     uint64_t return_at = walk->is_at_start ? sp : sp + 8;
     if ((!walk->is_at_start && !has_one_word) || !holds_code(walk, return_at))
         return false;
@@ -239,11 +239,10 @@ static bool step_without_record(StackWalk *walk) {
     uint64_t *registers = walk->thread.registers;
     uint64_t link = registers[REGISTER_LR] & ADDRESS_MASK;
     uint64_t saved = 0;
-    bool is_from_elsewhere =
-        walk->is_interrupted && mapping_at(walk, link) &&
-        mapping_at(walk, link) != mapping_at(walk, registers[REGISTER_PC]) &&
-        thread_read(&walk->thread, registers[REGISTER_FP] + 8, &saved) &&
-        (saved & ADDRESS_MASK) != link;
+    bool is_from_elsewhere = walk->is_interrupted && mapping_at(walk, link) &&
+                             mapping_at(walk, link) != mapping_at(walk, registers[REGISTER_PC]) &&
+                             thread_read(&walk->thread, registers[REGISTER_FP] + 8, &saved) &&
+                             (saved & ADDRESS_MASK) != link;
     if (!walk->is_at_start && !is_from_elsewhere)
         return false;
     registers[REGISTER_PC] = link;

@@ -2,6 +2,7 @@ sources += files(
   'answer.c',
   'baseline.c',
   'diagnosis.c',
+  'figures.c',
   'finding.c',
   'judge.c',
   'place.c',
@@ -18,4 +19,5 @@ sources += files(
   'timeline.c',
   'window.c',
   'words.c',
+  'words_of_context.c',
 )

@@ -15,6 +15,9 @@ typedef VECTOR(const char *) Sentences;
 // Whether it is slow, which an answer opens with. NULL unless it serves requests that are timed.
 const char *words_of_speed(const Wording *wording, const Answer *answer);
 
+// What is wrong, without since when.
+const char *words_of_cause(const Wording *wording, const Finding *finding);
+
 // What is wrong, with its figures and since when; and the next step to take.
 const char *words_of_finding(const Wording *wording, const Finding *finding);
 const char *words_of_next_step(const Wording *wording, const Finding *finding);

@@ -1,5 +1,5 @@
-// A workload for profiles that does one odd thing, which its first argument names, and then spins in
-// odd_spin until it is killed. For x86-64.
+// A workload for profiles that does one odd thing, which its first argument names, and then spins
+// in odd_spin until it is killed. For x86-64.
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdint.h>

@@ -329,7 +329,7 @@ void store_put(Store *store, const FamilySpec *spec, LabelList labels, double va
 }
 
 void store_put_for(Store *store, const FamilySpec *spec, Subject *subject, LabelList labels,
- double value) {
+                   double value) {
     Family *family = use_family(store, spec);
     Series *series = family ? store_hold(store, family, subject, labels, 0) : NULL;
     if (series) {

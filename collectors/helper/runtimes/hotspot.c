@@ -1,6 +1,6 @@
-// Java on HotSpot, on x86-64. Its frames lie on the native stack, so the sample's copy has them all,
-// but they have no CFI. This steps over them, from where native code was called or the thread was
-// interrupted to where native code has called Java.
+// Java on HotSpot, on x86-64. Its frames lie on the native stack, so the sample's copy has them
+// all, but they have no CFI. This steps over them, from where native code was called or the thread
+// was interrupted to where native code has called Java.
 //
 // The code cache is read later than the sample, and the innermost frame may be half built. So such
 // a run of frames is kept only if every return address in it is that of a call.

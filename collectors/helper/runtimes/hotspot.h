@@ -101,7 +101,8 @@ typedef struct {
     bool has_record;      // a stub's frame pointer is its own
     bool is_call;         // another method can return here
 
-    // A frame that is to be deoptimized returns to a handler, and keeps its own pc this far from SP.
+    // A frame that is to be deoptimized returns to a handler, and keeps its own pc this far from
+    // SP.
     bool is_deopt_handler;
     uint32_t original_pc_at;
 

@@ -190,11 +190,11 @@ static bool read_code_heaps(RuntimeProcess *process) {
         uint64_t heap = memory_word(&process->memory, items + i * sizeof(uint64_t));
         uint64_t space = heap + vm->fields[VM_HEAP_MEMORY].offset;
         uint64_t map_space = heap + vm->fields[VM_HEAP_SEGMENT_MAP].offset;
-        vm->heaps[i] = (CodeHeap){
-            .start = hotspot_field(process, space, VM_SPACE_START),
-            .end = hotspot_field(process, space, VM_SPACE_END),
-            .segment_map = hotspot_field(process, map_space, VM_SPACE_START),
-            .segment_bits = (unsigned)hotspot_field(process, heap, VM_HEAP_SEGMENT_BITS)};
+        vm->heaps[i] = (CodeHeap){.start = hotspot_field(process, space, VM_SPACE_START),
+                                  .end = hotspot_field(process, space, VM_SPACE_END),
+                                  .segment_map = hotspot_field(process, map_space, VM_SPACE_START),
+                                  .segment_bits =
+                                      (unsigned)hotspot_field(process, heap, VM_HEAP_SEGMENT_BITS)};
         if (vm->heaps[i].segment_bits > MAX_SEGMENT_BITS)
             return false;
     }
