@@ -11,9 +11,6 @@
 // Within this factor, a latency or a rate is as before.
 #define SAME_SPEED 1.4
 
-// The time of day, for a time on the timeline's clock.
-const char *words_of_clock(const Wording *wording, double time);
-
 const char *words_of_latency(const Wording *wording, double seconds);
 
 // With how it compares with the usual one, unless that is NAN.

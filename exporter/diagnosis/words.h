@@ -30,6 +30,7 @@ Sentences words_of_context(const Wording *wording, const Answer *answer);
 
 // RFC 3339, for a time on the timeline's clock.
 const char *words_of_time(const Wording *wording, double time);
+const char *words_of_clock(const Wording *wording, double time); // only the time of day
 
 // With as many digits as matter: "0.42", "12.3", "<0.01".
 const char *words_of_amount(Arena *arena, double value);

@@ -160,8 +160,7 @@ const char *page_unix_time(Page *page, double time) {
 }
 
 const char *page_clock(Page *page, double time) {
-    const char *text = words_of_time(&page->wording, time);
-    return arena_printf(&page->arena, "%.8s UTC", (strchr(text, 'T') ?: " ") + 1);
+    return words_of_clock(&page->wording, time);
 }
 
 const char *page_amount(Page *page, double value) {

@@ -425,9 +425,9 @@ static void add_workload(Page *page, const Answers *answers) {
     page->fields = LABELS({"cgroup", cgroup}, {"quoted_cgroup", quoted(page, cgroup)},
                           {"quoted_name", quoted(page, answer->name)},
                           {"moment", page_unix_time(page, page->now)});
-    page_add_head(
-        page, answer->name,
-        arena_printf(&page->arena, "workload?%s", page_argument(page, "cgroup", cgroup) + 1));
+    const char *argument = page_argument(page, "cgroup", cgroup);
+    page_add_head(page, answer->name,
+                  arena_printf(&page->arena, "workload?%s", text_after(argument, "&") ?: ""));
     PAGE_ADD(page, "start", {"name", answer->name},
              {"path", text_equal(cgroup, answer->name) ? "" : cgroup},
              {"state", answer_state_names[answer->state]});
