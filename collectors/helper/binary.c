@@ -261,8 +261,8 @@ typedef struct {
     NamedFunction function;
     bool has_name;
     bool has_cfi;
-    Frame place;
     CodeReader code;
+    Frame place;
 } Description;
 
 // What is wrong with the file spoils just this address. The lack of a descriptor or of memory is

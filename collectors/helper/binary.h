@@ -69,9 +69,9 @@ typedef struct {
 } Code;
 
 typedef struct {
-    Code code; // which points to the two below
-    RulesDraft rules;
+    Code code;    // which points to the two below
     Buffer frame; // the caller frees it
+    RulesDraft rules;
 } CodeDraft;
 
 // `offset` is that of the pc in the file: a return address, unless the code `is_interrupted`.

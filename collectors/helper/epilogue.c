@@ -133,8 +133,8 @@ static bool layout_of(const CodePath *path, FrameLayout *layout) {
 // That settles it, however the function then drops its arguments.
 static bool has_popped_record(const CodePath *path) {
     const CallersValue *saved = &path->frame_pointer;
-    return PUSHED_BY_CALL && saved->where == KEPT_ON_STACK && saved->place.base == PLACE_BY_FP &&
-           saved->place.offset == 0;
+    return PUSHED_BY_CALL > 0 && saved->where == KEPT_ON_STACK &&
+           saved->place.base == PLACE_BY_FP && saved->place.offset == 0;
 }
 
 static void add_path(EpilogueSearch *search, const CodePath *from, uint64_t offset) {
