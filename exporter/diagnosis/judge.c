@@ -139,11 +139,11 @@ static void inherit(Judge *judge, const Track *track) {
 static bool has_grown(const Window *window) {
     const Track *track = window->track;
     double usual = track->file ? baseline_rate(&track->file->baseline, USUAL_CPUS) : NAN;
-    if (isnan(usual))
+    if (!track->file || isnan(usual))
         return track->started != 0;
     bool is_young =
         track->started != 0 && now_of(window->timeline) - track->started < YOUNG_SECONDS;
-    return is_young && track->file->life == track->started ? true : window->cpus > 2 * usual;
+    return (is_young && track->file->life == track->started) || window->cpus > 2 * usual;
 }
 
 static bool is_troubled(const Track *track) {

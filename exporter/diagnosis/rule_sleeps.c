@@ -141,7 +141,8 @@ static size_t find_loop(const Scene *scene, const SleepSite *site) {
     bool has_passed_site = !site->function;
     for (; index < place->depth; index++) {
         const Function *function = place->functions[index];
-        has_passed_site |= function == site->function;
+        if (!has_passed_site)
+            has_passed_site = function == site->function;
         UsualFunction usual = baseline_function(scene->baseline, function);
         if (has_passed_site && function->role != ROLE_LIBRARY && !function->is_thread_start &&
             usual_sleep(scene, &usual) - site->before >= site->seconds / 3)

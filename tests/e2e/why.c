@@ -8,12 +8,13 @@
 
 // Checks the schema, and prints a Python expression about `answer` and its first `workload`.
 static const char *pick(const char *json, const char *expression) {
-    return process_output(ARGS(
-        "/usr/bin/python3", "-c",
+    const char *script =
         "import json, jsonschema, sys; answer = json.load(open(sys.argv[2], encoding='utf-8')); "
         "jsonschema.validate(answer, json.load(open(sys.argv[1]))); "
-        "workload = (answer['workloads'] or [None])[0]; print(ascii(eval(sys.argv[3])), end='')",
-        source_file("docs/why.schema.json"), scratch_file("answer.json", json), expression));
+        "workload = (answer['workloads'] or [None])[0]; print(ascii(eval(sys.argv[3])), end='')";
+    return process_output(ARGS("/usr/bin/python3", "-c", script,
+                               source_file("docs/why.schema.json"),
+                               scratch_file("answer.json", json), expression));
 }
 
 static Process *ask(Arguments words) {
