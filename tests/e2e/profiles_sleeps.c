@@ -11,7 +11,7 @@ enum { IDLERS = 5000 };
 static Exporter *with_scheduler(const char *sampler, Arguments wrapper) {
     return EXPORTER(.wrapper = wrapper,
                     .config = TEXT("{presets: [], samplers: [%s], collectors: {cgroup: {include: "
-                                   "['/**']}, scheduler: {enabled: true}}}",
+                                   "['/**'], warm_up: 0s}, scheduler: {enabled: true}}}",
                                    sampler));
 }
 
@@ -167,7 +167,8 @@ TEST(a_hang_leaves_the_profile_when_a_reload_deselects_its_cgroup) {
     Exporter *exporter = EXPORTER(.config = TEXT("%s/a]}}}", start), .flags = RELOADABLE);
     WAIT_UNTIL(threads_asleep(exporter, "/a", "*", 1000) > 4.9);
     assert_int_equal(reload(exporter, TEXT("%s/b]}}}", start)).status, 200);
-    WAIT_UNTIL(scrape(exporter) && threads_asleep(exporter, "/a", "*", 1000) == 0);
+    // That is the answer once it has neither a workload nor a sample.
+    WAIT_UNTIL(scrape(exporter) && ask_for(exporter, "off?last=1s&cgroup=/a").status == 404);
 }
 
 TEST(threads_that_last_ran_on_an_excluded_cpu_are_left_out) {
@@ -186,12 +187,12 @@ TEST(a_process_target_has_only_its_own_threads_also_if_they_slept_before_it_matc
     Process *target = run_profiled("/a", profiled(), ARGS("hang=4"));
     probed_start("/a", ARGS(profiled(), "hang=9", "wait"));
     const char *pid_file = scratch_file("pid", "");
-    Exporter *exporter =
-        EXPORTER(.config = TEXT(
-                     "{samplers: [{name: off, event: off-cpu, process: p, by: [comm, function]}], "
-                     "collectors: {cgroup: {include: [/a]}, process: {targets: [{name: p, "
-                     "pid_file: %s}]}}}",
-                     pid_file));
+    Exporter *exporter = EXPORTER(
+            .config = TEXT(
+                "{samplers: [{name: off, event: off-cpu, process: p, by: [comm, function]}], "
+                "collectors: {cgroup: {include: [/a], warm_up: 0s}, process: {targets: [{name: p, "
+                "pid_file: %s}]}}}",
+                pid_file));
     WAIT_UNTIL(metric(scrape(exporter), "perf_sampler_samples_total") > 50);
     sleep(2);
     scratch_file("pid", TEXT("%d\n", target->pid));

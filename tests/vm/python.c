@@ -12,6 +12,7 @@ static bool has_sweeps(void) {
 }
 
 static const char *lately(Exporter *exporter, const char *sampler) {
+    usleep(500000); // the emulator skips idle time, and is slow at requests
     scrape(exporter);
     return ask_for(exporter, TEXT("%s?last=1s&format=folded&cgroup=/python", sampler)).body;
 }
