@@ -95,9 +95,11 @@ static void keep_for_repeats(const Profile *profile, LastingSleep *sleep, const 
     stacks_open_span(stacks_of(profile), &sleep->span, facts, stack);
     if (profile->sampler->max_functions > 0)
         sleep->function = strdup(function_of(profile->sampler, stack));
-    sleep->is_truncated =
-        !stack->is_complete || !sleep->span.stack || stack->runtime_problem == RUNTIME_UNRECORDED ||
-        stack->runtime_problem == RUNTIME_STALE || stack->runtime_problem == RUNTIME_OVER_LIMIT;
+    // A runtime that is still starting can look unsupported.
+    bool may_get_names = stack->runtime_problem != RUNTIME_FINE &&
+                         stack->runtime_problem != RUNTIME_UNKNOWN &&
+                         stack->runtime_problem != RUNTIME_OFF;
+    sleep->is_truncated = !stack->is_complete || !sleep->span.stack || may_get_names;
     sleep->profile_id = profile->info.id;
     sleep->workload = facts->workload;
 }

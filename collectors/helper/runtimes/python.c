@@ -407,6 +407,10 @@ static bool python_merge(RuntimeWalk *walk, const WalkedFrame *natives, size_t c
         merge.count = MIN((size - HEAD_BYTES) / sizeof(PythonFrame), MAX_PYTHON_FRAMES);
         walk->problem = check_frames(&merge);
     }
+    // BPF can miss a thread while the interpreter changes its list of them.
+    for (size_t i = 0; i < count && merge.count == 0 && !walk->problem; i++)
+        if (text_equal(frame_name(natives[i].frame), "_PyEval_EvalFrameDefault"))
+            walk->problem = RUNTIME_UNRECORDED;
     if (walk->problem || count == 0)
         merge.count = 0;
     bool is_cut = merge.count > 0 && merge.stack->flags & PYTHON_IS_CUT;
