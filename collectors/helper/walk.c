@@ -332,7 +332,11 @@ static bool step_by_inferred_rules(StackWalk *walk) {
     Thread before = walk->thread;
     if (!rules_apply(walk->code.rules, &walk->thread))
         return false;
-    if (mapping_at(walk, walk->thread.registers[REGISTER_PC]))
+    // V8's handlers drop their record without popping it. No caller's frame pointer points there.
+    uint64_t *registers = walk->thread.registers;
+    if (registers[REGISTER_FP] == registers[REGISTER_SP] - 16)
+        thread_read(&walk->thread, registers[REGISTER_FP], &registers[REGISTER_FP]);
+    if (mapping_at(walk, registers[REGISTER_PC]))
         return true;
     walk->thread = before;
     return step_by_guess(walk);
