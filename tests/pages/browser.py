@@ -10,6 +10,7 @@ from support import SUITE, wait_for
 
 FLAGS = (
     "--headless",
+    "--blink-settings=primaryHoverType=2,availableHoverTypes=2",  # headless, it has no pointer
     "--disable-gpu",
     "--disable-quic",
     "--disable-background-networking",
