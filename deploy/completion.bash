@@ -17,7 +17,10 @@ _perf_event_exporter() {
     done
     case $prev in
     --duration | --repeat) return ;;
-    --format) choices="prometheus table text json" ;;
+    --format)
+        choices="prometheus table"
+        [[ " ${words[*]} " != *" why "* ]] || choices="text json"
+        ;;
     --*.file | check-config) _filedir && return ;;
     --path.*) _filedir -d && return ;;
     --log.level) choices="debug info warn error" ;;

@@ -141,4 +141,5 @@ def test_a_clone_installs_with_its_manual_and_completion(cleanup):
     assert complete(prefix, "--web.li") == ["--web.listen-address"]
     assert complete(prefix, "-e major") == ["major-faults"]
     assert complete(prefix, "once --format t") == ["table"]
+    assert complete(prefix, "why --format t") == ["text"]
     assert "sha256sum" in complete(prefix, "once -- sha256s")
