@@ -1,5 +1,8 @@
 #include "exporter/diagnosis/figures.h"
 
+#include <math.h>
+#include <string.h>
+
 #include "base/text.h"
 
 const char *words_of_amount(Arena *arena, double value) {

@@ -1,7 +1,6 @@
 #include "exporter/diagnosis/words.h"
 
 #include "base/text.h"
-#include "exporter/diagnosis/figures.h"
 
 static const char *function_of(const Wording *wording, const Finding *finding) {
     return wording->hides_functions ? NULL : finding->function;

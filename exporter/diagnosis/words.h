@@ -3,12 +3,7 @@
 #pragma once
 
 #include "exporter/diagnosis/answer.h"
-
-typedef struct {
-    double unix_offset; // the timeline's
-    bool hides_functions;
-    Arena *arena;
-} Wording;
+#include "exporter/diagnosis/figures.h"
 
 typedef VECTOR(const char *) Sentences;
 
@@ -27,12 +22,3 @@ Sentences words_of_doubts(const Wording *wording, const Answer *answer);
 
 // That it is calm or has ended; its start, its traffic, its use of the CPU, and whom it delays.
 Sentences words_of_context(const Wording *wording, const Answer *answer);
-
-// RFC 3339, for a time on the timeline's clock.
-const char *words_of_time(const Wording *wording, double time);
-const char *words_of_clock(const Wording *wording, double time); // only the time of day
-
-// With as many digits as matter: "0.42", "12.3", "<0.01".
-const char *words_of_amount(Arena *arena, double value);
-const char *words_of_share(Arena *arena, double share);
-const char *words_of_duration(Arena *arena, double seconds);

@@ -1,7 +1,7 @@
 // The sentences around the findings: how fast a workload answers, what couldn't be judged, and the
 // rest.
 #include "base/text.h"
-#include "exporter/diagnosis/figures.h"
+#include "exporter/diagnosis/words.h"
 
 // For the context: traffic has changed by this factor, and costs the same within that one.
 #define OTHER_TRAFFIC 2.0
