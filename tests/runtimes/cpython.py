@@ -95,8 +95,9 @@ def test_python_threads_and_their_waits_for_the_gil(cleanup):
 
 def test_python_shows_the_task_that_runs(cleanup):
     for bench, name, _ in for_each_python(cleanup, "tasks"):
-        since = bench.wait_for_function(name, "busy_task")  # which runs after the idle task's only step
-        running = bench.gather(name, since, cpu_seconds=0.5)
+        # It first runs after the idle task's only step.
+        support.wait_for(lambda: share_of(bench.stacks(name), "busy_task"), pause=0.2)
+        running = bench.gather(name, time.time(), cpu_seconds=0.5)
         assert share_of(running, "tasks", "run_forever", "busy_task", "spin") > 85, str(running)
         assert share_of(running, "idle_task") == 0, str(running)
 
