@@ -286,6 +286,24 @@ static __always_inline void copy_stack(SleeperCopy *copy, struct task_struct *ta
         copy->user_frames = 0;
 }
 
+// A thread whose sleeps are short may wake while it is copied, and cold caches are most of that
+// time. This has to come before the look at it, or that would miss the start of its sleeps.
+static __always_inline void rehearse_copy(SweepArea *area, struct task_struct *task,
+                                          const CopiedSleep *last) {
+    enum { SHORT_SLEEP_NS = 500000 };
+    if (!last ||
+        (switches_of((THREAD *)task) - last->switches) * SHORT_SLEEP_NS < area->interval_ns)
+        return;
+    __u64 sp = 0;
+    bpf_probe_read_kernel(&sp, sizeof sp,
+                          (__u64 *)bpf_task_pt_regs(task) + (IS_X86 ? X86_SP : ARM64_SP));
+    __u64 end = 0;
+    bpf_find_vma(task, sp, note_stack_end, &end, 0);
+    if (end)
+        bpf_copy_from_user_task(area->copy.stack, (__u32)(COPY_CHUNK - sp % COPY_CHUNK), (void *)sp,
+                                task, 0);
+}
+
 static __always_inline void add_side_record(SweepArea *area, struct task_struct *task,
                                             __u64 switches) {
     SleeperCopy *copy = &area->copy;
@@ -313,6 +331,9 @@ int visit_thread(struct bpf_iter__task *ctx) {
     SweepArea *area = bpf_map_lookup_elem(&sweep_area, &(__u32){0});
     if (!task || !area || task->flags & PF_KTHREAD || state_of(task) & TASK_DEAD)
         return 0;
+    __u64 cgroup_id = cgroup_id_of(task);
+    CopiedSleep *last = bpf_task_storage_get(&copied_sleeps, task, NULL, 0);
+    rehearse_copy(area, task, last);
     __u64 switches = switches_of((THREAD *)task);
     __u32 cpu = last_cpu_of(task);
     Glimpse sighting = look_at(task, &area->moment);
@@ -320,8 +341,6 @@ int visit_thread(struct bpf_iter__task *ctx) {
         return 0;
 
     __u32 tid = (__u32)task->pid;
-    __u64 cgroup_id = cgroup_id_of(task);
-    CopiedSleep *last = bpf_task_storage_get(&copied_sleeps, task, NULL, 0);
     bool has_stayed = last && last->switches == switches && last->cgroup_id == cgroup_id;
     if (last && !has_stayed && !is_undercounted(task, last, area->interval_ns) &&
         sighting == MAYBE_ASLEEP)
