@@ -86,7 +86,7 @@ def test_a_comparison_shows_what_grew_shrank_and_is_gone(cleanup):
     earlier, later = ("first=400", "spin=20"), ("first=100", "second=1500")
     load = node.spawn(cgroup, PROFILED, *earlier, "wait", *later, "wait")
     reach_wait(load)
-    time.sleep(10)  # until that work has left the shortest window
+    time.sleep(12)  # until that work has left the shortest window, and the 3 s that a comparison takes lie before it
     resume(load)
     reach_wait(load)
     done = time.time()
