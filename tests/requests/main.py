@@ -12,9 +12,11 @@ from pathlib import Path
 from support import BUILD, ROOT, SUITE, Lab, directory, free_port, run, run_tests, start, values, wait_for
 
 CONFIG = "collectors: {requests: {enabled: true}, cgroup: {warm_up: 0s}}"
+REQUESTS = 800  # so many that a login, or HTTP/2's settings, stay well within the 1% by which counts may differ
 AS_NOBODY = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups")
-# A client's figure has its own wait for a CPU, so it goes before the machine's other tasks.
-ENTER = 'echo $$ >"$0/cgroup.procs" && exec chrt --fifo 1 "$@"'
+# A client's figure has its own wait for a CPU, so it goes before the machine's other tasks. Without time slices, a
+# thread of Go's that spins could keep out the one that it waits for.
+ENTER = 'echo $$ >"$0/cgroup.procs" && exec chrt --rr 1 "$@"'
 NGINX = """
 daemon off;
 pid nginx.pid;
@@ -75,24 +77,24 @@ class Bench:
                       ("untimed_exchanges_total", calls[0], 'side="client"')]
         return [sum(values(text, f"perf_cgroup_{name}", *labels)) for name, *labels in selections]
 
-    def compare(self, title, count, command, mean_of=float, server="server", may_withhold=False):
+    def compare(self, title, command, mean_of=float, server="server", may_withhold=False):
         """`mean_of` finds the mean seconds in the client's output."""
         before = self.figures("client", server)
-        mean = mean_of(run(*self.command("client", *command)))
+        mean = mean_of(run(*self.command("client", *command), timeout=120))
         served, seconds, calls, call_seconds, untimed, untimed_calls = (
             now - then for now, then in zip(self.figures("client", server), before))
-        print(f"  {title}: the client has {count} of {mean * 1000:.2f} ms;"
+        print(f"  {title}: the client has {REQUESTS} of {mean * 1000:.2f} ms;"
               f" served {served:.0f} of {seconds * 1000 / max(served, 1):.2f},"
               f" called {calls:.0f} of {call_seconds * 1000 / max(calls, 1):.2f}, untimed {untimed:.0f}")
         for ours, our_seconds, left_out in ((served, seconds, untimed), (calls, call_seconds, untimed_calls)):
             # It takes a few exchanges to recognise a connection.
-            if may_withhold and ours <= 0.02 * count and left_out > 0:
+            if may_withhold and ours <= 0.02 * REQUESTS and left_out > 0:
                 continue
-            assert abs(ours + (left_out if may_withhold else 0) - count) <= 0.01 * count, title
+            assert abs(ours + (left_out if may_withhold else 0) - REQUESTS) <= 0.01 * REQUESTS, title
             assert abs(our_seconds / ours - mean) <= 0.15 * mean, title
 
     def ask(self, title, url, mode, at_once=2, within=(), **options):
-        self.compare(f"{title}, {mode}", 400, [*within, service(), "ask", url, 400, at_once, mode], **options)
+        self.compare(f"{title}, {mode}", [*within, service(), "ask", url, REQUESTS, at_once, mode], **options)
 
     def ask_plainly(self, title, address, **options):
         for mode in ("keep", "close"):
@@ -137,7 +139,7 @@ def test_nginx(cleanup):
         bench.serve("server", port, "/usr/sbin/nginx", "-e", "stderr", "-p", directory(bench.lab), "-c", config)
     bench.ask_plainly("nginx", f"127.0.0.1:{ports['deferred']}")
     served, _, calls, *_ = bench.figures("server", "app")
-    assert 792 <= served <= 800 and 792 <= calls <= 800, (served, calls)
+    assert all(0.99 <= count / (2 * REQUESTS) <= 1 for count in (served, calls)), (served, calls)
     bench.ask_over_tls("nginx", ports["ssl http2"])
     bench.ask_over_http2("nginx", ports["ssl http2"])
 
@@ -153,8 +155,9 @@ def test_postgresql(cleanup):
     # Each login is an exchange or two as well.
     hosts = {"TCP": "127.0.0.1"} | ({"a Unix stream": data} if has_unix_streams() else {})
     for title, host in hosts.items():
-        command = ["pgbench", "-h", host, "-p", port, "-U", "postgres", "-n", "-f", script, "-t", 600, "postgres"]
-        bench.compare(f"PostgreSQL over {title}", 600, command,
+        command = ["pgbench", "-h", host, "-p", port, "-U", "postgres", "-n", "-f", script, "-t", REQUESTS,
+                   "postgres"]
+        bench.compare(f"PostgreSQL over {title}", command,
                       lambda output: float(re.search(r"latency average = (\S+) ms", output)[1]) / 1000)
 
 
@@ -167,8 +170,9 @@ def test_redis(cleanup):
     options = ["--bind", "127.0.0.1", "--port", port, "--save", "", "--enable-debug-command", "yes"]
     bench.serve("server", port, "redis-server", *options, "--dir", bench.lab.directory)
     for title, keeps in (("keep", 1), ("close", 0)):
-        command = ["redis-benchmark", "-p", port, "-c", 1, "-k", keeps, "-n", 400, "--csv", "debug", "sleep", 0.005]
-        bench.compare(f"redis, {title}", 400, command,
+        command = ["redis-benchmark", "-p", port, "-c", 1, "-k", keeps, "-n", REQUESTS, "--csv",
+                   "debug", "sleep", 0.005]
+        bench.compare(f"redis, {title}", command,
                       lambda output: float(output.splitlines()[-1].split(",")[2].strip('"')) / 1000)
 
 
