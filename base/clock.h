@@ -24,6 +24,10 @@ static inline double ns_to_seconds(uint64_t ns) {
     return (double)ns / 1e9;
 }
 
+static inline double monotonic_seconds(void) {
+    return ns_to_seconds(monotonic_ns());
+}
+
 // Seconds since the epoch, to the millisecond.
 static inline double unix_time_seconds(void) {
     uint64_t ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;

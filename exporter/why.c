@@ -38,7 +38,7 @@ static int read_time(const Diagnosis *diagnosis, const char *text, double *at, E
                     "at= takes a time such as 2027-01-02T03:00:00Z, or Unix seconds, not '%.64s'",
                     text);
     double offset = diagnosis->timeline.unix_offset;
-    double now = ns_to_seconds(monotonic_ns());
+    double now = monotonic_seconds();
     double earliest = fmax(diagnosis->recorder.opened, now - KEPT_SECONDS);
     *at = unix_seconds - offset;
     // A second's slack, since times are told to the second.

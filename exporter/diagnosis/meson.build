@@ -14,6 +14,7 @@ sources += files(
   'rule_stalls.c',
   'rule_waits.c',
   'rules.c',
+  'sample_recorder.c',
   'stall_recorder.c',
   'stalls.c',
   'timeline.c',

@@ -2,10 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "collectors/profile/collector.h"
-
-// What the places of one interval may take. With more, it has no sightings.
-enum { MAX_SIGHTING_BYTES = 2 << 20, ALLOCATION_BYTES = 32 };
+#include "exporter/diagnosis/sample_recorder.h"
 
 enum { EMPTY_CHECKS = 50 }; // in one interval
 
@@ -32,8 +29,6 @@ typedef struct Bookmark {
     double totals[COUNTER_KINDS]; // at the last take; NAN where there was none
     uint64_t cgroup_id;
     uint32_t pass; // the last that found the workload
-    // Of its sampled processes, in the last interval that had any and the one before that; or 0.
-    uint32_t highest_pids[2];
 } Bookmark;
 
 typedef struct {
@@ -47,10 +42,6 @@ const Family *recorder_family(const Store *store, Kind kind) {
             return family;
     }
     return NULL;
-}
-
-static double steady_now(void) {
-    return ns_to_seconds(monotonic_ns());
 }
 
 static void set_labels(Track *track, const Labels *labels) {
@@ -176,13 +167,13 @@ static void add_calls(void *data, const Workload *workload, const Peer *peer, ui
 }
 
 static void follow_clock(Timeline *timeline) {
-    double offset = ns_to_seconds(clock_ns(CLOCK_REALTIME)) - steady_now();
+    double offset = ns_to_seconds(clock_ns(CLOCK_REALTIME)) - monotonic_seconds();
     if (fabs(offset - timeline->unix_offset) > 0.5) // or a time that was told once would wobble
         timeline->unix_offset = offset;
 }
 
 void recorder_open(Recorder *recorder, Timeline *timeline, Runner *runner) {
-    double now = steady_now();
+    double now = monotonic_seconds();
     *recorder = (Recorder){
         .timeline = timeline,
         .runner = runner,
@@ -294,7 +285,7 @@ static void visit_all(Recorder *recorder, const Families *families) {
         visit(recorder, families, workload);
     TAILQ_FOREACH (workload, &workloads->lists[WORKLOAD_LIVE], link)
         visit(recorder, families, workload);
-    double now = steady_now();
+    double now = monotonic_seconds();
     FOR_EACH_TRACK(track, recorder->timeline)
     if (track->ended == 0 && (!track->bookmark || track->bookmark->pass != recorder->pass))
         timeline_set_ended(recorder->timeline, track, now);
@@ -329,152 +320,11 @@ void recorder_take(Recorder *recorder) {
 
     Interval *interval = &timeline->intervals[timeline->open];
     CpuTimes times = cpus_read_times(context->paths);
-    interval->end = recorder->taken = steady_now();
+    interval->end = recorder->taken = monotonic_seconds();
     interval->measured &= ~recorder->unmeasured;
     interval->node =
         (CpuTimes){.busy_seconds = times.busy_seconds - recorder->at_start.busy_seconds,
                    .stolen_seconds = times.stolen_seconds - recorder->at_start.stolen_seconds};
-}
-
-typedef struct {
-    const Stack *stack;
-    const char *reason;
-} PlaceKey;
-
-// A sighting, with what tells that all of a workload's processes are new.
-typedef struct {
-    Sighting sighting;
-    uint32_t pid;
-} SightedProcess;
-
-typedef struct {
-    Recorder *recorder;
-    Interval *interval;
-    Arena arena;
-    Dict places; // by PlaceKey
-    VECTOR(SightedProcess) sighted;
-} Harvest;
-
-// NULL when memory or the budget runs out.
-static const Place *place_for(Harvest *harvest, const StackRow *row) {
-    Interval *interval = harvest->interval;
-    PlaceKey key = {.stack = row->stack, .reason = row->owner->reason};
-    const Place **place = dict_get(&harvest->places, &key, sizeof key);
-    if (place)
-        return *place;
-    interval->arena_bytes +=
-        sizeof(Place) + key.stack->count * sizeof(Function *) + ALLOCATION_BYTES;
-    if (interval->arena_bytes > MAX_SIGHTING_BYTES ||
-        !(place = dict_put(&harvest->places, &key, sizeof key, sizeof(Place *))))
-        return NULL;
-    return *place = place_of(&harvest->recorder->timeline->functions, key.stack, key.reason,
-                             interval->end, &interval->arena);
-}
-
-// A sample counts for each workload that holds its task, as the counters do.
-static bool add_row(Harvest *harvest, const StackRow *row) {
-    const Recorder *recorder = harvest->recorder;
-    const char *path = row->owner->path;
-    Workload *workload = workloads_find(recorder->runner->context.workloads, path, strlen(path));
-    for (; workload; workload = workloads_parent(workload)) {
-        const Track *track = timeline_find(recorder->timeline, workload->path);
-        if (!track)
-            continue;
-        Sighting sighting = {.track_id = track->id,
-                             .samples = (uint32_t)row->count,
-                             .wakings = (uint32_t)row->firsts,
-                             .seconds = (float)ns_to_seconds(row->weight),
-                             .place = place_for(harvest, row)};
-        if (!sighting.place)
-            return false;
-        ARENA_APPEND(&harvest->arena, harvest->sighted,
-                     (SightedProcess){.sighting = sighting, .pid = row->owner->pid});
-    }
-    return true;
-}
-
-// False unless the profile has all of that time.
-static bool gather(Harvest *harvest, const Profiler *profiler, bool is_on_cpu, StackQuery query) {
-    const ProfileInfo *info = profiler_main(profiler, is_on_cpu);
-    if (!info || !info->is_of_all || info->status->state != STATE_COUNTING ||
-        !text_equal(info->unit, "nanoseconds"))
-        return false;
-    // Without sweeps a sleep counts only when it ends, so a hang would pass for calm.
-    if (!is_on_cpu && (!info->warm_ns || info->warm_ns > query.from_ns + NS_PER_SECOND))
-        return false;
-    if (MAX(profiler->history.whole_since_ns, info->since_ns) > query.from_ns + NS_PER_SECOND)
-        return false;
-    query.profile_id = info->id;
-    StackRows rows = {0};
-    if (history_select(&profiler->history, &query, &harvest->arena, &rows) < 0)
-        return false;
-    size_t count_before = harvest->sighted.count;
-    FOR_EACH (row, rows) {
-        if (!add_row(harvest, *row)) {
-            harvest->sighted.count = count_before;
-            return false;
-        }
-    }
-    return !harvest->arena.failed;
-}
-
-static int by_track_and_place(const void *first, const void *second) {
-    const Sighting *a = first;
-    const Sighting *b = second;
-    if (a->track_id != b->track_id)
-        return a->track_id < b->track_id ? -1 : 1;
-    return (a->place > b->place) - (a->place < b->place);
-}
-
-// A service can start or restart within its cgroup. Sweeps see every process, and pids rise. The
-// interval before may have had both the old processes and the new.
-static void notice_start(const Timeline *timeline, Track *track, uint32_t lowest_pid,
-                         uint32_t highest_pid) {
-    const Interval *open = &timeline->intervals[timeline->open];
-    const Interval *before = timeline->open > 0 ? open - 1 : NULL;
-    uint32_t *highest = track->bookmark->highest_pids;
-    bool was_empty = before && before->has_sleeping && timeline_sightings(before, track).count == 0;
-    if (was_empty || (highest[1] && lowest_pid > highest[1]))
-        track->started = fmax(track->started, open->start);
-    highest[1] = highest[0];
-    highest[0] = highest_pid;
-}
-
-// Joins the sightings that differ only by their process.
-static void keep_sightings(Harvest *harvest) {
-    Interval *interval = harvest->interval;
-    size_t count = harvest->sighted.count;
-    SightedProcess *all = harvest->sighted.items;
-    Sighting *kept = count > 0 ? arena_alloc(&interval->arena, count * sizeof *kept) : NULL;
-    if (!kept) {
-        interval->has_running &= count == 0;
-        interval->has_sleeping &= count == 0;
-        return;
-    }
-    interval->arena_bytes += count * sizeof *kept;
-    interval->sightings.items = kept;
-    qsort(all, count, sizeof *all, by_track_and_place);
-    uint32_t lowest_pid = UINT32_MAX;
-    uint32_t highest_pid = 0;
-    for (size_t i = 0; i < count; i++) {
-        const Sighting *next = &all[i].sighting;
-        if (i == 0 || by_track_and_place(&all[i - 1], next) != 0)
-            kept[interval->sightings.count++] =
-                (Sighting){.track_id = next->track_id, .place = next->place};
-        Sighting *sum = &kept[interval->sightings.count - 1];
-        sum->samples += next->samples;
-        sum->wakings += next->wakings;
-        sum->seconds += next->seconds;
-        lowest_pid = MIN(lowest_pid, all[i].pid);
-        highest_pid = MAX(highest_pid, all[i].pid);
-        if (i + 1 < count && all[i + 1].sighting.track_id == next->track_id)
-            continue;
-        Track *track = timeline_track(harvest->recorder->timeline, next->track_id);
-        if (interval->has_sleeping && track->bookmark)
-            notice_start(harvest->recorder->timeline, track, lowest_pid, highest_pid);
-        lowest_pid = UINT32_MAX;
-        highest_pid = 0;
-    }
 }
 
 static bool is_unpopulated(const Workload *workload) {
@@ -514,26 +364,10 @@ static void look_for_empty(Recorder *recorder) {
         recorder->last_checked_id = 0;
 }
 
-static uint64_t kernel_ns_at(double time) {
-    double ago = fmax(steady_now() - time, 0);
-    uint64_t now_ns = kernel_monotonic_ns();
-    return now_ns - MIN((uint64_t)(ago * 1e9), now_ns);
-}
-
 void recorder_end_interval(Recorder *recorder, double lag) {
     Timeline *timeline = recorder->timeline;
     Interval *interval = &timeline->intervals[timeline->open];
-    const Profiler *profiler = profiler_of(recorder->runner);
-    if (profiler && recorder->runner->context.workloads) {
-        Harvest harvest = {.recorder = recorder, .interval = interval};
-        StackQuery query = {.from_ns = kernel_ns_at(interval->start - lag),
-                            .until_ns = kernel_ns_at(interval->end - lag)};
-        interval->has_running = gather(&harvest, profiler, true, query);
-        interval->has_sleeping = gather(&harvest, profiler, false, query);
-        keep_sightings(&harvest);
-        dict_clear(&harvest.places);
-        arena_free(&harvest.arena);
-    }
+    sample_recorder_take(timeline, recorder->runner, lag);
     if (recorder->runner->context.workloads && !interval->has_sleeping)
         look_for_empty(recorder);
     recorder->at_start = cpus_read_times(recorder->runner->context.paths);

@@ -1,5 +1,5 @@
 // Fills the timeline from the collectors: the counters from the store, the waits and requests as
-// their collectors count them, and the samples from the profiles.
+// their collectors count them, and the samples through sample_recorder.h.
 #pragma once
 
 #include "collectors/core/request_observer.h"

@@ -223,7 +223,7 @@ static void run_survey(Job *job) {
     survey->node = resources_read_node(survey->tree->paths);
     FOR_EACH (look, survey->watched) {
         look->resources = resources_read(survey->tree, look->path);
-        look->time = ns_to_seconds(monotonic_ns());
+        look->time = monotonic_seconds();
     }
     FOR_EACH (look, survey->census)
         look->resources = resources_read_size(survey->tree, look->path);

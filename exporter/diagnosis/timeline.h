@@ -99,6 +99,8 @@ typedef struct Track {
     double started;   // when its present life began; 0 if that was before ours
     double ended;     // 0 while it lives; for an outsider, when it was last a culprit
     bool is_empty;    // the kernel said so, and nothing has been counted for it since
+    // Of its sampled processes, in the last interval that had any and the one before that; or 0.
+    uint32_t highest_pids[2];
     VECTOR(Amount) open;
     StallLog stalls;
 

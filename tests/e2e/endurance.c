@@ -36,7 +36,7 @@ static const char *config_for(long reloads) {
     return TEXT(
         "{presets: [software], raw: %s, samplers: [{name: on_cpu, event: cpu-clock, frequency: "
         "997}, {name: f, event: page-faults, histogram: true}], "
-        "collectors: {cpu: {read: rdpmc}, scheduler: {enabled: true}, "
+        "collectors: {cpu: {read: rdpmc}, scheduler: {enabled: true}, requests: {enabled: true}, "
         "profile: {enabled: true, retention: 10s}, cgroup: {linger: 2s}}}",
         reloads % 2 ? "true" : "false");
 }
