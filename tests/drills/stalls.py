@@ -73,12 +73,12 @@ def test_a_page_cache_fills_its_limit(stage):
     write_uncached(stage, 300)
     stage.limit_memory("server", 100)
     stage.settle("server", DiskUser(stage, "scan", 300))
+    wait_for(lambda: stage.memory_limit_hits("server"), 300)
     stage.expect_none("server")
-    assert stage.memory_limit_hits("server") > 0
 
 
 def test_steady_writes_pass_through_a_limit(stage):
     stage.limit_memory("server", 200)
     stage.settle("server", DiskUser(stage, "log", 1000))
+    wait_for(lambda: stage.memory_limit_hits("server"), 300)
     stage.expect_none("server")
-    assert stage.memory_limit_hits("server") > 0
