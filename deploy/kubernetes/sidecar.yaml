@@ -31,7 +31,7 @@ spec:
         # pod is ready while one of its containers is down, and a bad config makes this one exit.
         # Scrape it with honor_labels, which keeps the `container` of each series.
         - name: perf-event-exporter
-          image: perf_event_exporter:0.2.0 # where you have pushed it
+          image: perf_event_exporter:0.3.0 # where you have pushed it
           args: [--config.file=/etc/perf_event_exporter/config.yml]
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
