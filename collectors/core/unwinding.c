@@ -28,13 +28,13 @@ static void stop(Unwinding *self) {
     while (!STAILQ_EMPTY(&self->awaited))
         answer_first(self, &no_stack);
     if (self->queue)
-        munmap(self->queue, 2 * self->half_size + sizeof(Vouched));
+        munmap(self->queue, self->settings.queue_bytes + sizeof(Vouched));
     runtime_feed_reset(&self->runtimes);
     self->note = (RuntimeNote){0};
     self->queue = NULL;
     close_fd(&self->socket);
     buffer_free(&self->answers);
-    self->filling = (Batch){0};
+    self->sent_bytes = self->filled_bytes = 0;
     self->filled_samples = self->sent_samples = self->memory_bytes = 0;
     self->finished_batches = ++self->sent_batches;
     self->watch.fd = -1;
@@ -92,7 +92,7 @@ static void expect_answer(Unwinding *self) {
 
 // Records alone can wait for the next refresh.
 static void plan_batch(Unwinding *self) {
-    if (self->filling.size > self->half_size / 3)
+    if (self->filled_bytes > self->settings.queue_bytes / 8)
         self->flush.due_ns = AT_ONCE;
     else if (self->filled_samples > 0 && !self->flush.due_ns)
         self->flush.due_ns = monotonic_ns() + GATHER_NS;
@@ -100,11 +100,12 @@ static void plan_batch(Unwinding *self) {
 
 // NULL unless that leaves `spare` bytes.
 static void *reserve(Unwinding *self, MessageKind kind, size_t size, size_t spare) {
-    if (!self->queue || self->filling.size + size + spare > self->half_size)
+    size_t used = self->sent_bytes + self->filled_bytes;
+    if (!self->queue || used + size + spare > self->settings.queue_bytes)
         return NULL;
-    Message *message = (Message *)(self->queue + self->filling.offset + self->filling.size);
+    Message *message = (Message *)(self->queue + used);
     *message = (Message){.kind = (uint16_t)kind, .size = (uint32_t)size};
-    self->filling.size += size;
+    self->filled_bytes += size;
     if (kind == MESSAGE_SAMPLE)
         self->filled_samples++;
     plan_batch(self);
@@ -125,14 +126,15 @@ static void send_batch(void *data) {
     if (!self->queue || is_working(self))
         return;
     catch_up(self);
-    if (send(self->socket, &self->filling, sizeof self->filling, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
+    Batch batch = {.size = self->filled_bytes};
+    if (send(self->socket, &batch, sizeof batch, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
         fail(self, "has ended");
         return;
     }
     self->sent_batches++;
     self->sent_samples = self->filled_samples;
-    self->filled_samples = 0;
-    self->filling = (Batch){.offset = self->filling.offset ? 0 : self->half_size};
+    self->sent_bytes = self->filled_bytes;
+    self->filled_samples = self->filled_bytes = 0;
     expect_answer(self);
 }
 
@@ -147,7 +149,6 @@ static void take_queue(Unwinding *self) {
         return;
     }
     self->queue = queue;
-    self->half_size = size / 2;
     self->needs_rescan = true;
     send_batch(self);
 }
@@ -174,8 +175,11 @@ static bool take_progress(Unwinding *self, const Progress *progress) {
     self->memory_bytes = progress->memory_bytes;
     for (size_t i = 0; i < FILE_PROBLEMS; i++)
         self->file_problems[i] += progress->file_problems[i];
-    if (progress->has_finished_batch)
+    if (progress->has_finished_batch) {
         self->finished_batches++;
+        memmove(self->queue, self->queue + self->sent_bytes, self->filled_bytes);
+        self->sent_bytes = 0;
+    }
     return true;
 }
 
@@ -184,7 +188,7 @@ static bool take_note(Unwinding *self, const RuntimeNote *note) {
         return false;
     self->note = *note;
     return runtime_feed_take_note(&self->runtimes, &self->note,
-                                  (Vouched *)(self->queue + 2 * self->half_size));
+                                  (Vouched *)(self->queue + self->settings.queue_bytes));
 }
 
 static bool take_answer(Unwinding *self, const Message *message) {
@@ -313,12 +317,12 @@ void unwinding_add_record(Unwinding *self, const struct perf_event_header *recor
 static SampleMessage *reserve_sample(Unwinding *self, SampleMessage *head) {
     size_t size = sizeof *head + head->chain_length * sizeof(uint64_t) + head->side_size;
     SampleMessage *message =
-        reserve(self, MESSAGE_SAMPLE, size + head->stack_size, self->half_size / 4);
+        reserve(self, MESSAGE_SAMPLE, size + head->stack_size, self->settings.queue_bytes / 8);
     if (message)
         return message;
     head->stack_size = 0;
     head->lacks_copy = true;
-    return reserve(self, MESSAGE_SAMPLE, size, self->half_size / 16);
+    return reserve(self, MESSAGE_SAMPLE, size, self->settings.queue_bytes / 32);
 }
 
 void unwinding_add_sample(Unwinding *self, const RawSample *sample, SampleMessage head,

@@ -41,10 +41,10 @@ typedef struct {
     uint64_t started_ns;
     uint64_t pause_ns; // before the next start
 
-    // One half of the queue is filled while the unwinder reads the other.
+    // The queue starts with the batch that the unwinder reads, and the next is filled behind that.
     char *queue; // NULL until the unwinder runs
-    size_t half_size;
-    Batch filling;
+    size_t sent_bytes;
+    size_t filled_bytes;
     uint64_t wanted_batches; // by those who wait
     uint64_t sent_batches;
     uint64_t finished_batches;

@@ -1,6 +1,6 @@
 // What the exporter and the unwinder say to each other.
 //
-// The exporter writes a batch of messages into shared memory, and sends its place. The unwinder
+// The exporter writes a batch of messages into shared memory, and sends its size. The unwinder
 // answers on the socket with a stack for each sample, in order, and then with its progress. The
 // exporter trusts nothing in those answers, since the unwinder reads the workloads' files.
 #pragma once
@@ -22,8 +22,7 @@ typedef struct {
 } UnwinderSettings;
 
 typedef struct {
-    uint64_t offset;
-    uint64_t size;
+    uint64_t size; // from the start of the queue
 } Batch;
 
 typedef enum {

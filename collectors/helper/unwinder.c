@@ -125,7 +125,7 @@ void unwinder_serve(int socket, const char *queue, const UnwinderSettings *setti
     for (Batch batch; recv(socket, &batch, sizeof batch, MSG_WAITALL) == sizeof batch;) {
         uint64_t batch_time_ns = kernel_monotonic_ns();
         self.answered_ns = monotonic_ns();
-        if (take_batch(&self, queue + batch.offset, batch.size) < 0)
+        if (take_batch(&self, queue, batch.size) < 0)
             return;
         files_close_all();
         if (self.needs_scan && monotonic_ns() >= self.scan_ns)
