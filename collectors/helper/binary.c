@@ -252,6 +252,19 @@ void binary_free(Binary *binary) {
     free(binary->names.path);
 }
 
+static size_t bytes_in_memory(const ElfFile *file, const SymbolIndex *symbols) {
+    size_t bytes = symbols->count * sizeof *symbols->numbers + (file->bytes ? file->size : 0);
+    for (size_t i = 0; i < file->kept_count; i++)
+        bytes += file->kept[i].size;
+    return bytes;
+}
+
+size_t binary_bytes(const Binary *binary) {
+    return bytes_in_memory(&binary->file, &binary->symbols) +
+           bytes_in_memory(&binary->names.file, &binary->names.symbols) +
+           (binary->cfi.rows ? binary->cfi.count * sizeof(CfiRow) : 0);
+}
+
 typedef struct {
     const Binary *binary;
     CodeDraft *draft;

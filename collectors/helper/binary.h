@@ -42,6 +42,9 @@ void binary_open(Binary *binary, ElfFile *file, uint32_t pid, const char *path,
                  const char *debug_dirs);
 void binary_free(Binary *binary);
 
+// What its tables take in memory.
+size_t binary_bytes(const Binary *binary);
+
 // So that their file systems can be unmounted.
 void binary_close_files(Binary *binary);
 

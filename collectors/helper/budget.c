@@ -19,7 +19,7 @@ size_t budget_used(void) {
 bool budget_make_room(size_t bytes) {
     if (limit == 0)
         return true;
-    if (bytes > limit)
+    if (bytes > limit || (evict_one && bytes > limit / 2))
         return false;
     while (budget_used() + bytes > limit)
         if (!evict_one || !evict_one())

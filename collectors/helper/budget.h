@@ -10,7 +10,8 @@ void budget_set(size_t limit_bytes, bool (*evict)(void));
 
 size_t budget_used(void);
 
-// False if that many more bytes don't fit, even after evicting.
+// False if that many more bytes don't fit, even after evicting. Where there is something to evict,
+// one request gets at most half of the limit, so that it can't drive out all else.
 bool budget_make_room(size_t bytes);
 
 // Whether a large block can be had.

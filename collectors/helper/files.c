@@ -19,6 +19,7 @@
 
 #define RETRY_NS NS_PER_SECOND
 #define KEEP_UNMAPPED_NS (10 * NS_PER_SECOND)
+#define IDLE_NS (60 * NS_PER_SECOND)
 #define KEEP_FAILURE_NS (60 * NS_PER_SECOND)
 
 // The overhead is what malloc and a Dict add.
@@ -26,8 +27,9 @@ enum { MAX_OPEN_FILES = 64, CODES_AT_ONCE = 256, OVERHEAD_BYTES = 96 };
 
 // One build of a file.
 typedef struct Cached {
-    size_t users;   // the MappedFiles
-    Binary *binary; // NULL once it is dropped
+    uint64_t sampled_ns; // to within a sweep
+    size_t users;        // the MappedFiles
+    Binary *binary;      // NULL once it is dropped
     uint64_t read_ns;
     uint64_t mapped_ns; // when it was last seen to have users
     ProblemSet counted;
@@ -35,7 +37,7 @@ typedef struct Cached {
 } Cached;
 
 typedef struct {
-    const Cached *cached;
+    Cached *cached;
     uint64_t place; // twice the offset, and 1 if it is interrupted
 } CodeKey;
 
@@ -45,9 +47,9 @@ typedef struct {
     uint64_t bytes[]; // its frame, then its rules
 } KnownCode;
 
-// Both in the order of their last use.
 static Dict builds; // of Cached
-static Dict codes;  // of KnownCode
+static Dict codes;  // of KnownCode, in the order of their last use
+static uint64_t swept_ns;
 static size_t code_bytes;
 static size_t code_limit;
 
@@ -115,12 +117,21 @@ static void drop_code(KnownCode *known) {
     dict_remove(&codes, known);
 }
 
+// Of those in use the largest goes, so that a huge program displaces only its like.
+static bool goes_before(const Cached *a, const Cached *b) {
+    if (MIN(a->sampled_ns, b->sampled_ns) + IDLE_NS < swept_ns)
+        return a->sampled_ns < b->sampled_ns;
+    return binary_bytes(a->binary) > binary_bytes(b->binary);
+}
+
 bool files_evict(void) {
-    for (Cached *cached = dict_oldest(&builds); cached; cached = dict_next(cached)) {
-        if (cached->binary && cached != in_hand) {
-            drop_binary(cached);
-            return true;
-        }
+    Cached *first = NULL;
+    for (Cached *cached = dict_oldest(&builds); cached; cached = dict_next(cached))
+        if (cached->binary && cached != in_hand && (!first || goes_before(cached, first)))
+            first = cached;
+    if (first) {
+        drop_binary(first);
+        return true;
     }
     bool has_any = dict_count(&codes) > 0;
     for (int i = 0; i < CODES_AT_ONCE && dict_count(&codes) > 0; i++)
@@ -130,6 +141,7 @@ bool files_evict(void) {
 
 void files_sweep(uint64_t now_ns) {
     bool has_swept = false;
+    swept_ns = now_ns;
     for (Cached *cached = dict_oldest(&builds); cached; cached = dict_next(cached)) {
         // One that had no room may fit now.
         bool lacks_part =
@@ -243,7 +255,7 @@ static int attach(MappedFile *file, const char *key, ElfFile *elf, uint32_t pid,
     let_go(file);
     in_hand = file->cached = cached;
     cached->users++;
-    cached->mapped_ns = now_ns;
+    cached->mapped_ns = cached->sampled_ns = now_ns;
     if (cached->binary && binary_reopen_files(cached->binary, take_fd(&fd), pid) == 0)
         return 0;
     if (cached->binary) // without its debug file
@@ -320,6 +332,7 @@ const Code *file_known_code(const Mapping *mapping, uint64_t pc, bool is_interru
     if (!known)
         return NULL;
     dict_touch(&codes, known);
+    key.cached->sampled_ns = swept_ns;
     return &known->code;
 }
 
@@ -346,7 +359,6 @@ static int describe(const Mapping *mapping, uint64_t pc, bool is_interrupted) {
     if (!cached || !cached->binary)
         return -EBADF;
     in_hand = cached;
-    dict_touch(&builds, cached);
     CodeKey key = key_of(mapping, pc, is_interrupted);
     if (dict_get(&codes, &key, sizeof key)) // through another process
         return 0;

@@ -59,7 +59,7 @@ const Code *file_read_code(const Mapping *mapping, uint64_t pc, bool is_interrup
 // After each batch, so that no file system is kept from being unmounted.
 void files_close_all(void);
 
-// Drops the binary that has been idle for longest, or else some addresses. False if there are none.
+// Drops an idle binary, or else the largest, or else some addresses. False if there are none.
 bool files_evict(void);
 
 // Drops what is known of files that no process has mapped for a while.

@@ -1,41 +1,26 @@
 // ./dev test profiles: one known load from every kind of toolchain, code in odd places, and
 // neighbours and helpers that misbehave.
+#include <elf.h>
+#include <sys/utsname.h>
+
 #include "support/building.h"
 #include "support/pages.h"
 
 #define OFF "{name: off, event: off-cpu, frequency: 2000, by: [cgroup, function]}"
 
-static const char *const three[] = {"profiled_first", "profiled_second", "profiled_third"};
-
 static double problems(Exporter *exporter, const char *reason) {
     return metric(scrape(exporter), "perf_profile_stack_problems_total{reason='%s'}", reason);
-}
-
-// Each of the three has the share that the program has measured, and has all of its callers.
-static void assert_shares(Exporter *exporter, const char *sampler, const char *cgroup,
-                          Process *work, const char *callers) {
-    const char *text = folded(exporter, sampler, cgroup);
-    double seconds[3];
-    read_measured(work, seconds);
-    for (int i = 0; i < 3; i++)
-        assert_between(weight_of(text, TEXT("*%s*", three[i])) /
-                               weight_of(text, "*profiled_all;*") -
-                           seconds[i] / (seconds[0] + seconds[1] + seconds[2]),
-                       -0.05, 0.05);
-    assert_share(text, TEXT("[!\\[]%sprofiled_all;*profiled_*", callers), "*profiled_[fst]*", 0.98);
-    if (text_equal(sampler, "cpu"))
-        assert_complete(cgroup, text, 0.98);
 }
 
 // `prefix` is what the language puts before a function's name.
 static void assert_known_load(const char *name, const char *callers, const char *prefix) {
     Exporter *exporter = PROFILING(FAST_CPU ", " OFF);
     const char *cgroup = TEXT("/%s", name);
-    assert_shares(exporter, "cpu", cgroup, run_profiled(cgroup, in_scratch(name), ARGS("spin=40")),
-                  callers);
+    assert_three_shares(exporter, "cpu", cgroup,
+                        run_profiled(cgroup, in_scratch(name), ARGS("spin=40")), callers);
     cgroup = TEXT("/%s_asleep", name);
     Process *work = run_profiled(cgroup, in_scratch(name), ARGS("long_sleep=6"));
-    assert_shares(exporter, "off", cgroup, work, callers);
+    assert_three_shares(exporter, "off", cgroup, work, callers);
     if (prefix)
         WAIT_UNTIL(metric(scrape(exporter),
                           "perf_sampled_off_seconds_total{cgroup='%s',function='%sprofiled_first'}",
@@ -238,6 +223,97 @@ TEST(a_crowd_of_processes_takes_nothing_from_a_neighbour) {
     WAIT_UNTIL(!read_text(cgroup_directory("/crowd/cgroup.procs"))[0]);
 }
 
+// Makes the symbol table that long, with functions that lie beyond the program's code.
+static const char *build_with_symbols(const char *name, size_t count) {
+    shell(TEXT("cp odd %s", name));
+    CLEANUP(close_file) FILE *file = fopen(in_scratch(name), "r+");
+    Elf64_Ehdr header;
+    Elf64_Shdr table = {0};
+    REQUIRE(file && fread(&header, sizeof header, 1, file) == 1);
+    fseek(file, (long)header.e_shoff, SEEK_SET);
+    while (table.sh_type != SHT_SYMTAB)
+        REQUIRE(fread(&table, sizeof table, 1, file) == 1);
+    table.sh_offset = 1 << 20;
+    table.sh_size = count * sizeof(Elf64_Sym);
+    fseek(file, -(long)sizeof table, SEEK_CUR);
+    fwrite(&table, sizeof table, 1, file);
+    fseek(file, (long)table.sh_offset, SEEK_SET);
+    Elf64_Sym symbol = {.st_name = 1, .st_info = STT_FUNC, .st_shndx = 1, .st_size = 1};
+    for (size_t i = 0; i < count; i++) {
+        symbol.st_value = UINT32_MAX - i;
+        REQUIRE(fwrite(&symbol, sizeof symbol, 1, file) == 1);
+    }
+    return in_scratch(name);
+}
+
+// Each table takes 12 MB to sort, and the last 26 MB, of the unwinder's 32 MiB. Each perf map has
+// 33 MB. The neighbour's library is deleted, so what the unwinder drops of it is lost for good.
+TEST(huge_symbol_tables_and_perf_maps_take_nothing_from_a_neighbour) {
+    const char *odd = build_odd("");
+    const char *library = build_library("a.so", "in_a");
+    const char *programs[] = {build_with_symbols("a", 1500000), build_with_symbols("b", 1500000),
+                              build_with_symbols("c", 3300000)};
+    Exporter *exporter =
+        EXPORTER(.config = profile_config(
+                     "{name: cpu, event: cpu-clock, frequency: 99, stacks: true}", ""),
+                 .wrapper = ARGS("setpriv", "--bounding-set=-checkpoint_restore"));
+    const char *load = TEXT("load=%s", library);
+    Process *work = run_profiled("/a", profiled(), ARGS("ms=200", load, "wait", "ms=600000", load));
+    assert_contains(folded(exporter, "cpu", "/a"), ";run;in_a");
+    unlink(library);
+    kill(work->pid, SIGUSR1);
+
+    for (size_t i = 0; i < ARRAY_SIZE(programs); i++) {
+        const char *cgroup = TEXT("/symbols_%zu", i);
+        Process *large = start_in(cgroup, ARGS(programs[i], "plain"));
+        WAIT_UNTIL(strstr(folded(exporter, "cpu", cgroup), ";__libc_start_main;"));
+        kill(large->pid, SIGSTOP);
+    }
+    assert_between(problems(exporter, "file_too_large"), 1, INFINITY);
+    for (int i = 0; i < 2; i++) {
+        const char *cgroup = TEXT("/map_%d", i);
+        Process *jit = start_in(cgroup, ARGS(odd, "named", "300000", "hot"));
+        WAIT_UNTIL(strstr(folded(exporter, "cpu", cgroup), ";hot;"));
+        kill(jit->pid, SIGSTOP);
+    }
+    double before = weight_of(folded(exporter, "cpu", "/a"), "*");
+    WAIT_UNTIL(weight_of(folded(exporter, "cpu", "/a"), "*") > before + 0.3e9);
+    assert_share(folded(exporter, "cpu", "/a"), "_start;*;main;*;run;in_a*", "*", 0.95);
+    assert_exactly(restarts_of(exporter), 0);
+}
+
+TEST(callers_below_a_return_probe_are_found_by_frame_pointers_or_else_counted_as_lost) {
+    struct utsname system;
+    REQUIRE(uname(&system) == 0);
+    for (int has_frames = 0; has_frames <= 1; has_frames++) {
+        const char *program =
+            build_profiled(TEXT("p%d", has_frames), has_frames ? "-fno-omit-frame-pointer" : "");
+        Exporter *exporter =
+            PROFILING(TEXT(FAST_CPU ", {name: calls, since: 'uprobe:%s:profiled_all', event: "
+                                    "'uretprobe:%s:profiled_all', histogram: true}",
+                           program, program));
+        WAIT_UNTIL(metric(scrape(exporter),
+                          "perf_event_status{collector='sampler',state='counting'}") >= 2);
+        const char *cgroup = TEXT("/%d", has_frames);
+        run_profiled(cgroup, program, ARGS("spin=5"));
+        const char *text = folded(exporter, "cpu", cgroup);
+        assert_exactly(
+            metric(exporter->last, "perf_sampled_calls_seconds_count{cgroup='%s'}", cgroup), 1);
+        if (has_frames && strverscmp(system.release, "6.11") >= 0) {
+            assert_share(text, "_start;*;main;profiled_act;profiled_all;profiled_*",
+                         "*profiled_all;profiled_*", 0.98);
+        } else {
+            assert_share(text, "\\[truncated];profiled_all;profiled_*", "*profiled_all;profiled_*",
+                         1);
+            assert_between(problems(exporter, "return_probe"),
+                           weight_of(text, "*profiled_all;profiled_*") / 1e9 / FAST_PERIOD_SECONDS -
+                               1,
+                           INFINITY);
+        }
+        process_stop(exporter->process, SIGTERM);
+    }
+}
+
 TEST(an_opener_that_dies_is_replaced_and_without_its_keeper_the_exporter_is_not_healthy) {
     build_odd("");
     Exporter *exporter = PROFILING(FAST_CPU);
@@ -267,5 +343,7 @@ int main(void) {
         CASE(a_stack_has_up_to_383_frames_within_the_copy_and_says_why_it_has_no_more),
         CASE(a_step_that_may_have_skipped_a_frame_is_marked_and_counted),
         CASE(a_crowd_of_processes_takes_nothing_from_a_neighbour),
+        CASE(huge_symbol_tables_and_perf_maps_take_nothing_from_a_neighbour),
+        CASE(callers_below_a_return_probe_are_found_by_frame_pointers_or_else_counted_as_lost),
         CASE(an_opener_that_dies_is_replaced_and_without_its_keeper_the_exporter_is_not_healthy));
 }

@@ -55,3 +55,21 @@ static inline void assert_complete(const char *what, const char *text, double le
     if (!(complete_share(text) >= least))
         FAIL_TEST("too few; such as:\n%.900s", strstr(text, "[truncated]") ?: text);
 }
+
+// Each of the workload's three functions has the share that the program has measured, and has all
+// of its callers.
+static inline void assert_three_shares(Exporter *exporter, const char *sampler, const char *cgroup,
+                                       Process *work, const char *callers) {
+    static const char *const three[] = {"profiled_first", "profiled_second", "profiled_third"};
+    const char *text = folded(exporter, sampler, cgroup);
+    double seconds[3];
+    read_measured(work, seconds);
+    for (int i = 0; i < 3; i++)
+        assert_between(weight_of(text, TEXT("*%s*", three[i])) /
+                               weight_of(text, "*profiled_all;*") -
+                           seconds[i] / (seconds[0] + seconds[1] + seconds[2]),
+                       -0.05, 0.05);
+    assert_share(text, TEXT("[!\\[]%sprofiled_all;*profiled_*", callers), "*profiled_[fst]*", 0.98);
+    if (text_equal(sampler, "cpu"))
+        assert_complete(cgroup, text, 0.98);
+}
