@@ -237,30 +237,12 @@ TEST(reloads_that_wait_together_are_one) {
     assert_int_equal(count_occurrences(exporter_log(exporter), "reloaded the config"), 1);
 }
 
-// In v1 it lies below our own. In v2 a cgroup that holds processes can't limit its children.
-static const char *create_memory_cgroup(const char *limit) {
-    const char *own = strstr(read_text("/proc/self/cgroup"), ":memory:");
-    const char *parent = "/sys/fs/cgroup";
-    if (own) {
-        own += strlen(":memory:");
-        parent = TEXT("/sys/fs/cgroup/memory%.*s", (int)strcspn(own, "\n"), own);
-    }
-    const char *directory = TEXT("%s%s-memory", parent, sandbox_path());
-    REQUIRE(mkdir(directory, 0755) == 0);
-    test_defer(cgroup_remove_directory, (void *)directory);
-    const char *file = TEXT("%s/%s", directory, own ? "memory.limit_in_bytes" : "memory.max");
-    if (access(file, W_OK) < 0)
-        skip_because("the memory controller is off");
-    write_text(file, limit);
-    return directory;
-}
-
 // Each answer has over 4 MiB, so together they are more than the limit.
 TEST(stalled_readers_are_cut_off_before_the_memory_limit) {
     if (SANITIZED)
         skip();
     cgroups_create(TEXT("/%0240d/%0240d/%0240d/%0240d/%0240d/", 1, 2, 3, 4, 5), 300);
-    const char *procs = TEXT("%s/cgroup.procs", create_memory_cgroup("64M"));
+    const char *procs = TEXT("%s/cgroup.procs", cgroup_create_with_memory_limit("64M"));
     Exporter *exporter =
         EXPORTER(.config = "{raw: true, presets: [software], collectors: {cgroup: "
                            "{engine: events, include: ['/*/*/*/*/*/*']}}}",

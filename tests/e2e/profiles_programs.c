@@ -261,6 +261,33 @@ TEST(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_fa
     WAIT_UNTIL(unwinder_bytes(exporter) < MAX(peak - (4 << 20), at_start + (6 << 20)));
 }
 
+// The C library is told of that many CPUs, while --path.sysfs has the true ones. The unwinder's
+// queue is an eighth of max_memory.
+static double default_mib(int cpus, const char *limited_cgroup) {
+    const char *script = "mkdir -p sys; mount -t sysfs none sys; echo 0-$0 >online\n"
+                         "mount --bind online /sys/devices/system/cpu/online\n"
+                         "echo $$ >\"$1\"; shift; exec \"$@\"";
+    const char *procs = limited_cgroup ? TEXT("%s/cgroup.procs", limited_cgroup) : "/dev/null";
+    Exporter *exporter =
+        EXPORTER(.config = profile_config(FAST_CPU, ""),
+                 .flags = ARGS("--path.sysfs", in_scratch("sys")),
+                 .wrapper = ARGS("env", "-C", scratch_directory(), "unshare", "--mount", "sh",
+                                 "-ec", script, TEXT("%d", cpus - 1), procs));
+    WAIT_UNTIL(metric(scrape(exporter), "perf_profile_memory_bytes{part='unwinder'}") > 0);
+    const char *kib =
+        shell(TEXT("grep -A1 'r--s .*memfd:' /proc/%d/smaps | awk '/^Size/ {print $2}'",
+                   helper_of(exporter, "unwinder")));
+    process_stop(exporter->process, SIGTERM);
+    return 8 * strtod(kib, NULL) / 1024;
+}
+
+TEST(the_default_memory_grows_above_32_cpus_up_to_half_of_the_exporters_limit) {
+    assert_exactly(default_mib(32, NULL), 64);
+    assert_exactly(default_mib(48, NULL), 96);
+    assert_exactly(default_mib(256, NULL), 512);
+    assert_exactly(default_mib(256, cgroup_create_with_memory_limit("600M")), 300);
+}
+
 int main(void) {
     require_root();
     return RUN_CASES(
@@ -271,5 +298,6 @@ int main(void) {
         CASE(two_nodes_with_pid_1_get_their_own_names_also_for_later_code),
         CASE(go_tool_pprof_fetches_profiles_and_agrees_with_the_series),
         CASE(series_stay_bounded_and_follow_the_hot_function),
-        CASE(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_falls));
+        CASE(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_falls),
+        CASE(the_default_memory_grows_above_32_cpus_up_to_half_of_the_exporters_limit));
 }

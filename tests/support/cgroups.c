@@ -129,3 +129,21 @@ void skip_because(const char *reason) {
     print_message("skipped: %s\n", reason);
     skip();
 }
+
+// In v1 it lies below our own. In v2 a cgroup that holds processes can't limit its children.
+const char *cgroup_create_with_memory_limit(const char *limit) {
+    const char *own = strstr(read_text("/proc/self/cgroup"), ":memory:");
+    const char *parent = "/sys/fs/cgroup";
+    if (own) {
+        own += strlen(":memory:");
+        parent = TEXT("/sys/fs/cgroup/memory%.*s", (int)strcspn(own, "\n"), own);
+    }
+    const char *directory = TEXT("%s%s-memory", parent, sandbox_path());
+    REQUIRE(mkdir(directory, 0755) == 0);
+    test_defer(cgroup_remove_directory, (void *)directory);
+    const char *file = TEXT("%s/%s", directory, own ? "memory.limit_in_bytes" : "memory.max");
+    if (access(file, W_OK) < 0)
+        skip_because("the memory controller is off");
+    write_text(file, limit);
+    return directory;
+}

@@ -51,3 +51,6 @@ void require_tracefs(void);
 
 // Skips the case. In the guest, which has all that the tests need, it fails instead.
 void skip_because(const char *reason);
+
+// Returns its directory, which lies outside the sandbox. The limit is such as "64M".
+const char *cgroup_create_with_memory_limit(const char *limit);
