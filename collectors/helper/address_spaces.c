@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/dict.h"
 #include "base/text.h"
+#include "collectors/helper/bisect.h"
 #include "collectors/helper/file_bans.h"
 #include "collectors/helper/opener.h"
 #include "collectors/linux/perf/record.h"
@@ -59,15 +60,7 @@ static AddressSpace *find_or_add(uint32_t pid) {
 
 // The index of the first mapping that ends after the address.
 static size_t first_after(const AddressSpace *space, uint64_t address) {
-    size_t low = 0;
-    for (size_t high = space->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (space->mappings[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return COUNT_BEFORE(i, space->count, space->mappings[i].end <= address);
 }
 
 // Takes over the file. When memory runs out, it no longer knows what is mapped.
@@ -343,20 +336,16 @@ static uint32_t owner_of(AddressSpace *space) {
     return space->owner;
 }
 
+static size_t sum_if_capped(const Dict *owners, size_t most) {
+    size_t sum = 0;
+    for (const size_t *bytes = dict_oldest(owners); bytes; bytes = dict_next(bytes))
+        sum += MIN(*bytes, most);
+    return sum;
+}
+
 // The most that each owner may keep, so that all fit in `room`.
 static size_t fair_share(const Dict *owners, size_t room) {
-    size_t low = 0;
-    for (size_t high = room; low < high;) {
-        size_t middle = high - (high - low) / 2;
-        size_t sum = 0;
-        for (const size_t *bytes = dict_oldest(owners); bytes; bytes = dict_next(bytes))
-            sum += MIN(*bytes, middle);
-        if (sum <= room)
-            low = middle;
-        else
-            high = middle - 1;
-    }
-    return low;
+    return COUNT_BEFORE(most, room, sum_if_capped(owners, most + 1) <= room);
 }
 
 void spaces_set_limit(size_t bytes) {

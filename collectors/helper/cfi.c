@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "collectors/helper/bisect.h"
 #include "collectors/helper/budget.h"
 
 // Nearly all rules just give a register's place from the CFA. Such a rule is one operation.
@@ -115,24 +116,20 @@ void cfi_close(Cfi *cfi) {
     *cfi = (Cfi){0};
 }
 
+static int read_row(const Cfi *cfi, const ElfFile *file, size_t index, CfiRow *row) {
+    if (!cfi->rows)
+        return elf_file_read(file, cfi->rows_at + index * sizeof *row, sizeof *row, row);
+    *row = cfi->rows[index];
+    return 0;
+}
+
 // The last that starts at the address or before it.
-static int find_row(const Cfi *cfi, const ElfFile *file, uint64_t address, CfiRow *found) {
-    size_t low = 0;
-    for (size_t high = cfi->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        CfiRow row;
-        if (cfi->rows)
-            row = cfi->rows[middle];
-        else
-            TRY(elf_file_read(file, cfi->rows_at + middle * sizeof row, sizeof row, &row));
-        if (row.start <= (int64_t)(address - cfi->origin)) {
-            *found = row;
-            low = middle + 1;
-        } else {
-            high = middle;
-        }
-    }
-    return low > 0 ? 0 : -ENOENT;
+static int find_row(const Cfi *cfi, const ElfFile *file, uint64_t address, CfiRow *row) {
+    size_t low = COUNT_BEFORE(i, cfi->count, ({
+                                  TRY(read_row(cfi, file, i, row));
+                                  row->start <= (int64_t)(address - cfi->origin);
+                              }));
+    return low > 0 ? read_row(cfi, file, low - 1, row) : -ENOENT;
 }
 
 // Appends the entry at this offset into the table.

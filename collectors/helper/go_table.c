@@ -1,6 +1,7 @@
 #include "collectors/helper/go_table.h"
 
 #include "base/error.h"
+#include "collectors/helper/bisect.h"
 #include "collectors/helper/budget.h"
 
 #define GO_1_18 0xfffffff0
@@ -186,15 +187,10 @@ int go_table_find(const GoTable *table, const ElfFile *file, uint64_t address,
                   NamedFunction *function, GoFrame *frame) {
     uint64_t within = address - table->text_start;
     GoEntry entry;
-    size_t low = 0;
-    for (size_t high = table->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        TRY(read_entry(table, file, middle, &entry));
-        if (entry.start <= within)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = COUNT_BEFORE(i, table->count, ({
+                                  TRY(read_entry(table, file, i, &entry));
+                                  entry.start <= within;
+                              }));
     if (low == 0)
         return -ENOENT;
     GoDetails details;

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "collectors/helper/bisect.h"
 #include "collectors/helper/frame.h"
 
 // Of a longer file only the end counts, which is right as far as it goes.
@@ -30,17 +31,9 @@ static JitFunction *known_of(const PerfMap *map, size_t *count) {
 
 // The index of the first that ends after the address.
 static size_t first_after(const PerfMap *map, uint64_t address) {
-    size_t high = 0;
-    const JitFunction *known = known_of(map, &high);
-    size_t low = 0;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (known[middle].end <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    size_t count = 0;
+    const JitFunction *known = known_of(map, &count);
+    return COUNT_BEFORE(i, count, known[i].end <= address);
 }
 
 static void forget_range(PerfMap *map, uint64_t start, uint64_t end) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "collectors/helper/bisect.h"
 #include "collectors/helper/budget.h"
 
 enum { MAX_INFLATED_BYTES = 16 << 20, MAX_DECODER_BYTES = 80 << 20 };
@@ -51,14 +52,7 @@ void symbols_free(Symbols *symbols) {
 }
 
 const Symbol *symbols_find(const Symbols *symbols, uint64_t address) {
-    size_t low = 0;
-    for (size_t high = symbols->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (symbols->items[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = COUNT_BEFORE(i, symbols->count, symbols->items[i].start <= address);
     const Symbol *symbol = low > 0 ? &symbols->items[low - 1] : NULL;
     return symbol && address - symbol->start < symbol->size ? symbol : NULL;
 }
@@ -135,15 +129,10 @@ static int read_symbol(const SymbolIndex *index, const ElfFile *file, size_t ran
 int symbol_index_find(const SymbolIndex *index, const ElfFile *file, uint64_t address,
                       NamedFunction *function) {
     Elf64_Sym symbol;
-    size_t low = 0;
-    for (size_t high = index->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        TRY(read_symbol(index, file, middle, &symbol));
-        if (symbol.st_value <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = COUNT_BEFORE(i, index->count, ({
+                                  TRY(read_symbol(index, file, i, &symbol));
+                                  symbol.st_value <= address;
+                              }));
     function->name[0] = '\0';
     for (size_t rank = low; rank > 0 && low - rank < MAX_ALIASES; rank--) {
         char alias[sizeof function->name];
