@@ -246,6 +246,37 @@ static int check_return(const SiteSearch *search) {
     return 0;
 }
 
+// A function of Go first compares the stack pointer with its goroutine's limit. If the stack has to
+// grow, or the scheduler wants a turn, it then starts again. Returns the length of that check, or
+// 0.
+static size_t go_stack_check_length(const ElfFile *file, uint64_t offset) {
+#ifdef __x86_64__
+    static const uint8_t compare[] = {0x3b, 0x66, 0x10}; // cmp 0x10(%r14), with %rsp or %r12
+    uint8_t code[32];
+    if (elf_file_read(file, offset, sizeof code, code) < 0)
+        return 0;
+    for (size_t at = 1; at + sizeof compare + 6 < sizeof code; at++) {
+        if ((code[at - 1] != 0x49 && code[at - 1] != 0x4d) ||
+            memcmp(code + at, compare, sizeof compare) != 0)
+            continue;
+        size_t jump = at + sizeof compare; // jbe, in its short or its long form
+        if (code[jump] == 0x76)
+            return jump + 2;
+        return code[jump] == 0x0f && code[jump + 1] == 0x86 ? jump + 6 : 0;
+    }
+#else
+    const uint32_t load_limit = 0xf9400b80; // ldr from [x28, #16], into any register
+    const uint32_t branch_if_lower_or_same = 0x54000009;
+    uint32_t code[8];
+    if (elf_file_read(file, offset, sizeof code, code) < 0 || (code[0] & ~0x1fU) != load_limit)
+        return 0;
+    for (size_t i = 1; i + 1 < ARRAY_SIZE(code); i++)
+        if ((code[i] & 0xff00001f) == branch_if_lower_or_same)
+            return (i + 1) * sizeof *code;
+#endif
+    return 0;
+}
+
 static int find_functions(SiteSearch *search) {
     search->is_go = has_section(search, ".note.go.buildid") ||
                     has_section(search, ".go.buildinfo") || has_section(search, ".gopclntab");
@@ -253,6 +284,10 @@ static int find_functions(SiteSearch *search) {
     TRY(search_symbols(search, ".symtab"));
     if (search->is_go && search->sites->count == 0 && !has_section(search, ".symtab"))
         TRY(search_go_table(search));
+    for (size_t i = 0; search->is_go && i < search->sites->count; i++) {
+        Site *site = &search->sites->items[i];
+        site->offset += go_stack_check_length(search->file, site->offset);
+    }
     if (search->query->is_return && (search->sites->count > 0 || search->is_go))
         TRY(check_return(search));
     if (search->sites->count > 0)

@@ -76,6 +76,14 @@ TEST(a_stripped_go_program_is_probed_by_its_own_table) {
     assert_withheld(count_event("uprobe", path, "runtime.schedinit"), "several functions named");
 }
 
+TEST(a_go_function_that_starts_again_on_a_larger_stack_counts_once) {
+    const char *path = build_go("growing", "");
+    cgroup_create("/a");
+    Exporter *exporter = count_event("uprobe", path, "main.descend");
+    probed_finish(probed_start("/a", ARGS(path)));
+    assert_exactly(hits_in(exporter, "/a"), 100 * 51);
+}
+
 static const char *build_c(const char *source, Arguments flags) {
     static unsigned built;
     const char *path = TEXT("%s/program%u", scratch_directory(), ++built);
@@ -308,6 +316,7 @@ int main(void) {
     require_root();
     return RUN_CASES(
         CASE(a_stripped_go_program_is_probed_by_its_own_table),
+        CASE(a_go_function_that_starts_again_on_a_larger_stack_counts_once),
         CASE(a_function_that_gcc_copied_counts_each_call_and_one_that_it_split_is_withheld),
         CASE(a_semaphore_that_lld_put_in_a_page_with_relro_is_withheld_and_the_remedy_works),
         CASE(a_go_program_gets_no_return_probe_and_survives),

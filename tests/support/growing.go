@@ -18,12 +18,13 @@ func descend(depth int) int {
 	return descend(depth-1) + frame[depth%len(frame)]
 }
 
-// Without a check of the stack, after which Go would enter it a second time.
+// Its frame is larger than a new stack, so Go enters it twice.
 //
 //go:noinline
-//go:nosplit
-func grow() int {
-	return descend(500) + 1
+func grow(depth int) int {
+	var frame [4096]int
+	frame[depth] = descend(depth)
+	return frame[depth/2]
 }
 
 func main() {
@@ -33,7 +34,7 @@ func main() {
 	<-start
 	for round := 0; round < 100; round++ {
 		done := make(chan int)
-		go func() { done <- grow() }()
+		go func() { done <- grow(50) }()
 		<-done
 	}
 }
