@@ -8,6 +8,7 @@
 #include "collectors/helper/epilogue.h"
 #include "collectors/helper/frame.h"
 #include "collectors/helper/kernel_symbols.h"
+#include "collectors/helper/walk.h"
 #include "collectors/profile/history.h"
 #include "exporter/formats/profile.h"
 #include "support/test.h"
@@ -48,6 +49,8 @@ bool fuzz_binary(const char *text, size_t size) {
     CLEANUP(elf_file_close) ElfFile file = {0};
     if (elf_file_open(&file, fd, NULL, size) < 0 || !file.is_64_bit)
         return false;
+    CLEANUP(symbols_free) Symbols for_probes = {0};
+    symbols_read_go(&for_probes, &file);
     CLEANUP(binary_free) Binary binary;
     take_fd(&fd);
     binary_open(&binary, &file, 0, "/x", "/usr/lib/debug\0");
@@ -140,6 +143,64 @@ bool fuzz_stack_sample(const char *text, size_t size) {
     spaces_forget();
     free(copy);
     return is_decoded;
+}
+
+static void map_code(uint64_t start, const char *path) {
+    struct {
+        struct perf_event_header header;
+        uint32_t pid, tid;
+        uint64_t start, size, offset, identity[4];
+        char path[16];
+        uint64_t basics[RECORD_BASIC_WORDS];
+    } record = {.header = {.type = PERF_RECORD_MMAP2, .size = sizeof record},
+                .pid = 1,
+                .start = start,
+                .size = 0x2000,
+                .basics[RECORD_BASIC_WORDS - 2] = UINT64_MAX};
+    snprintf(record.path, sizeof record.path, "%s", path);
+    spaces_follow(&record.header);
+}
+
+// Words: the pc, the stack pointer and the frame pointer; three of the kernel's chain; and the
+// stack. It has a JIT compiler's code at 0x10000, a return probe's at 0x20000 and the vdso at
+// 1 << 32. A sound one has three frames.
+bool fuzz_walk(const char *text, size_t size) {
+    static uint64_t problems[FILE_PROBLEMS];
+    uint64_t registers[3];
+    enum { CHAIN_LENGTH = 3, PC = IS_X86 ? 8 : 32 }; // in perf's order
+    if (size < sizeof registers + CHAIN_LENGTH * sizeof(uint64_t))
+        return false;
+    memcpy(registers, text, sizeof registers);
+    size = (size - sizeof registers) & ~(size_t)7;
+    SampleMessage *sample = malloc(sizeof *sample + size);
+    *sample = (SampleMessage){
+        .time_ns = UINT64_MAX,
+        .pid = 1,
+        .tid = 1,
+        .chain_length = CHAIN_LENGTH,
+        .stack_size = (uint32_t)(size - CHAIN_LENGTH * sizeof(uint64_t)),
+        .has_registers = true,
+        .registers = {
+            [PC] = registers[0], [REGISTER_SP] = registers[1], [REGISTER_FP] = registers[2]}};
+    memcpy(sample->words, text + sizeof registers, size);
+    files_open("", problems, 1 << 20);
+    REQUIRE(spaces_find(sample));
+    map_code(0x10000, "//anon");
+    map_code(0x20000, "[uprobes]");
+    map_code(UINT64_C(1) << 32, "[vdso]");
+
+    CLEANUP(buffer_free) Buffer answer = {0};
+    Message head = {0};
+    buffer_add(&answer, &head, sizeof head);
+    walk_sample(sample, 32 << 10, 1, &answer, &head);
+    head.size = (uint32_t)answer.length;
+    memcpy(answer.data, &head, sizeof head);
+    Unwound unwound;
+    REQUIRE(unwound_parse(&unwound, (const Message *)answer.data));
+    REQUIRE(unwound.is_complete || unwound.problems & TRUNCATING_PROBLEMS); // never in silence
+    spaces_forget();
+    free(sample);
+    return unwound.count == 3;
 }
 
 // The frames of an unwinder's answer, all the way into both formats.

@@ -11,4 +11,5 @@ bool fuzz_perf_map(const char *text, size_t size);
 bool fuzz_kallsyms(const char *text, size_t size);
 bool fuzz_maps(const char *text, size_t size);
 bool fuzz_stack_sample(const char *text, size_t size);
+bool fuzz_walk(const char *text, size_t size);
 bool fuzz_stack_answer(const char *text, size_t size);

@@ -286,6 +286,7 @@ const FuzzTarget fuzz_targets[] = {
     {"kallsyms", fuzz_kallsyms},
     {"maps", fuzz_maps},
     {"stack_sample", fuzz_stack_sample},
+    {"walk", fuzz_walk},
     {"stack_answer", fuzz_stack_answer},
     {0},
 };
