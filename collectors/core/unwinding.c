@@ -92,7 +92,7 @@ static void expect_answer(Unwinding *self) {
 
 // Records alone can wait for the next refresh.
 static void plan_batch(Unwinding *self) {
-    if (self->filled_bytes > self->settings.queue_bytes / 8)
+    if (self->filled_bytes > self->settings.queue_bytes / 4)
         self->flush.due_ns = AT_ONCE;
     else if (self->filled_samples > 0 && !self->flush.due_ns)
         self->flush.due_ns = monotonic_ns() + GATHER_NS;

@@ -4,10 +4,11 @@ import os
 import subprocess
 import time
 from pathlib import Path
+from statistics import median
 
 from measure import medians, report
 from sampling import children_cpu_seconds, value
-from support import BUILD, Exporter, Lab, Process, wait_for
+from support import BUILD, Exporter, Lab, Process, values, wait_for
 from switches import ns_per_switch
 
 FREQUENCY = 999
@@ -54,14 +55,14 @@ def warm_exporter(lab: Lab, config: str, *flags: str) -> Exporter:
 
 
 def cost_over(exporter: Exporter, seconds: float) -> tuple[float, float]:
-    """CPU seconds and complete stacks, with one scrape."""
-    samples = value(exporter.scrape(), "perf_sampler_samples_total")
+    """CPU seconds and stacks, with one scrape. The host's other samples aren't unwound, so they don't count."""
+    stacks = sum(values(exporter.scrape().decode(), "perf_sampler_stacks_total"))
     before = cpu_seconds(exporter)
     time.sleep(seconds)
     body = exporter.scrape()
     used = cpu_seconds(exporter) - before
     exporter.stop()
-    return used, value(body, "perf_sampler_samples_total") - samples
+    return used, sum(values(body.decode(), "perf_sampler_stacks_total")) - stacks
 
 
 def compare_with_perf(lab: Lab) -> None:
@@ -79,10 +80,11 @@ def compare_with_perf(lab: Lab) -> None:
         used, samples = cost_over(warm_exporter(lab, FAST), 3)
         return used * 1e6 / samples
 
-    cost = medians({"perf": perf_us, "ours": our_us}, 3)
-    report("perf record --call-graph dwarf and perf script, CPU per sample", cost["perf"], "µs")
-    report("exporter and helpers, CPU per sample", cost["ours"], "µs")
-    report("  of perf's", cost["ours"] / cost["perf"], "", 0.1)
+    rounds = [(perf_us(), our_us()) for _ in range(3)]
+    ratios = [ours / perfs for perfs, ours in rounds]
+    report("perf record --call-graph dwarf and perf script, CPU per sample", median(us for us, _ in rounds), "µs")
+    report("exporter and helpers, CPU per sample", median(us for _, us in rounds), "µs")
+    report(f"  of perf's, from {min(ratios):.3f} to {max(ratios):.3f}", median(ratios), "", 1 / 15)
 
 
 def measure_beside_sleepers(lab: Lab) -> None:
