@@ -282,7 +282,7 @@ static int find_functions(SiteSearch *search) {
                     has_section(search, ".go.buildinfo") || has_section(search, ".gopclntab");
     TRY(search_symbols(search, ".dynsym"));
     TRY(search_symbols(search, ".symtab"));
-    if (search->is_go && search->sites->count == 0 && !has_section(search, ".symtab"))
+    if (search->is_go && search->sites->count == 0)
         TRY(search_go_table(search));
     for (size_t i = 0; search->is_go && i < search->sites->count; i++) {
         Site *site = &search->sites->items[i];
