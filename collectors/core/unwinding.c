@@ -34,7 +34,7 @@ static void stop(Unwinding *self) {
     self->queue = NULL;
     close_fd(&self->socket);
     buffer_free(&self->answers);
-    self->sent_bytes = self->filled_bytes = 0;
+    self->sent = self->filled = (QueuePart){0};
     self->filled_samples = self->sent_samples = self->memory_bytes = 0;
     self->finished_batches = ++self->sent_batches;
     self->watch.fd = -1;
@@ -92,7 +92,7 @@ static void expect_answer(Unwinding *self) {
 
 // Records alone can wait for the next refresh.
 static void plan_batch(Unwinding *self) {
-    if (self->filled_bytes > self->settings.queue_bytes / 4)
+    if (self->filled.bytes > self->settings.queue_bytes / 4)
         self->flush.due_ns = AT_ONCE;
     else if (self->filled_samples > 0 && !self->flush.due_ns)
         self->flush.due_ns = monotonic_ns() + GATHER_NS;
@@ -100,12 +100,12 @@ static void plan_batch(Unwinding *self) {
 
 // NULL unless that leaves `spare` bytes.
 static void *reserve(Unwinding *self, MessageKind kind, size_t size, size_t spare) {
-    size_t used = self->sent_bytes + self->filled_bytes;
+    size_t used = self->sent.bytes + self->filled.bytes;
     if (!self->queue || used + size + spare > self->settings.queue_bytes)
         return NULL;
     Message *message = (Message *)(self->queue + used);
     *message = (Message){.kind = (uint16_t)kind, .size = (uint32_t)size};
-    self->filled_bytes += size;
+    self->filled.bytes += size;
     if (kind == MESSAGE_SAMPLE)
         self->filled_samples++;
     plan_batch(self);
@@ -126,15 +126,16 @@ static void send_batch(void *data) {
     if (!self->queue || is_working(self))
         return;
     catch_up(self);
-    Batch batch = {.size = self->filled_bytes};
+    Batch batch = {.size = self->filled.bytes};
     if (send(self->socket, &batch, sizeof batch, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
         fail(self, "has ended");
         return;
     }
     self->sent_batches++;
     self->sent_samples = self->filled_samples;
-    self->sent_bytes = self->filled_bytes;
-    self->filled_samples = self->filled_bytes = 0;
+    self->filled_samples = 0;
+    self->sent = self->filled;
+    self->filled = (QueuePart){0};
     expect_answer(self);
 }
 
@@ -177,8 +178,8 @@ static bool take_progress(Unwinding *self, const Progress *progress) {
         self->file_problems[i] += progress->file_problems[i];
     if (progress->has_finished_batch) {
         self->finished_batches++;
-        memmove(self->queue, self->queue + self->sent_bytes, self->filled_bytes);
-        self->sent_bytes = 0;
+        memmove(self->queue, self->queue + self->sent.bytes, self->filled.bytes);
+        self->sent = (QueuePart){0};
     }
     return true;
 }
@@ -313,13 +314,20 @@ void unwinding_add_record(Unwinding *self, const struct perf_event_header *recor
         self->needs_rescan = true;
 }
 
-// When the queue is nearly full a sample goes without its copy, and still gets its innermost frame.
+// When the queue is nearly full, or its workload has half of it, a sample goes without its copy. It
+// still gets its innermost frame.
 static SampleMessage *reserve_sample(Unwinding *self, SampleMessage *head) {
     size_t size = sizeof *head + head->chain_length * sizeof(uint64_t) + head->side_size;
-    SampleMessage *message =
-        reserve(self, MESSAGE_SAMPLE, size + head->stack_size, self->settings.queue_bytes / 8);
-    if (message)
+    size_t owner = (head->cgroup_id ?: head->pid) % QUEUE_OWNERS;
+    size_t taken = self->sent.copied_bytes[owner] + self->filled.copied_bytes[owner];
+    SampleMessage *message = NULL;
+    if (taken < self->settings.queue_bytes / 2)
+        message =
+            reserve(self, MESSAGE_SAMPLE, size + head->stack_size, self->settings.queue_bytes / 8);
+    if (message) {
+        self->filled.copied_bytes[owner] += head->stack_size;
         return message;
+    }
     head->stack_size = 0;
     head->lacks_copy = true;
     return reserve(self, MESSAGE_SAMPLE, size, self->settings.queue_bytes / 32);

@@ -25,6 +25,13 @@ typedef struct Awaited {
     void (*take)(struct Awaited *awaited, const Unwound *stack);
 } Awaited;
 
+// What a batch takes of the queue.
+enum { QUEUE_OWNERS = 61 };
+typedef struct {
+    size_t bytes;
+    size_t copied_bytes[QUEUE_OWNERS]; // of stacks, by a hash of their cgroup
+} QueuePart;
+
 typedef struct {
     Context *context;
     UnwinderSettings settings;
@@ -43,8 +50,8 @@ typedef struct {
 
     // The queue starts with the batch that the unwinder reads, and the next is filled behind that.
     char *queue; // NULL until the unwinder runs
-    size_t sent_bytes;
-    size_t filled_bytes;
+    QueuePart sent;
+    QueuePart filled;
     uint64_t wanted_batches; // by those who wait
     uint64_t sent_batches;
     uint64_t finished_batches;

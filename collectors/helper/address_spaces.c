@@ -19,11 +19,17 @@
 
 enum { MAX_MAPPINGS = 4096 }; // past it, a process's further code is unknown
 
-enum { ADDED_BETWEEN_TRIMS = 2048, OVERHEAD_BYTES = 96 };
+enum { OVERHEAD_BYTES = 96 };
 
 static Dict spaces; // by pid, in the order of their last samples
 static size_t limit_bytes = SIZE_MAX;
-static size_t added_count; // processes and mappings since the last trim
+static size_t added_bytes; // since the last trim
+
+// A trim visits every mapping, so a flood of forks mustn't bring one for each.
+static void trim_if_due(void) {
+    if (added_bytes > limit_bytes / 8)
+        spaces_trim();
+}
 
 static AddressSpace *find(uint32_t pid) {
     return dict_get(&spaces, &pid, sizeof pid);
@@ -54,7 +60,7 @@ static AddressSpace *find_or_add(uint32_t pid) {
     space = dict_put(&spaces, &pid, sizeof pid, sizeof *space);
     if (space)
         space->pid = pid;
-    added_count++;
+    added_bytes += sizeof *space + OVERHEAD_BYTES;
     return space;
 }
 
@@ -73,7 +79,7 @@ static void add_mapping(AddressSpace *space, Mapping added) {
         return;
     }
     space->mappings = items;
-    added_count++;
+    added_bytes += sizeof added + sizeof(MappedFile) + added.file->name_size;
     size_t first = first_after(space, added.start);
     size_t end = first;
     while (end < space->count && items[end].start < added.end)
@@ -150,12 +156,11 @@ static void follow_fork(AddressSpace *child, uint32_t parent_pid, uint64_t time_
     child->known_since_ns = time_ns;
     child->program_start = parent->program_start;
     child->program_end = parent->program_end;
-    added_count += child->count;
+    added_bytes += child->count * sizeof(Mapping);
 }
 
 void spaces_follow(const struct perf_event_header *record) {
-    if (added_count > ADDED_BETWEEN_TRIMS)
-        spaces_trim();
+    trim_if_due();
     size_t count = record_word_count(record);
     if (count < 2 + RECORD_BASIC_WORDS)
         return;
@@ -304,8 +309,7 @@ void spaces_scan(uint64_t deadline_ns) {
         AddressSpace *space = find_or_add((uint32_t)strtoul(entry->d_name, NULL, 10));
         if (space && !space->known_since_ns)
             look_up(space, space->pid, &shared);
-        if (added_count > ADDED_BETWEEN_TRIMS)
-            spaces_trim();
+        trim_if_due();
     }
     for (MappedFile **file = dict_oldest(&shared); file; file = dict_next(file))
         file_release(*file);
@@ -353,7 +357,7 @@ void spaces_set_limit(size_t bytes) {
 }
 
 void spaces_trim(void) {
-    added_count = 0;
+    added_bytes = 0;
     size_t total = 0;
     for (const AddressSpace *space = dict_oldest(&spaces); space; space = dict_next(space))
         total += bytes_of(space);
@@ -388,8 +392,7 @@ void spaces_sweep(uint64_t time_ns) {
 }
 
 AddressSpace *spaces_find(const SampleMessage *sample) {
-    if (added_count > ADDED_BETWEEN_TRIMS)
-        spaces_trim();
+    trim_if_due();
     AddressSpace *space = find_or_add(sample->pid);
     if (!space)
         return NULL;
@@ -448,7 +451,7 @@ const JitFunction *space_jit_function(AddressSpace *space, const SampleMessage *
     if (fd >= 0)
         function = perf_map_update(map, fd) == 0 ? perf_map_search(map, fd, address) : NULL;
     if (perf_map_bytes(map) > bytes)
-        added_count += (perf_map_bytes(map) - bytes) / OVERHEAD_BYTES;
+        added_bytes += perf_map_bytes(map) - bytes;
     file_bans_end_read();
     return function && function->name ? function : NULL;
 }
