@@ -11,9 +11,17 @@ void budget_set(size_t limit_bytes, bool (*evict)(void)) {
     evict_one = evict;
 }
 
-size_t budget_used(void) {
+static size_t budget_used(void) {
     struct mallinfo2 info = mallinfo2();
     return info.uordblks + info.hblkhd;
+}
+
+// Returns what is then in use. Each look takes malloc up to a millisecond.
+static size_t evict_down_to(size_t bytes) {
+    size_t used = budget_used();
+    while (used > bytes && evict_one && evict_one())
+        used = budget_used();
+    return used;
 }
 
 bool budget_make_room(size_t bytes) {
@@ -21,10 +29,11 @@ bool budget_make_room(size_t bytes) {
         return true;
     if (bytes > limit || (evict_one && bytes > limit / 2))
         return false;
-    while (budget_used() + bytes > limit)
-        if (!evict_one || !evict_one())
-            return false;
-    return true;
+    return evict_down_to(limit - bytes) + bytes <= limit;
+}
+
+size_t budget_trim(void) {
+    return evict_down_to(limit);
 }
 
 bool budget_has_slack(void) {

@@ -8,7 +8,8 @@
 // there is no limit.
 void budget_set(size_t limit_bytes, bool (*evict)(void));
 
-size_t budget_used(void);
+// Evicts what is over the limit, and returns the bytes in use.
+size_t budget_trim(void);
 
 // False if that many more bytes don't fit, even after evicting. Where there is something to evict,
 // one request gets at most half of the limit, so that it can't drive out all else.

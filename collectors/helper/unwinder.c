@@ -88,8 +88,7 @@ static void tidy(Unwinder *self, uint64_t batch_time_ns) {
     spaces_trim();
     files_sweep(monotonic_ns());
     runtimes_sweep(monotonic_ns());
-    budget_make_room(0);
-    size_t used = budget_used();
+    size_t used = budget_trim();
     self->progress.memory_bytes = used;
     self->most_bytes = MAX(self->most_bytes, used);
     if (used < self->most_bytes - self->most_bytes / 16) {

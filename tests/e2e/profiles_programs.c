@@ -261,6 +261,34 @@ TEST(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_fa
     WAIT_UNTIL(unwinder_bytes(exporter) < MAX(peak - (4 << 20), at_start + (6 << 20)));
 }
 
+// Its 8 MiB can't hold the kernel's symbols and the tables of the compilers and 30 copies of bash.
+TEST(at_its_limit_the_unwinder_makes_room_and_takes_no_sound_file_for_damaged) {
+    scratch_file("a.cc", "#include <regex>\nstd::regex pattern(\"a\");\n");
+    Exporter *exporter = EXPORTER(.config = profile_config(
+                                      "{name: cpu, event: cpu-clock, frequency: 99, stacks: true}",
+                                      "max_memory: 16MiB"));
+    const char *script = "for ((i = 0; i < 20000; i++)); do :; done; echo done; kill -STOP $$";
+    for (int i = 0; i < 30; i++) {
+        shell(TEXT("cp /bin/bash %d", i));
+        Process *bash =
+            process_start(in_cgroup(TEXT("/%d", i), ARGS(in_scratch(TEXT("%d", i)), "-c", script)));
+        WAIT_UNTIL(strstr(process_out(bash), "done"));
+    }
+    for (const char *const *name = ARGS("g++", "clang++"); *name; name++) {
+        const char *cgroup = TEXT("/%.1s", *name);
+        process_output(
+            in_cgroup(cgroup, ARGS(*name, "-c", "-o", in_scratch("a.o"), in_scratch("a.cc"))));
+        assert_contains(folded(exporter, "cpu", cgroup),
+                        **name == 'g' ? ";toplev::main;" : ";clang::ParseAST;");
+    }
+    double used = metric(exporter->last, "perf_profile_memory_bytes{part='unwinder'}");
+    print_message("it holds %.1f MiB\n", used / (1 << 20));
+    assert_between(used, 5 << 20, 7 << 20);
+    assert_exactly(metric(exporter->last, "perf_profile_file_errors_total{reason='damaged'}"), 0);
+    assert_exactly(metric(exporter->last, "perf_profile_file_errors_total{reason='too_large'}"), 0);
+    assert_exactly(restarts_of(exporter), 0);
+}
+
 // The C library is told of that many CPUs, while --path.sysfs has the true ones. The unwinder's
 // queue is an eighth of max_memory.
 static double default_mib(int cpus, const char *limited_cgroup) {
@@ -299,5 +327,6 @@ int main(void) {
         CASE(go_tool_pprof_fetches_profiles_and_agrees_with_the_series),
         CASE(series_stay_bounded_and_follow_the_hot_function),
         CASE(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_falls),
+        CASE(at_its_limit_the_unwinder_makes_room_and_takes_no_sound_file_for_damaged),
         CASE(the_default_memory_grows_above_32_cpus_up_to_half_of_the_exporters_limit));
 }
