@@ -132,6 +132,18 @@ executable('simulation', 'drills/simulation.c', dependencies: support)
 executable('bank', 'drills/bank.c', c_args: '-fno-optimize-sibling-calls', dependencies: threads, override_options: unsanitized + 'optimization=2')
 
 # These run in the emulated guest alone: ./dev test vm
-foreach name : ['hardware', 'kernel', 'kprobes', 'memory', 'python', 'sleeps', 'system', 'writeback']
+foreach name : ['hardware', 'kernel', 'kprobes', 'memory', 'native', 'python', 'sleeps', 'system', 'writeback']
   executable('vm_' + name, 'vm' / name + '.c', dependencies: support)
 endforeach
+go = find_program('go', required: false)
+if meson.is_cross_build() and host_machine.cpu_family() == 'aarch64' and go.found()
+  foreach name : ['growing', 'three']
+    custom_target(
+      input: 'support' / name + '.go',
+      output: name + '_go',
+      command: [go, 'build', '-o', '@OUTPUT@', '@INPUT@'],
+      env: {'GOARCH': 'arm64', 'GOCACHE': meson.project_build_root() / 'go-cache'},
+      build_by_default: true,
+    )
+  endforeach
+endif
