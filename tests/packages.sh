@@ -16,8 +16,8 @@ runtime_packages=(default-jdk-headless gunicorn libjakarta-annotation-api-java l
 page_packages=(chromium chromium-driver python3-selenium)
 drill_packages=(default-jdk-headless golang-go nginx nodejs postgresql redis-server wrk)
 lint_packages=(clang-format clang-tidy eslint flake8 mypy node-typescript shellcheck)
-vm_packages=(busybox-static cpio gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm
-    qemu-system-x86)
+vm_packages=(busybox-static cpio gcc-aarch64-linux-gnu golang-go libc6-dev-arm64-cross
+    qemu-system-arm qemu-system-x86)
 perf_packages=(qemu-user)
 deb_packages=(debhelper dpkg-dev)
 dist_packages=(mmdebstrap podman)
@@ -29,6 +29,8 @@ command -v containerd >/dev/null || deploy_packages+=(containerd)
 command -v runc >/dev/null || deploy_packages+=(runc) dist_packages+=(runc)
 command -v npm >/dev/null || deploy_packages+=(npm) # NodeSource's nodejs has its own
 bench_packages=(libbpf-tools make nginx prometheus-node-exporter wrk)
+soak_packages=(chromium clang-tidy default-jdk-headless gdb iproute2 procps shellcheck
+    "${profile_packages[@]}")
 fuzz_packages=(libclang-rt-dev)
 
 as_root() {
