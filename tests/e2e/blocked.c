@@ -45,6 +45,8 @@ TEST(known_sleeps_have_their_reasons) {
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
         assert_blocked_as(exporter, blockers[i], cases[i][0], cases[i][1]);
     assert_absent(blocked(exporter->last, "/pipe", "network"));
+    // The collector goes on without the program that explains these, if a kernel refuses it.
+    assert_lacks(exporter_log(exporter), "findings won't say");
 }
 
 TEST(a_kernel_mutex_is_a_lock) {

@@ -77,7 +77,10 @@ struct {
 } stall_rows SEC(".maps");
 
 static __always_inline Slot *slot_at(void *slots, __u64 address) {
-    __u32 index = (__u32)(address * 0x9e3779b97f4a7c15 >> (64 - SLOT_BITS));
+    // The verifier may know it as a pointer, which can't be multiplied. A copy is a plain number.
+    __u64 number = 0;
+    bpf_probe_read_kernel(&number, sizeof number, &address);
+    __u32 index = (__u32)(number * 0x9e3779b97f4a7c15 >> (64 - SLOT_BITS));
     return bpf_map_lookup_elem(slots, &index);
 }
 
