@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "collectors/core/workloads/naming.h"
 #include "collectors/core/workloads/resources.h"
@@ -48,8 +49,9 @@ typedef struct {
 typedef struct {
     Recorder *recorder;
     double seconds; // since the last one
-    Dict users;     // by UserKey
-    Dict disks;     // by number
+    size_t row_count;
+    Dict users; // by UserKey
+    Dict disks; // by number
 } Drain;
 
 static void *find_or_add(Dict *dict, const void *key, size_t key_size, size_t value_size) {
@@ -89,6 +91,7 @@ static DiskUse use_of(const StallRow *row, double seconds) {
 // A row counts for each workload that holds its cgroup, as the counters do.
 static void take_row(void *data, StallKey key, const StallRow *row) {
     Drain *drain = data;
+    drain->row_count++;
     const Workloads *workloads = drain->recorder->runner->context.workloads;
     Cgroup *cgroup = index_find(&workloads->index, key.cgroup_id);
     Workload *workload = cgroup ? workloads_owner(workloads, cgroup) : NULL;
@@ -164,6 +167,12 @@ static void record_disks(StallRecorder *self, StallCounter *counter) {
     Recorder *recorder = self->recorder;
     Drain drain = {.recorder = recorder, .seconds = recorder->taken - self->drained};
     stall_counter_drain(counter, take_row, &drain);
+    if (drain.row_count >= MAX_STALL_ROWS && !self->has_overflowed) {
+        self->has_overflowed = true;
+        log_warn("more than %d pairs of a cgroup and a disk were in use at once, so findings may "
+                 "miss the I/O or the OOM kill of the others",
+                 MAX_STALL_ROWS);
+    }
     Dict totals = {0};
     for (const User *user = dict_oldest(&drain.users); user; user = dict_next(user)) {
         const Workload *workload = user->key.workload;

@@ -9,7 +9,8 @@ typedef struct {
     Recorder *recorder;
     double drained;
     bool is_for_command; // which can't wait to learn whether it needs the sizes of all
-    Dict watched;        // by the track's id
+    bool has_overflowed;
+    Dict watched; // by the track's id
     Chore chore;
     Watch second_look;
 } StallRecorder;
