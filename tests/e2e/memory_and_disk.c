@@ -1,5 +1,6 @@
 // What the command `why` says of real paging and real I/O. It uses the controllers where the
 // machine has them: on cgroup v1 under other names than the workloads', and in the guest on v2.
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "support/cgroup_exporter.h"
@@ -68,11 +69,13 @@ static Process *start(const char *cgroup, const char *also_in, const char *way, 
                               built_file("tests/disk_user"), way, path, TEXT("%d", mib)));
 }
 
-// With no more than the chart grants.
+// With no more than the chart grants. A busy second takes long to emulate, so in the guest it
+// measures briefly.
 static const char *ask_about(const char *cgroup, Arguments wrapper) {
+    const char *duration = in_guest() ? "--duration=500ms" : "--duration=4s";
     return process_output(exporter_command(
         (Launch){.config = "collectors: {cpu: {enabled: false}, cgroup: {include: ['/**']}}",
-                 .flags = ARGS("why", "--no-collector.profile", "--duration=4s", cgroup),
+                 .flags = ARGS("why", "--no-collector.profile", duration, cgroup),
                  .wrapper = join_arguments(wrapper, ARGS(WITH_CAPABILITIES("+perfmon,+bpf")))}));
 }
 
@@ -134,8 +137,10 @@ TEST(a_page_cache_that_fills_the_limit_is_no_paging) {
     assert_lacks(ask_about("/app", NULL), "  memory: ");
 }
 
-// Neither has a cgroup for I/O.
+// It takes no cgroup for I/O, so only in the guest do they have one.
 TEST(a_neighbour_on_the_disk_is_named_and_told) {
+    if (in_guest())
+        controlled("blkio", "/db");
     const char *disk = large_disk()->path;
     const char *other_disk = large_disk()->path;
     start("/db", NULL, "read", disk, DISK_MIB);
@@ -205,6 +210,8 @@ TEST(an_oom_kill_is_said_and_another_kill_is_not) {
 
 int main(void) {
     require_root();
+    if (in_guest()) // or the loads would hold up each start of the exporter
+        setpriority(PRIO_PROCESS, 0, -20);
     return RUN_CASES(CASE(paging_against_its_own_limit_is_the_one_finding),
                      CASE(the_limit_is_found_without_a_sight_of_the_processes),
                      CASE(a_shared_limit_is_said_with_the_sibling_that_holds_it),
