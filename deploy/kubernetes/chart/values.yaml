@@ -10,7 +10,7 @@ extraArgs: []
 # Why each container waits; see docs/neighbours.md. It takes the capability BPF.
 # `config.collectors.scheduler.enabled` overrides it.
 scheduler: true
-# For files on the node, such as a target's pid_file; see docs/deploying.md.
+# For files on the node, such as a target's pid_file; see docs/kubernetes.md.
 extraVolumes: []
 extraVolumeMounts: []
 # A Secret with a web.yml and the files that it names; see docs/security.md. Renewals apply by themselves.
