@@ -61,7 +61,8 @@ static Capabilities sampler_needs(const Config *config, const Catalog *catalog, 
     for (size_t i = 0; (sampler = config_sampler_at(config, i)); i++) {
         EventEntry entries[] = {{.event = sampler->event}, {.event = sampler->since}};
         // BPF reads the frames of Python and node.
-        if (sampler_is_off_cpu(sampler) || (sampler->stacks && config->stacks.runtimes.count > 0))
+        if (sampler_is_off_cpu(sampler) ||
+            (sampler_has_stacks(sampler) && config->stacks.runtimes.count > 0))
             needs |= CAPABILITY(CAP_BPF);
         needs |= counters_needs(catalog, (EntryList){entries, ARRAY_SIZE(entries), true});
         if (sampler->process.text)
