@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "collectors/helper/address_spaces.h"
 #include "collectors/helper/budget.h"
 #include "collectors/helper/file_bans.h"
@@ -50,6 +51,16 @@ static int send_answers(Unwinder *self, bool has_finished_batch) {
     return 0;
 }
 
+// A runtime's module may have named what no perf map did.
+static bool has_unnamed_jit_frame(const Buffer *out, size_t offset) {
+    for (const Frame *frame; offset < out->length; offset += frame->size) {
+        frame = (const Frame *)(out->data + offset);
+        if (text_equal(frame_name(frame), "[jit]"))
+            return true;
+    }
+    return false;
+}
+
 static void answer_sample(Unwinder *self, const SampleMessage *sample, uint64_t now_ns) {
     Buffer *out = &self->answers;
     size_t start = out->length;
@@ -58,6 +69,9 @@ static void answer_sample(Unwinder *self, const SampleMessage *sample, uint64_t 
     file_bans_serve(sample->cgroup_id ?: sample->pid);
     walk_sample(sample, self->settings->stack_size, now_ns, out, &answer);
     file_bans_serve(0);
+    if (answer.problems & PROBLEM(STACK_NO_PERF_MAP) && !out->failed &&
+        !has_unnamed_jit_frame(out, start + sizeof answer))
+        answer.problems &= (ProblemSet)~PROBLEM(STACK_NO_PERF_MAP);
     answer.size = (uint32_t)(out->length - start);
     if (!out->failed)
         *(Message *)(out->data + start) = answer;

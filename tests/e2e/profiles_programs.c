@@ -165,6 +165,20 @@ TEST(two_nodes_with_pid_1_get_their_own_names_also_for_later_code) {
     }
 }
 
+TEST(compiled_code_that_its_runtime_names_is_not_counted_as_lacking_a_perf_map) {
+    Exporter *exporter = PROFILING(FAST_CPU);
+    Process *node = process_start(
+        in_cgroup("/a", ARGS("node", "-e",
+                             "function hot() { for (let i = 0; i < 1e6; i++); } for (;;) hot()")));
+    WAIT_UNTIL(weight_of(folded(exporter, "cpu", "/a"), "*;hot*") > 0.3e9);
+    process_stop(node, SIGKILL);
+    double unnamed =
+        weight_of(folded(exporter, "cpu", "/a"), "*\\[jit]*") / 1e9 / FAST_PERIOD_SECONDS;
+    assert_exactly(
+        metric(exporter->last, "perf_profile_stack_problems_total{reason='no_perf_map'}"),
+        round(unnamed));
+}
+
 TEST(go_tool_pprof_fetches_profiles_and_agrees_with_the_series) {
     Exporter *exporter = PROFILING(FAST_CPU);
     Process *work = run_profiled("/a", profiled(), ARGS("spin=20"));
@@ -324,6 +338,7 @@ int main(void) {
         CASE(a_stripped_go_program_has_the_names_of_its_unstripped_twin),
         CASE(cxx_and_rust_names_are_demangled),
         CASE(two_nodes_with_pid_1_get_their_own_names_also_for_later_code),
+        CASE(compiled_code_that_its_runtime_names_is_not_counted_as_lacking_a_perf_map),
         CASE(go_tool_pprof_fetches_profiles_and_agrees_with_the_series),
         CASE(series_stay_bounded_and_follow_the_hot_function),
         CASE(memory_stays_under_the_cap_through_clang_node_and_1000_programs_and_then_falls),
