@@ -3,9 +3,9 @@
 
 #include "support/building.h"
 
-// Debug files that happen to be installed are left out.
+// Debug files that happen to be installed are left out, and so are the runtimes' own functions.
 static Exporter *profile_stripped(void) {
-    return EXPORTER(.config = profile_config(FAST_CPU, ROOMY ", debug_dirs: []"));
+    return EXPORTER(.config = profile_config(FAST_CPU, ROOMY ", debug_dirs: [], runtimes: []"));
 }
 
 TEST(redis_python_and_bash_have_complete_stacks) {
@@ -149,7 +149,7 @@ static Process *start_node(const char *name) {
 }
 
 TEST(two_nodes_with_pid_1_get_their_own_names_also_for_later_code) {
-    Exporter *exporter = PROFILING(FAST_CPU);
+    Exporter *exporter = profile_stripped();
     Process *nodes[] = {start_node("a"), start_node("b")};
     for (int i = 0; i < 2; i++) {
         const char *cgroup = i == 0 ? "/a" : "/b";
