@@ -137,10 +137,9 @@ TEST(a_page_cache_that_fills_the_limit_is_no_paging) {
     assert_lacks(ask_about("/app", NULL), "  memory: ");
 }
 
-// It takes no cgroup for I/O, so only in the guest do they have one.
+// Neither has a cgroup for I/O of its own. A loop device would give each a worker, and so no queue
+// to share.
 TEST(a_neighbour_on_the_disk_is_named_and_told) {
-    if (in_guest())
-        controlled("blkio", "/db");
     const char *disk = large_disk()->path;
     const char *other_disk = large_disk()->path;
     start("/db", NULL, "read", disk, DISK_MIB);
