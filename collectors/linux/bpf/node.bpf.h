@@ -9,11 +9,12 @@
 #include "collectors/linux/bpf/node_shared.h"
 #include "collectors/linux/bpf/user_thread.bpf.h"
 
-// A sleeper may be in an event loop, which has 16 KiB of buffers on the stack.
+// Reading a file takes a buffer of 8 KiB on the stack. A sleeper may be in an event loop, which has
+// 16 KiB of them.
 #ifdef READS_SLEEPERS
 enum { NODE_ROUNDS = 1024, NODE_SEARCH_WORDS = 32, NODE_SEARCH_BYTES = 32 << 10 };
 #else
-enum { NODE_ROUNDS = 320, NODE_SEARCH_WORDS = 16, NODE_SEARCH_BYTES = 4 << 10 };
+enum { NODE_ROUNDS = 384, NODE_SEARCH_WORDS = 16, NODE_SEARCH_BYTES = 12 << 10 };
 #endif
 
 enum { NODE_FRAME_SIZE_BITS = 20, NODE_TRUSTED_LINKS = 6 };
