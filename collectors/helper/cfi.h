@@ -13,6 +13,13 @@ enum { REGISTER_FP = 6, REGISTER_SP = 7, REGISTER_PC = 16 };
 enum { REGISTER_FP = 29, REGISTER_LR = 30, REGISTER_SP = 31, REGISTER_PC = 32 };
 #endif
 
+// On arm64 a return address may be signed in its upper bits.
+#ifdef __x86_64__
+#define ADDRESS_MASK UINT64_MAX
+#else
+#define ADDRESS_MASK ((UINT64_C(1) << 48) - 1)
+#endif
+
 // A thread as it was in one frame, and the copy of its stack.
 typedef struct {
     uint64_t registers[REGISTER_COUNT];

@@ -19,6 +19,7 @@ sources += files(
   'runtimes/gate.c',
   'runtimes/hotspot.c',
   'runtimes/hotspot_code.c',
+  'runtimes/hotspot_instructions.c',
   'runtimes/hotspot_metadata.c',
   'runtimes/kinds.c',
   'runtimes/memory.c',

@@ -8,13 +8,6 @@
 #include "collectors/helper/kernel_symbols.h"
 #include "collectors/helper/runtimes/runtimes.h"
 
-// On arm64 a return address may be signed in its upper bits.
-#ifdef __x86_64__
-#define ADDRESS_MASK UINT64_MAX
-#else
-#define ADDRESS_MASK ((UINT64_C(1) << 48) - 1)
-#endif
-
 typedef VECTOR(const uint64_t) Chain;
 
 typedef struct {
@@ -25,6 +18,7 @@ typedef struct {
     size_t depth;
     ProblemSet problems;
     bool has_gap;
+    bool has_root;
     AddressSpace *space;
     Thread thread;
     bool is_interrupted; // so the pc is an instruction's own, and no return address
@@ -392,6 +386,7 @@ static bool write_user_frames(StackWalk *walk) {
     runtimes_begin((RuntimeWalk){.sample = sample,
                                  .thread = thread,
                                  .is_interrupted = &walk->is_interrupted,
+                                 .has_root = &walk->has_root,
                                  .out = walk->out,
                                  .depth = &walk->depth},
                    walk->space, walk->now_ns);
@@ -414,9 +409,13 @@ static bool write_user_frames(StackWalk *walk) {
 }
 
 static bool write_user_frames_with_runtime(StackWalk *walk) {
-    bool is_whole = write_user_frames(walk) && !walk->has_gap;
-    if (runtimes_finish(is_whole))
+    walk->has_root = write_user_frames(walk);
+    bool is_whole = walk->has_root && !walk->has_gap;
+    if (runtimes_finish(is_whole)) {
+        if (walk->has_gap) // the runtime's module has closed it
+            walk->problems &= (ProblemSet)~PROBLEM(STACK_NO_UNWIND_TABLE);
         return true;
+    }
     if (walk->depth >= MAX_FRAMES - 1)
         return give_up(walk, STACK_TOO_DEEP);
     // The runtime's module has given up.

@@ -65,8 +65,8 @@ boot() {
         # it doesn't boot.
         machine=(-accel "tcg,thread=single" -cpu max -smp "2,maxcpus=${1#x86-}")
     fi
-    timeout 3000 "qemu-system-$architecture" "${machine[@]}" -m 1536 -nic none -display none \
-        -serial stdio -no-reboot -kernel "$cache/kernel-$kernel" \
+    timeout 3000 "qemu-system-$architecture" "${machine[@]}" -m "${guest_megabytes:-1536}" -nic none \
+        -display none -serial stdio -no-reboot -kernel "$cache/kernel-$kernel" \
         -initrd "$logs/initramfs-$architecture" \
         -append "$options quiet loglevel=3 panic=-1 plan=${2:-$1}" </dev/null |
         note_times >"$logs/guest-$1.log"

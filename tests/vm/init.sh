@@ -55,6 +55,11 @@ check_probes() {
     TEST_FILTER='retransmits_*' run events e2e_interrupts
 }
 
+check_runtimes() {
+    PYTHONPATH=/source/tests/support python3 -B /source/tests/runtimes/main.py "$@" ||
+        echo "[  FAILED  ] runtimes"
+}
+
 use_cgroup_v1() {
     umount /sys/fs/cgroup
     mount -t cgroup -o perf_event cgroup /sys/fs/cgroup
@@ -100,6 +105,7 @@ newest-rt)
     TEST_FILTER='*_first_instruction' run bpf e2e_bpf
     TEST_FILTER='two_busy_*' run bpf e2e_scheduler
     ;;
+runtimes) check_runtimes 'java_known_*' 'java_a*' 'java_frames_*' 'node_known_times_in_*' 'node_names_*' ;;
 x86-*) run bpf vm_memory ;;
 *) eval "$(echo "$plan" | tr , ' ')" ;;
 esac

@@ -1,4 +1,4 @@
-// Java on HotSpot, on x86-64. Its frames lie on the native stack, so the sample's copy has them
+// Java on HotSpot. Its frames lie on the native stack, so the sample's copy has them
 // all, but they have no CFI. This steps over them, from where native code was called or the thread
 // was interrupted to where native code has called Java.
 //
@@ -8,15 +8,23 @@
 
 #include "base/text.h"
 
-enum { WORD = sizeof(uint64_t), REGISTER_RAX = 0, REGISTER_R13 = 13 };
+enum { WORD = sizeof(uint64_t) };
+
+// Adapters and the interpreter's entry have the return address in REGISTER_RETURN, on x86-64 only
+// at times. arm64 keeps an interpreted frame's size even.
+#ifdef __x86_64__
+enum { IS_ARM64 = false, REGISTER_RETURN = 0, PADDING = 0 };
+#else
+enum { IS_ARM64 = true, REGISTER_RETURN = REGISTER_LR, PADDING = WORD };
+#endif
 
 // Below an interpreted frame's frame pointer.
 enum {
     CALLERS_SP_AT = 1 * WORD,
     LAST_SP_AT = 2 * WORD, // 0 unless it is in a call of another method
     METHOD_AT = 3 * WORD,
-    POOL_CACHE_AT = 6 * WORD,
-    FIXED_PART = 9 * WORD,
+    POOL_CACHE_AT = 6 * WORD + PADDING,
+    FIXED_PART = 9 * WORD + PADDING,
 };
 
 enum { MAX_STUB_FRAME = 4096, MAX_FRAME = 64 << 10, MAX_PUSHED_WORDS = 48 };
@@ -53,6 +61,18 @@ static RunState leave_frame(RuntimeWalk *walk, JavaPosition *at, uint64_t end, b
         return end - at->sp < MAX_FRAME ? RUN_CUT : RUN_BROKEN;
     if (has_saved_fp)
         at->fp = stack_word(walk, end - WORD - WORD);
+    at->pc &= ADDRESS_MASK;
+    at->sp = end;
+    at->is_interrupted = false;
+    return RUN_GOES_ON;
+}
+
+static uint64_t return_register(const RuntimeWalk *walk) {
+    return walk->thread->registers[REGISTER_RETURN] & ADDRESS_MASK;
+}
+
+static RunState leave_by_link(RuntimeWalk *walk, JavaPosition *at, uint64_t end) {
+    at->pc = return_register(walk);
     at->sp = end;
     at->is_interrupted = false;
     return RUN_GOES_ON;
@@ -78,6 +98,9 @@ static RunState step_interpreted(RuntimeWalk *walk, JavaPosition *at) {
         return state;
     at->sp = stack_word(walk, fp - CALLERS_SP_AT);
     at->is_in_call = true;
+    // There it starts within the room that an interpreted caller has kept for its operands.
+    if (IS_ARM64)
+        at->sp = MAX(at->sp, fp + WORD + WORD);
     if (at->sp <= fp)
         return RUN_BROKEN;
     return write_method(walk, hotspot_interpreted_method(
@@ -103,6 +126,8 @@ static RunState step_compiled(RuntimeWalk *walk, JavaPosition *at, CodeSite *sit
             return state;
     }
     at->is_in_call = true;
+    if (site->returns_by_link)
+        return leave_by_link(walk, at, at->sp + site->frame_bytes);
     return leave_frame(walk, at, at->sp + site->frame_bytes, site->has_saved_fp);
 }
 
@@ -133,6 +158,7 @@ static void move_thread(RuntimeWalk *walk, const JavaPosition *to) {
     walk->thread->registers[REGISTER_PC] = to->pc;
     walk->thread->registers[REGISTER_SP] = to->sp;
     walk->thread->registers[REGISTER_FP] = to->fp;
+    walk->thread->has_lost_sp = false;
     *walk->is_interrupted = false;
 }
 
@@ -156,17 +182,29 @@ static RunState try_run(RuntimeWalk *walk, JavaPosition at, bool is_guess) {
     return state;
 }
 
-// For code that has no frame yet, or none any more. Adapters and the interpreter's entry keep the
-// caller's SP in r13, and at times the return address in rax.
+static JavaPosition frameless_caller(const RuntimeWalk *walk, JavaPosition at) {
+    if (IS_ARM64)
+        return (JavaPosition){.pc = return_register(walk), .sp = at.sp, .fp = at.fp};
+    return (JavaPosition){.pc = stack_word(walk, at.sp), .sp = at.sp + WORD, .fp = at.fp};
+}
+
+// Adapters and the interpreter's entry keep it in a register. On arm64 the interpreter may have
+// raised SP above it already.
+static uint64_t sp_of_caller(const RuntimeWalk *walk, JavaPosition at) {
+    const Hotspot *vm = walk->process->state;
+    uint64_t sp = walk->thread->registers[vm->version >= 20 && IS_ARM64 ? 19 : 13];
+    return IS_ARM64 ? MAX(sp, at.sp) : sp;
+}
+
+// For code that has no frame yet, or none any more.
 static RunState try_callers(RuntimeWalk *walk, JavaPosition at, bool is_interpreter) {
     uint64_t top = stack_word(walk, at.sp);
-    uint64_t rax = walk->thread->registers[REGISTER_RAX];
-    uint64_t r13 = walk->thread->registers[REGISTER_R13];
+    uint64_t callers_sp = sp_of_caller(walk, at);
     const JavaPosition callers[] = {
-        {.pc = top, .sp = at.sp + WORD, .fp = at.fp},
+        frameless_caller(walk, at),
         {.pc = stack_word(walk, at.sp + WORD), .sp = at.sp + WORD + WORD, .fp = top},
-        {.pc = top, .sp = r13, .fp = at.fp, .is_in_call = true},
-        {.pc = rax, .sp = r13, .fp = at.fp, .is_in_call = true},
+        {.pc = IS_ARM64 ? 0 : top, .sp = callers_sp, .fp = at.fp, .is_in_call = true},
+        {.pc = return_register(walk), .sp = callers_sp, .fp = at.fp, .is_in_call = true},
         {.pc = stack_word(walk, at.fp + WORD),
          .sp = at.fp - at.sp <= FIXED_PART ? stack_word(walk, at.fp - CALLERS_SP_AT) : 0,
          .fp = stack_word(walk, at.fp),
@@ -185,13 +223,17 @@ static RunState run_from_interrupted(RuntimeWalk *walk, JavaPosition at, const C
         bool has_frame = at.fp >= at.sp + FIXED_PART && !stack_word(walk, at.fp - LAST_SP_AT);
         return has_frame ? try_run(walk, at, false) : try_callers(walk, at, true);
     }
-    // libjvm calls a few stubs itself.
-    if (site->kind == SITE_STUB && loaded_file_has(&walk->process->file, stack_word(walk, at.sp))) {
-        leave_frame(walk, &at, at.sp + WORD, false);
-        move_thread(walk, &at);
+    // libjvm calls a few stubs itself. The link register doesn't tell what they have pushed.
+    JavaPosition caller = frameless_caller(walk, at);
+    if (site->kind == SITE_STUB && loaded_file_has(&walk->process->file, caller.pc)) {
+        bool has_record = IS_ARM64 && stack_word(walk, at.fp + WORD) == caller.pc;
+        if (has_record)
+            caller.fp = stack_word(walk, at.fp);
+        move_thread(walk, &caller);
+        walk->thread->has_lost_sp = IS_ARM64;
         return RUN_ENDED;
     }
-    if (site->frame_bytes) {
+    if (site->frame_bytes || site->returns_by_link) {
         RunState state = try_run(walk, at, site->kind == SITE_STUB);
         return state == RUN_BROKEN ? try_callers(walk, at, false) : state;
     }
@@ -199,9 +241,10 @@ static RunState run_from_interrupted(RuntimeWalk *walk, JavaPosition at, const C
     return state == RUN_BROKEN ? try_run(walk, at, true) : state;
 }
 
-// Compiled code may push registers before it calls a helper, such as a collector's barrier.
+// Compiled code may push registers before it calls a helper, such as a collector's barrier. On
+// arm64 so do the stubs that C2 has compiled.
 static RunState run_from_native(RuntimeWalk *walk, JavaPosition at, const CodeSite *site) {
-    bool may_push = site->kind == SITE_COMPILED && !site->is_call;
+    bool may_push = site->kind == SITE_COMPILED ? !site->is_call : IS_ARM64 && site->frame_bytes;
     RunState state = try_run(walk, at, false);
     for (size_t i = 0; may_push && i < MAX_PUSHED_WORDS && state == RUN_BROKEN; i++) {
         at.sp += WORD;
@@ -213,7 +256,7 @@ static RunState run_from_native(RuntimeWalk *walk, JavaPosition at, const CodeSi
 // After a failure the native walk has only guessed its way, so no more frames are named.
 static bool hotspot_step(RuntimeWalk *walk) {
     const uint64_t *registers = walk->thread->registers;
-    JavaPosition at = {.pc = registers[REGISTER_PC],
+    JavaPosition at = {.pc = registers[REGISTER_PC] & ADDRESS_MASK,
                        .sp = registers[REGISTER_SP],
                        .fp = registers[REGISTER_FP],
                        .is_interrupted = *walk->is_interrupted};

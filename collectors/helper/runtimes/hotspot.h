@@ -1,6 +1,6 @@
 // What the parts of the module for HotSpot share. hotspot_metadata.c finds the JVM's structures and
-// reads methods' names, hotspot_code.c tells what an address in the code cache is, and hotspot.c
-// walks the frames.
+// reads methods' names, hotspot_code.c and hotspot_instructions.c tell what an address in the code
+// cache is, and hotspot.c walks the frames.
 #pragma once
 
 #include "collectors/helper/runtimes/module.h"
@@ -98,6 +98,7 @@ typedef struct {
     SiteKind kind;
     uint32_t frame_bytes; // up to the caller's SP; 0 for a stub that doesn't tell
     bool has_saved_fp;    // just below the return address; or else it is still in its register
+    bool returns_by_link; // on arm64: the return address is in its register too
     bool has_record;      // a stub's frame pointer is its own
     bool is_call;         // another method can return here
 
@@ -118,3 +119,10 @@ const CodeHeap *hotspot_heap_at(const RuntimeProcess *process, uint64_t pc); // 
 // False if no code is there, or none that is still in use.
 bool hotspot_site_at(RuntimeProcess *process, uint64_t pc, bool is_interrupted, uint64_t sample_ns,
                      CodeSite *site);
+
+// For a method that was interrupted. These correct a site that has the size of the whole frame.
+void hotspot_size_frame_in_prologue(RuntimeProcess *process, uint64_t entry, uint64_t pc,
+                                    CodeSite *site);
+void hotspot_size_frame_in_epilogue(RuntimeProcess *process, uint64_t pc, CodeSite *site);
+
+bool hotspot_is_poll(RuntimeProcess *process, uint64_t pc); // for a safepoint

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/dict.h"
 #include "base/text.h"
+#include "collectors/helper/instruction.h"
 #include "collectors/helper/runtimes/hotspot.h"
 
 enum { MAX_SITES = 4096, MAX_HOPS = 1024, MAX_FRAME_WORDS = 1 << 16, WORD = sizeof(uint64_t) };
@@ -122,34 +123,50 @@ static int32_t offset_of_pc(RuntimeProcess *process, const DebugInfo *info, uint
     return (int32_t)hotspot_field(process, info->pcs + index * vm->pc_size, VM_PC_OFFSET);
 }
 
-// Where the code would jump to, if it is a jump; or else its own address.
-static uint64_t target_of_jump(const uint8_t *code, uint64_t address) {
-    if (code[0] >> 4 == 7 || code[0] == 0xeb)
-        return address + 2 + (uint64_t)(int8_t)code[1];
-    size_t opcode_bytes = code[0] == 0x0f && code[1] >> 4 == 8 ? 2 : code[0] == 0xe9;
-    int32_t distance = 0;
-    memcpy(&distance, code + opcode_bytes, sizeof distance);
-    return opcode_bytes ? address + opcode_bytes + sizeof distance + (uint64_t)distance : address;
+// The first PcDesc that lies past this offset.
+static uint64_t find_pc_after(RuntimeProcess *process, const DebugInfo *info, int32_t offset) {
+    uint64_t after = 0;
+    for (uint64_t end = info->pc_count; after < end;) {
+        uint64_t middle = after + (end - after) / 2;
+        if (offset_of_pc(process, info, middle) <= offset)
+            after = middle + 1;
+        else
+            end = middle;
+    }
+    return after;
 }
 
-// A poll for a safepoint is `test [reg], eax`. It belongs to a loop, which ends with the first jump
-// back over it.
-static bool is_in_loop_of_poll(RuntimeProcess *process, uint64_t poll, uint64_t pc) {
-    enum { MAX_LOOP_BYTES = 1024, LONGEST_JUMP = 6 };
-    uint8_t code[MAX_LOOP_BYTES + LONGEST_JUMP];
-    if (!memory_read(&process->memory, poll, code, sizeof code)) {
+// Moves on to the next instruction. Returns where this one may jump to, or 0.
+static uint64_t pass_instruction(RuntimeProcess *process, uint64_t *address) {
+    uint8_t bytes[MAX_INSTRUCTION_BYTES] = {0};
+    if (!memory_read(&process->memory, *address, bytes, sizeof bytes))
         process->memory.error = 0; // the heap ends there
+    Instruction instruction = instruction_decode(bytes);
+    bool jumps = instruction.flow == FLOW_BRANCH || instruction.flow == FLOW_JUMP;
+    uint64_t target = jumps ? *address + (uint64_t)instruction.target : 0;
+    *address += instruction.length;
+    return target;
+}
+
+// A poll for a safepoint belongs to a loop, which ends with the first jump back over it. That may
+// lead into the middle of an inner loop, whose own jumps back then tell the start.
+static bool is_in_loop_of_poll(RuntimeProcess *process, uint64_t poll, uint64_t pc) {
+    enum { MAX_LOOP_BYTES = 1024 };
+    if (!hotspot_is_poll(process, poll))
         return false;
+    uint64_t end = poll;
+    uint64_t start = 0;
+    while (!start && end - poll < MAX_LOOP_BYTES) {
+        uint64_t target = pass_instruction(process, &end);
+        start = poll - target < MAX_LOOP_BYTES ? target : 0;
     }
-    const uint8_t *opcode = code + (code[0] == 0x41);
-    if (opcode[0] != 0x85 || (opcode[1] & 0x38) != 0)
+    if (!start || pc >= end)
         return false;
-    for (size_t i = 1; i < MAX_LOOP_BYTES; i++) {
-        uint64_t target = target_of_jump(code + i, poll + i);
-        if (target <= poll && poll - target < MAX_LOOP_BYTES)
-            return pc >= target && pc <= poll + i;
+    for (uint64_t address = start; address < poll && pc < start;) {
+        uint64_t target = pass_instruction(process, &address);
+        start = target && poll - target < MAX_LOOP_BYTES ? MIN(start, target) : start;
     }
-    return false;
+    return pc >= start;
 }
 
 // A call's scopes are exact, and a poll's hold in its loop. Any other place gets those that the
@@ -157,16 +174,8 @@ static bool is_in_loop_of_poll(RuntimeProcess *process, uint64_t poll, uint64_t 
 // begun.
 static void find_inlined(RuntimeProcess *process, uint64_t code, uint64_t pc, bool is_interrupted,
                          CodeSite *site) {
-    int32_t offset = (int32_t)(pc - code);
     DebugInfo info = find_debug_info(process, site->blob);
-    uint64_t after = 0;
-    for (uint64_t end = info.pc_count; after < end;) {
-        uint64_t middle = after + (end - after) / 2;
-        if (offset_of_pc(process, &info, middle) <= offset)
-            after = middle + 1;
-        else
-            end = middle;
-    }
+    uint64_t after = find_pc_after(process, &info, (int32_t)(pc - code));
     if (after == 0 || after == info.pc_count)
         return;
     uint64_t before = after - 1;
@@ -189,42 +198,6 @@ static void find_inlined(RuntimeProcess *process, uint64_t code, uint64_t pc, bo
            left[i - 1].method == right[j - 1].method;
          i--, j--)
         site->methods[site->method_count++] = left[i - 1].method;
-}
-
-#define STARTS_WITH(code, bytes) (memcmp(code, bytes, sizeof(bytes) - 1) == 0)
-
-// The return address is on top until `push rbp`, and the frame is whole after `sub rsp`. Without
-// the push, a `mov` saves rbp after that.
-static void size_frame_in_prologue(RuntimeProcess *process, uint64_t entry, uint64_t pc,
-                                   CodeSite *site) {
-    uint8_t code[128] = {0};
-    size_t length = pc > entry ? MIN(pc - entry, sizeof code - 4) : 0;
-    memory_read(&process->memory, entry, code, length + 4);
-    if (memmem(code, length, "\x48\x83\xec", 3) || memmem(code, length, "\x48\x81\xec", 3)) {
-        site->has_saved_fp = !STARTS_WITH(code + length, "\x48\x89\x6c\x24") &&
-                             !STARTS_WITH(code + length, "\x48\x89\xac\x24");
-        return;
-    }
-    site->has_saved_fp = (length >= 1 && code[length - 1] == 0x55) ||
-                         (length >= 4 && STARTS_WITH(code + length - 4, "\x55\x48\x8b\xec"));
-    site->frame_bytes = site->has_saved_fp ? 2 * WORD : WORD;
-}
-
-// It is `add rsp`, `pop rbp`, a poll for a safepoint, and `ret`.
-static void size_frame_in_epilogue(RuntimeProcess *process, uint64_t pc, CodeSite *site) {
-    uint8_t code[12] = {0};
-    memory_read(&process->memory, pc, code, sizeof code);
-    bool compares_sp = STARTS_WITH(code, "\x49\x3b\x67") || STARTS_WITH(code, "\x49\x3b\xa7");
-    bool jumps_if_above = STARTS_WITH(code, "\x0f\x87") && code[6] == 0xc3;
-    bool reads_poll_page =
-        STARTS_WITH(code, "\x41\x85\x02\xc3") ||
-        (STARTS_WITH(code, "\x4d\x8b\x97") && STARTS_WITH(code + 7, "\x41\x85\x02\xc3"));
-    if (code[0] == 0x5d) {
-        site->frame_bytes = 2 * WORD;
-    } else if (code[0] == 0xc3 || compares_sp || jumps_if_above || reads_poll_page) {
-        site->frame_bytes = WORD;
-        site->has_saved_fp = false;
-    }
 }
 
 static uint64_t identity_of(RuntimeProcess *process, const CodeSite *site) {
@@ -258,10 +231,10 @@ static bool read_site(RuntimeProcess *process, uint64_t pc, bool is_interrupted,
     site->kind = SITE_COMPILED;
     site->methods[site->method_count++] = hotspot_field(process, blob, VM_NMETHOD_METHOD);
     if (is_early)
-        size_frame_in_prologue(process, address_in(process, blob, VM_NMETHOD_ENTRY, code), pc,
-                               site);
+        hotspot_size_frame_in_prologue(process, address_in(process, blob, VM_NMETHOD_ENTRY, code),
+                                       pc, site);
     else if (is_interrupted)
-        size_frame_in_epilogue(process, pc, site);
+        hotspot_size_frame_in_epilogue(process, pc, site);
     if (is_native)
         return true;
     site->is_deopt_handler = pc == address_in(process, blob, VM_NMETHOD_DEOPT_HANDLER, blob) ||

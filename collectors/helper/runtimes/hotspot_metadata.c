@@ -1,6 +1,5 @@
 // Finds HotSpot's structures, through the tables that libjvm exports for debuggers, and reads
 // methods' names from them.
-#include <elf.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -203,10 +202,6 @@ static bool read_code_heaps(RuntimeProcess *process) {
 
 RuntimeProblem hotspot_open(RuntimeProcess *process) {
     Hotspot *vm = process->state;
-    Elf64_Ehdr header;
-    if (!memory_read(&process->memory, process->file.start, &header, sizeof header) ||
-        header.e_machine != EM_X86_64)
-        return RUNTIME_UNSUPPORTED;
     process->memory.error = 0;
     read_fields(process);
     read_sizes(process);

@@ -46,6 +46,7 @@ typedef struct {
     Thread sampled;              // as it was in the innermost frame
     Thread *thread;              // as it is in the present one
     bool *is_interrupted;        // so the pc is an instruction's own, and no return address
+    const bool *has_root;        // once the walk is over: it lacks nothing but at [unknown] frames
     RuntimeProblem problem;      // for the module to set; it is counted
 
     // For the functions below.

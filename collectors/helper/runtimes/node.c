@@ -1,6 +1,5 @@
-// node on x86-64. V8 keeps its frames on the native stack, so the native walk finds them,
+// node. V8 keeps its frames on the native stack, so the native walk finds them,
 // and BPF has listed their functions at the sample (linux/bpf/node.bpf.h). This names those.
-#include <elf.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -21,6 +20,7 @@ typedef struct {
     int32_t scope;
     int32_t script;
     int32_t debug_info;
+    int32_t oddball; // such as `undefined`
 } Node;
 
 static inline __u64 node_word(const void *reader, __u64 address) {
@@ -53,17 +53,15 @@ static bool is_known_version(RuntimeProcess *process) {
 static RuntimeProblem node_open(RuntimeProcess *process) {
     enum { UNCOMPRESSED_SHIFT = 31, SCOPE_BEFORE_FLAGS = 32, SCRIPT_BEFORE_FLAGS = 16 };
     enum { WORDS_BEFORE_START = 3 };
-    Elf64_Ehdr header;
-    if (!memory_read(&process->memory, process->file.start, &header, sizeof header) ||
-        header.e_machine != EM_X86_64 || !is_known_version(process) ||
-        constant(process, "v8dbg_SmiShiftSize") != UNCOMPRESSED_SHIFT)
+    if (!is_known_version(process) || constant(process, "v8dbg_SmiShiftSize") != UNCOMPRESSED_SHIFT)
         return RUNTIME_UNSUPPORTED;
     Node *node = process->state;
     *node = (Node){
         .shared = constant(process, "v8dbg_type_SharedFunctionInfo__SHARED_FUNCTION_INFO_TYPE"),
         .scope = constant(process, "v8dbg_type_ScopeInfo__SCOPE_INFO_TYPE"),
         .script = constant(process, "v8dbg_type_Script__SCRIPT_TYPE"),
-        .debug_info = constant(process, "v8dbg_type_DebugInfo__DEBUG_INFO_TYPE")};
+        .debug_info = constant(process, "v8dbg_type_DebugInfo__DEBUG_INFO_TYPE"),
+        .oddball = constant(process, "v8dbg_type_Oddball__ODDBALL_TYPE")};
     int32_t shared = constant(process, "v8dbg_class_JSFunction__shared__SharedFunctionInfo");
     int32_t flags = constant(process, "v8dbg_class_SharedFunctionInfo__flags__int");
     int32_t scope_words = constant(process, "v8dbg_scopeinfo_idx_first_vars");
@@ -192,7 +190,8 @@ static void name_by_place(Memory *memory, const NodeFunction *function, const ch
              line ?: (uint64_t)function->start);
 }
 
-// A builtin, such as Array.map, has no script, and keeps its native name.
+// A builtin, such as Array.map, has `undefined` for a script, and keeps its native name. A function
+// whose script has been freed has anything there.
 static bool is_builtin(RuntimeProcess *process, const NodeFrame *frame) {
     Memory *memory = &process->memory;
     const Node *node = process->state;
@@ -200,7 +199,7 @@ static bool is_builtin(RuntimeProcess *process, const NodeFrame *frame) {
         return false;
     uint64_t script = V8_FIELD(memory, frame->shared, plan_of(process)->shared_script);
     int32_t type = type_of(memory, script);
-    return type >= 0 && type != node->script && type != node->debug_info;
+    return type >= 0 && type == node->oddball;
 }
 
 static const Frame *function_of(RuntimeProcess *process, const NodeFrame *frame) {
@@ -317,16 +316,38 @@ static size_t find_gc_mark(const WalkedFrame *natives, size_t count,
     return mark;
 }
 
+static bool is_gap(const Frame *frame) {
+    return text_equal(frame_file(frame), "[unknown]");
+}
+
+// V8's frames other than functions' have their type there, doubled.
+static bool has_typed_frame(const RuntimeWalk *walk, const WalkedFrame *native) {
+    enum { MAX_MARKER = 128 };
+    uint64_t marker = 0;
+    return may_be_generated(native->frame) &&
+           thread_read(&walk->sampled, native->fp - 8, &marker) && marker > 0 &&
+           marker < MAX_MARKER && marker % 2 == 0;
+}
+
 // A function takes the place of its frame, unless that names a builtin which the function has
 // called.
+//
+// Where the walk can't tell whether code has a frame of its own, it fears that it has skipped the
+// frame pointer's owner. But a function is named by that pointer, and a builtin that has made a
+// call has a frame.
 static bool node_merge(RuntimeWalk *walk, const WalkedFrame *natives, size_t count,
                        bool is_complete) {
     const NodeFrame *functions[MAX_FRAMES] = {0};
     if ((walk->problem = match_frames(walk, natives, count, functions)))
         memset(functions, 0, sizeof functions);
     size_t mark = find_gc_mark(natives, count, functions);
+    bool has_gap = false;
     for (size_t i = 0; i < count; i++) {
         const Frame *native = natives[i].frame;
+        if (is_gap(native) && i > 0 &&
+            (functions[i - 1] || (i > 1 && has_typed_frame(walk, &natives[i - 1]))))
+            continue;
+        has_gap |= is_gap(native);
         const char *builtin = text_after(frame_name(native), "Builtins_");
         const Frame *function = functions[i] ? function_of(walk->process, functions[i]) : NULL;
         if (!function || (builtin && !text_after(builtin, "InterpreterEntryTrampoline")))
@@ -336,7 +357,7 @@ static bool node_merge(RuntimeWalk *walk, const WalkedFrame *natives, size_t cou
         if (i + 1 == mark)
             runtime_write_mark(walk, GC_MARK);
     }
-    return is_complete;
+    return is_complete || (*walk->has_root && !has_gap);
 }
 
 const RuntimeModule node_module = {
