@@ -11,8 +11,8 @@ test_packages=(curl linux-perf mount openssl prometheus python3-jsonschema pytho
 probe_packages=(g++ golang-go lld postgresql)
 profile_packages=(g++ golang-go lld musl-tools nodejs postgresql python3 redis-server rustc xz-utils)
 request_packages=(golang-go iproute2 iptables nginx nodejs postgresql redis-server)
-runtime_packages=(default-jdk-headless gunicorn libjakarta-annotation-api-java libpython3-dev
-    libtomcat10-embed-java nodejs python3 python3-django wrk)
+runtime_packages=(default-jdk-headless gunicorn libc6-dbg libjakarta-annotation-api-java
+    libpython3-dev libtomcat10-embed-java nodejs python3 python3-django wrk)
 page_packages=(chromium chromium-driver python3-selenium)
 drill_packages=(default-jdk-headless golang-go nginx nodejs postgresql redis-server wrk)
 lint_packages=(clang-format clang-tidy eslint flake8 mypy node-typescript shellcheck)
@@ -28,7 +28,7 @@ kubelet_packages=(buildah busybox-static e2fsprogs mmdebstrap qemu-system-x86)
 command -v containerd >/dev/null || deploy_packages+=(containerd)
 command -v runc >/dev/null || deploy_packages+=(runc) dist_packages+=(runc)
 command -v npm >/dev/null || deploy_packages+=(npm) # NodeSource's nodejs has its own
-bench_packages=(libbpf-tools make nginx prometheus-node-exporter wrk)
+bench_packages=(default-jdk-headless libbpf-tools make nginx nodejs prometheus-node-exporter wrk)
 soak_packages=(chromium clang-tidy default-jdk-headless gdb iproute2 procps shellcheck
     "${profile_packages[@]}")
 fuzz_packages=(libclang-rt-dev)

@@ -1,6 +1,5 @@
 """CPython's functions in the profiles."""
 
-import json
 import os
 import re
 import shutil
@@ -9,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import support
-from profiling import PROGRAMS, Bench, assert_shares, conda, versions
+from profiling import PATIENCE, PROGRAMS, Bench, agree_on_hottest, conda, has_measured_shares, in_percent, versions
 
 DEBIANS = Path("/usr/bin/python3")
 SHAPES = PROGRAMS / "shapes.py"
@@ -20,25 +19,14 @@ def pythons():
     return {"debian": DEBIANS} | {version: conda(f"python={version}") / "bin/python3" for version in known}
 
 
-def measured_since(process, since, names):
-    rounds = [json.loads(line) for line in process.log.read_text().split("\n")[:-1]]
-    before = [totals for time, totals in rounds if time <= since][-1]
-    return {name: rounds[-1][1][name] - before[name] for name in names}
-
-
 def check_known_times(bench, name, process, since):
-    running = bench.gather(name, since, cpu_seconds=3)
-    assert_shares(running, measured_since(process, since, ["parse", "render", "compress"]))
-    assert running.share("<module> (known.py)", "main") >= 95, f"{running}\n{bench.errors()}"
-    assert running.whole() >= 95, str(running)
-
-    def sleeps_fit():  # sweeps are few on a busy machine
-        sleeping = bench.stacks(name, "off_cpu", since)
-        assert_shares(sleeping, measured_since(process, since, ["await_reply", "await_disk"]))
-        assert sleeping.share("<module> (known.py)", "main", "rest") >= 95, f"{sleeping}\n{bench.errors()}"
-        return sleeping.whole() >= 95
-
-    support.wait_for(sleeps_fit, pause=1)
+    bench.expect(name, since, 3, lambda running: (
+        has_measured_shares(running, process, since, ["parse", "render", "compress"])
+        and running.share("<module> (known.py)", "main") >= 95 and running.whole() >= 95))
+    bench.expect_asleep(name, since, lambda sleeping: (
+        has_measured_shares(sleeping, process, since, ["await_reply", "await_disk"])
+        and sleeping.share("<module> (known.py)", "main") >= 95 and sleeping.whole() >= 95
+        and sleeping.under("await_reply").share("main", "await_reply", "rest") >= 95))
 
 
 def test_python_known_times_in_versions_side_by_side(cleanup):
@@ -47,6 +35,8 @@ def test_python_known_times_in_versions_side_by_side(cleanup):
     processes = {name: bench.start(name, python, PROGRAMS / "known.py") for name, python in pythons().items()}
     processes["garbage"] = bench.start("garbage", DEBIANS, PROGRAMS / "known.py", "allocate")
     bench.start_exporter()
+    for process in processes.values():
+        support.wait_for(lambda: "\n" in process.log.read_text())
     since = max(bench.wait_for_function(name, "parse") for name in processes)
     for name, process in processes.items():
         check_known_times(bench, name, process, since)
@@ -68,18 +58,22 @@ def share_of(stacks, *names):
     return 100 * sum(weight for stack, weight in stacks.items() if has_all(stack)) / stacks.total()
 
 
-def for_each_python(cleanup, shape):
-    """Yields a bench, a cgroup that runs the shape, and the time from which its functions have names."""
+def for_each_python(cleanup, shape, function):
+    """Yields a bench, a cgroup that runs the shape, and a time by which that function has had its name."""
     bench = Bench(cleanup)
     bench.start_exporter()
     for name, python in pythons().items():
         bench.start(name, python, SHAPES, shape)
-        yield bench, name, bench.wait_for_function(name, shape)
+    for name in pythons():
+        support.wait_for(lambda: share_of(bench.stacks(name), function), pause=0.2)
+    since = bench.caught_up()
+    for name in pythons():
+        yield bench, name, since
         bench.kill(name)
 
 
 def test_python_threads_and_their_waits_for_the_gil(cleanup):
-    for bench, name, _ in for_each_python(cleanup, "threads"):
+    for bench, name, since in for_each_python(cleanup, "threads", "hog"):
         def sleepers_have_names():
             sleeping = bench.stacks(name, "off_cpu", time.time() - 1)
             assert share_of(sleeping, "run", "idler") > 95, str(sleeping)
@@ -88,45 +82,44 @@ def test_python_threads_and_their_waits_for_the_gil(cleanup):
             return True
 
         support.wait_for(sleepers_have_names, pause=0.3)
-        running = bench.gather(name, time.time(), cpu_seconds=0.5)
-        assert share_of(running, "threads", "hog", "spin") > 80, str(running)
-        assert share_of(running, "hog", "victim") == 0 and share_of(running, "hog", "[gil released]") < 5, str(running)
+        bench.expect(name, since, 0.5, lambda running: (
+            share_of(running, "threads", "hog", "spin") > 80
+            and share_of(running, "hog", "victim") == 0 and share_of(running, "hog", "[gil released]") < 5))
 
 
 def test_python_shows_the_task_that_runs(cleanup):
-    for bench, name, _ in for_each_python(cleanup, "tasks"):
-        # It first runs after the idle task's only step.
-        support.wait_for(lambda: share_of(bench.stacks(name), "busy_task"), pause=0.2)
-        running = bench.gather(name, time.time(), cpu_seconds=0.5)
-        assert share_of(running, "tasks", "run_forever", "busy_task", "spin") > 85, str(running)
-        assert share_of(running, "idle_task") == 0, str(running)
+    """The busy task first runs after the idle task's only step."""
+    for bench, name, since in for_each_python(cleanup, "tasks", "busy_task"):
+        bench.expect(name, since, 0.5, lambda running: (
+            share_of(running, "tasks", "run_forever", "busy_task", "spin") > 85
+            and share_of(running, "idle_task") == 0))
 
 
 def test_python_frames_stand_in_order_among_native_ones(cleanup):
-    for bench, name, since in for_each_python(cleanup, "natives"):
-        running = bench.gather(name, since, cpu_seconds=0.5)
-        calls = ["Py_BytesMain", "natives", "ffi_call", "lfind", "compare"]
-        assert share_of(running, *calls) > 0.97 * share_of(running, "compare") > 80, str(running)
-        assert share_of(running, *calls, "[gil released]", "deflate") > 10, str(running)
-        assert any("getrandom" in stack[-1] or "chacha" in stack[-1] or "vdso" in stack[-1] for stack in running
-                   if any(is_called(frame, "compare") for frame in stack)), str(running)
+    calls = ["Py_BytesMain", "natives", "ffi_call", "lfind", "compare"]
+    for bench, name, since in for_each_python(cleanup, "natives", "compare"):
+        bench.expect(name, since, 0.5, lambda running: (
+            share_of(running, *calls) > 0.97 * share_of(running, "compare") > 80
+            and share_of(running, *calls, "[gil released]", "deflate") > 10
+            and any(re.search("getrandom|chacha|vdso", stack[-1]) for stack in running
+                    if any(is_called(frame, "compare") for frame in stack))))
 
 
 def test_python_marks_its_collector(cleanup):
-    for bench, name, _ in for_each_python(cleanup, "collects"):
-        running = bench.gather(name, bench.wait_for_function(name, "[gc]"), cpu_seconds=0.5)
-        assert running.share("collects", "[gc]") > 90, str(running)
+    for bench, name, since in for_each_python(cleanup, "collects", "[gc]"):
+        bench.expect(name, since, 0.5, lambda running: running.share("collects", "[gc]") > 90)
 
 
 def test_python_never_gives_a_freed_function_the_name_of_the_next(cleanup):
-    for bench, name, since in for_each_python(cleanup, "redefines"):
-        running = bench.gather(name, since, cpu_seconds=2)
-        pairs = {(caller.rpartition(".")[2], callee[:4])
-                 for stack in running for caller, callee in zip(stack, stack[1:])
-                 if callee.startswith(("odds_", "even_"))}
-        assert pairs and pairs <= {("in_odd", "odds"), ("in_even", "even")}, pairs
-        assert running.share("_PyEval_EvalFrameDefault") > 0, str(running)
-        assert bench.error_count("python", "stale") > 0
+    def pairs_in(running):
+        return {(caller.rpartition(".")[2], callee[:4]) for stack in running
+                for caller, callee in zip(stack, stack[1:]) if callee.startswith(("odds_", "even_"))}
+
+    for bench, name, since in for_each_python(cleanup, "redefines", "redefines"):
+        running = bench.expect(name, since, 2, lambda running: (
+            pairs_in(running) and running.share("_PyEval_EvalFrameDefault") > 0
+            and bench.error_count("python", "stale") > 0))
+        assert pairs_in(running) <= {("in_odd", "odds"), ("in_even", "even")}, pairs_in(running)
 
 
 def test_python_after_a_fork_and_after_an_exec_of_another_version(cleanup):
@@ -139,16 +132,16 @@ def test_python_after_a_fork_and_after_an_exec_of_another_version(cleanup):
         bench.wait_for_function(name, name)
     flag.touch()
     for name, function in [("forks", "forks.<locals>.worker"), ("execs", "größe_測定")]:
-        running = bench.gather(name, bench.wait_for_function(name, function), cpu_seconds=0.5)
-        assert running.share(function, "spin") > 95, str(running)
+        since = bench.wait_for_function(name, function)
+        bench.expect(name, since, 0.5, lambda running: running.share(function, "spin") > 95)
 
 
 def test_python_that_is_too_deep_keeps_its_innermost_frames(cleanup):
     bench = Bench(cleanup)
     bench.start_exporter()
     bench.start("deep", DEBIANS, SHAPES, "descend")
-    running = bench.gather("deep", bench.wait_for_function("deep", "spin"), cpu_seconds=0.3)
-    assert running.share("[truncated]", *["descend"] * 240, "spin") > 95, str(running)
+    since = bench.wait_for_function("deep", "spin")
+    bench.expect("deep", since, 0.3, lambda running: running.share("[truncated]", *["descend"] * 240, "spin") > 95)
 
 
 def test_python_from_a_shared_library_of_another_user_in_a_container(cleanup):
@@ -164,8 +157,8 @@ def test_python_from_a_shared_library_of_another_user_in_a_container(cleanup):
     script = f"""mount -t tmpfs none /mnt && cp {files}/* {library} /mnt && LD_LIBRARY_PATH=/mnt PYTHONHOME=/usr \
         exec setpriv --reuid=nobody --regid=nogroup --clear-groups /mnt/app /mnt/shapes.py größe_測定"""
     bench.start("pod", "unshare", "--mount", "--pid", "--fork", "sh", "-c", script)
-    running = bench.gather("pod", bench.wait_for_function("pod", "spin"), cpu_seconds=0.5)
-    assert running.share("Py_BytesMain", "größe_測定", "spin") > 95 and running.whole() > 95, str(running)
+    bench.expect("pod", bench.wait_for_function("pod", "spin"), 0.5, lambda running: (
+        running.share("Py_BytesMain", "größe_測定", "spin") > 95 and running.whole() > 95))
     support.wait_for(lambda: re.search(r"Hottest functions((?!</section>).)*\bspin\b", bench.page("pod"), re.DOTALL))
 
 
@@ -196,6 +189,20 @@ def opened_memories(bench):
     return found
 
 
+def test_a_host_without_runtimes_has_no_program_on_its_samples_and_no_memory_open(cleanup):
+    def has_program():
+        return any("prog_type:\t7\n" in path.read_text()  # BPF_PROG_TYPE_PERF_EVENT
+                   for path in Path(f"/proc/{bench.exporter.child.pid}/fdinfo").iterdir())
+
+    bench = Bench(cleanup)
+    bench.start_exporter()
+    bench.start("shell", "sh", "-c", "while :; do :; done")
+    bench.gather("shell", None, cpu_seconds=0.5)
+    assert not any(support.wait_for(lambda: [has_program(), opened_memories(bench)]))  # descriptors come and go
+    bench.start("python", DEBIANS, SHAPES, "spin")
+    support.wait_for(lambda: has_program() and opened_memories(bench))
+
+
 def test_only_the_opener_has_a_memory_open_and_with_no_runtimes_nobody(cleanup):
     bench = Bench(cleanup)
     bench.start_exporter()
@@ -204,10 +211,10 @@ def test_only_the_opener_has_a_memory_open_and_with_no_runtimes_nobody(cleanup):
     opened = opened_memories(bench)
     assert list(opened) == ["stack-opener"] and python.child.pid in opened["stack-opener"], opened
 
-    bench.exporter.reload(bench.exporter.config.read_text().replace("profile: {}", "profile: {runtimes: []}"))
+    bench.exporter.reload(bench.exporter.config.read_text().replace("profile: {", "profile: {runtimes: [], "))
     support.wait_for(lambda: bench.error_count("python", "turned_off"))
-    running = bench.gather("python", time.time(), cpu_seconds=0.3)
-    assert running.share("_PyEval_EvalFrameDefault") > 90 and running.share("spin") == 0, str(running)
+    bench.expect("python", time.time(), 0.3, lambda running: (
+        running.share("_PyEval_EvalFrameDefault") > 90 and running.share("spin") == 0))
     assert not opened_memories(bench)
 
 
@@ -220,8 +227,7 @@ def test_a_build_or_a_runtime_that_is_not_known_gets_native_frames_and_a_reason(
                                  ("perl", "unknown_runtime", "perf map")]:
         support.wait_for(lambda: bench.error_count(name, reason) > 100)
         support.wait_for(lambda: re.search(f"It runs {name}, .*{remedy}", bench.page(name)))
-        running = bench.stacks(name)
-        assert running.whole() > 90 and running.share("spin") == 0, str(running)
+        bench.expect(name, None, 0.2, lambda running: running.whole() > 90 and running.share("spin") == 0)
 
 
 def test_django_under_gunicorn_agrees_with_py_spy(cleanup):
@@ -236,25 +242,25 @@ def test_django_under_gunicorn_agrees_with_py_spy(cleanup):
     since = bench.wait_for_function("django", "catalogue")
     judged = support.directory(cleanup) / "py-spy"
     theirs, python_names = Counter(), set()
-    while theirs.total() < 1500:
+
+    def listen_to_py_spy():
         # It stops the workers for each sample, since it would otherwise read frames that are half gone.
         support.run(conda("py-spy") / "bin/py-spy", "record", "--pid", server.child.pid, "--subprocesses", "--gil",
                     "--nolineno", "--format=raw", "--rate=200", "--duration=4", "--output", judged)
         for line in judged.read_text().splitlines():
             frames, count = line.rsplit(" ", 1)
-            python_names |= {frame.split()[0] for frame in frames.split(";") if frame}
+            python_names.update(frame.split()[0] for frame in frames.split(";") if frame)
             if ";catalogue " in frames:
                 theirs[frames.rpartition(";")[2].split()[0]] += int(count)
-    running = bench.gather("django", since, cpu_seconds=3)
-    assert running.share("Arbiter.run") >= 95, f"{running}\n{bench.errors()}"
-    assert running.under("catalogue").whole() >= 95, str(running)
-    ours = Counter()
-    for stack, weight in running.under("catalogue").items():
-        names = [frame.split()[0].rpartition(".")[2] for frame in stack]
-        ours[[name for name in names if name in python_names][-1]] += weight
-    for function, _ in (theirs.most_common(10) + ours.most_common(10)):
-        shares = [100 * counts[function] / counts.total() for counts in (ours, theirs)]
-        assert abs(shares[0] - shares[1]) <= 5, (function, shares)
-    print("py-spy and ours:", ", ".join(
-        f"{name} {100 * count / theirs.total():.1f} {100 * ours[name] / ours.total():.1f}"
-        for name, count in theirs.most_common(10)))
+
+    def both_agree():
+        listen_to_py_spy()
+        ours = Counter()
+        for stack, weight in bench.stacks("django", since=since).under("catalogue").items():
+            names = [frame.split()[0].rpartition(".")[2] for frame in stack]
+            ours[[name for name in names if name in python_names][-1]] += weight
+        return theirs.total() >= 1000 and agree_on_hottest(in_percent(ours), in_percent(theirs))
+
+    support.wait_for(both_agree, PATIENCE)
+    bench.expect("django", since, 3, lambda running: (
+        running.share("Arbiter.run") >= 95 and running.under("catalogue").whole() >= 95))

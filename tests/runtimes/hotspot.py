@@ -1,29 +1,37 @@
 """Java's methods in the profiles."""
 
 import functools
+import os
 import re
 import subprocess
 import time
+from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 import support
-from cpython import measured_since
-from profiling import PROGRAMS, Bench, assert_shares, conda, versions
+from profiling import (IN_GUEST, PATIENCE, PROGRAMS, Bench, Stacks, agree_on_hottest, conda, has_measured_shares,
+                       in_percent, versions)
 
 DEBIANS = Path("/usr/lib/jvm/default-java/bin")
 CLASSES = support.BUILD / "tests/java"
 TOMCAT = "/usr/share/java/tomcat10-embed-core.jar:/usr/share/java/jakarta-annotation-api.jar"
 SMALL = ("-Xmx64m", "-XX:-UsePerfData", "-cp", f"{CLASSES}:{TOMCAT}")
+QUERY = "?q=0123456789abcdef"
 RUNNING = ["Known.parse", "Known.render", "Known.compress"]
 
 
 def javas():
     known = versions("11", "17", "20", "21", "22", "23", "24", "25")
+    if IN_GUEST:
+        return {home.name: home / "bin/java" for home in Path("/usr/lib/jvm").glob("java-??-*")}
     return {"debian": DEBIANS / "java"} | {version: conda(f"openjdk={version}") / "bin/java" for version in known}
 
 
 @functools.cache
 def compile_programs():
+    if IN_GUEST:  # the host has done that
+        return
     for source in PROGRAMS.glob("*.java"):
         built = CLASSES / f"{source.stem}.class"
         if not built.exists() or built.stat().st_mtime < source.stat().st_mtime:
@@ -38,18 +46,15 @@ def start_all(bench, *arguments, **options):
 
 def wait_for_names(bench, processes):
     for process in processes.values():
-        support.wait_for(process.log.read_text)
+        support.wait_for(lambda: "\n" in process.log.read_text())
     return max(bench.wait_for_function(name, "Known.parse") for name in processes)
 
 
 def check_running(bench, name, process, since):
-    running = bench.gather(name, since, cpu_seconds=3)
-    assert_shares(running, measured_since(process, since, RUNNING))
-    assert running.whole() >= 95, f"{running}\n{bench.errors()}"
-    assert running.share("[jit]") < 5, f"{running}\n{bench.errors()}"
-    working = running.under("Known.work")
-    assert working.share("start_thread", "Known.main", "Known.burn", "Known.work") >= 95, str(working)
-    return running
+    bench.expect(name, since, 3, lambda running: (
+        has_measured_shares(running, process, since, RUNNING)
+        and running.whole() >= 95 and running.share("[jit]") < 5
+        and running.under("Known.work").share("start_thread", "Known.main", "Known.burn", "Known.work") >= 95))
 
 
 def test_java_known_times_in_versions_side_by_side(cleanup):
@@ -59,12 +64,11 @@ def test_java_known_times_in_versions_side_by_side(cleanup):
     since = wait_for_names(bench, processes)
     for name, process in processes.items():
         check_running(bench, name, process, since)
-        sleeping = bench.stacks(name, "off_cpu", since)
-        assert_shares(sleeping, measured_since(process, since, ["Known.awaitReply", "Known.awaitDisk"]))
-        resting = sleeping.under("Known.awaitReply")
-        assert resting.share("Known.main", "Known.rest", "java.lang.Thread.sleep", "do_futex") >= 95, str(resting)
-        assert sleeping.whole() >= 95, str(sleeping)
-        assert sleeping.share("[gc]") < 1, str(sleeping)
+        bench.expect_asleep(name, since, lambda sleeping: (
+            has_measured_shares(sleeping, process, since, ["Known.awaitReply", "Known.awaitDisk"])
+            and sleeping.under("Known.awaitReply").share("Known.main", "Known.rest", "java.lang.Thread.sleep",
+                                                         "do_futex") >= 95
+            and sleeping.whole() >= 95 and sleeping.share("[gc]") < 1))
     assert 'function="Known.work"' in bench.metrics()
 
 
@@ -74,9 +78,9 @@ def test_java_at_a_full_cpu_with_heavy_allocation(cleanup):
     processes = start_all(bench, "-XX:+UseG1GC", "Known", "allocate")
     since = wait_for_names(bench, processes)
     for name, process in processes.items():
-        running = check_running(bench, name, process, since)
-        assert running.share("[gc]") > 1, str(running)
-        assert running.share("Known.main", "[gc]") < 2, str(running.under("[gc]"))
+        check_running(bench, name, process, since)
+        bench.expect(name, since, 3, lambda running: (
+            running.share("[gc]") > 1 and running.share("Known.main", "[gc]") < 2))
 
 
 def test_java_after_a_deoptimization(cleanup):
@@ -107,10 +111,11 @@ def test_java_frames_of_each_kind(cleanup):
     bench.start_exporter()
     for name in processes:
         since = bench.wait_for_function(name, "Frames.inlinedHash")
-        support.wait_for(lambda: bench.stacks(name, since=since).under("Frames.main").total() > 2e8, pause=0.5)
-        hashing = bench.stacks(name, since=since).under("Frames.main")
-        assert hashing.share("Frames.main", "Frames.hashAll", "Frames.inlinedHash") >= 80, f"{name}\n{hashing}"
-        sleeping = bench.stacks(name, "off_cpu", since)
+        bench.expect(name, since, 0.2, lambda running: (
+            running.under("Frames.main").total() > 2e8
+            and running.under("Frames.main").share("Frames.main", "Frames.hashAll", "Frames.inlinedHash") >= 80))
+        sleeping = bench.expect_asleep(name, since, lambda sleeping: all(
+            sleeping.share(method) for method in ("Frames.voided", "Frames$Stalled.<clinit>", "Frames.recurse")))
         voided = sleeping.under("Frames.voided")
         assert voided.share("java.lang.Thread.run", "Frames$$Lambda.run", "Frames.sleepDeoptimized", "Frames.voided",
                             "Frames.inlinedSleep", "jdk.internal.misc.Unsafe.park") == 100, str(voided)
@@ -119,23 +124,49 @@ def test_java_frames_of_each_kind(cleanup):
         assert sleeping.under("Frames.recurse").whole() == 0
 
 
-def test_java_tomcat_under_load_has_whole_stacks(cleanup):
+def own_shares(stacks):
+    """Of the servlet's time in Java code, by the innermost method. JFR has no samples of native code or the kernel."""
+    counts = Counter()
+    for stack, weight in stacks.under("Store.doGet").items():
+        if re.match(r"(java|jakarta|jdk|sun|org|Store)\.", stack[-1]):
+            counts[stack[-1]] += weight
+    return in_percent(counts)
+
+
+def check_tomcat(cleanup, *flags):
     compile_programs()
     bench = Bench(cleanup)
     folder, port = support.directory(cleanup), support.free_port()
-    url = f"http://127.0.0.1:{port}/?q=0123456789abcdef"
-    bench.start("app", DEBIANS / "java", *SMALL, "-XX:+UseG1GC", "Store", port, folder)
-    support.wait_for(lambda: support.get(url), pause=0.5)
+    url = f"http://127.0.0.1:{port}/"
+    bench.start("app", DEBIANS / "java", *SMALL, "-XX:+UseG1GC", *flags, "Store", port, folder)
+    support.wait_for(lambda: support.get(url + QUERY), pause=0.5)
     bench.start_exporter()
-    bench.start("client", "wrk", "-t1", "-c1", "-d1h", url)
+    bench.start("client", "wrk", "-t1", "-c2", "-d1h", url + QUERY)
     bench.gather("app", bench.wait_for_function("app", "Store.doGet"), cpu_seconds=8)  # for the compilers
-    running = bench.gather("app", time.time(), cpu_seconds=4)
+    since = time.time()
+    bench.expect("app", since, 4, lambda running: (
+        running.whole() >= 95 and running.share("[jit]") < 5 and running.under("Store.doGet").total() >= 2e9
+        and running.under("Store.doGet").share("java.lang.Thread.run",
+                                               "org.apache.catalina.connector.CoyoteAdapter.service",
+                                               "Store.doGet") >= 95))
+
+    def both_agree():
+        ours = bench.stacks("app", since=since)
+        lines = support.get(f"{url}judge?since={since * 1000:.0f}").splitlines()
+        theirs = Stacks(tuple(reversed(line.split())) for line in lines).under("Store.doGet")
+        return theirs.total() >= 500 and agree_on_hottest(own_shares(ours), own_shares(theirs))
+
+    support.wait_for(both_agree, PATIENCE, pause=4)
     bench.kill("client")
 
-    serving = running.under("Store.doGet")
-    assert running.whole() >= 95 and running.share("[jit]") < 5, f"{running}\n{bench.errors()}"
-    assert serving.share("java.lang.Thread.run", "org.apache.catalina.connector.CoyoteAdapter.service",
-                         "Store.doGet") >= 95, str(serving)
+
+def test_java_tomcat_under_load_has_whole_stacks_and_agrees_with_jfr(cleanup):
+    """Without the flags, both have to guess between calls and safepoints, and how well they agree is up to the
+    compiler. So that is tried only with ALL_VERSIONS=1."""
+    check_tomcat(cleanup, "-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints")
+    if os.environ.get("ALL_VERSIONS"):
+        with ExitStack() as again:
+            check_tomcat(again)
 
 
 def test_java_that_is_turned_off_has_native_frames_and_a_reason(cleanup):

@@ -8,13 +8,11 @@ from collections import Counter
 from pathlib import Path
 
 import support
-from cpython import measured_since
-from profiling import PROGRAMS, Bench, Stacks, assert_shares, conda, versions
+from profiling import PROGRAMS, Bench, Stacks, conda, has_measured_shares, versions
 
 SYSTEMS = Path("/usr/bin/node")
 TOP_LEVEL = "(anonymous) (known.js:1)"
 FIRST = ("setsid", "sh", "-c", 'echo -20 >/proc/self/autogroup; exec nice -n -20 "$@"', "sh")
-ROOM = "max_memory: 512MiB"  # for the symbols of several builds at once
 
 
 def nodes():
@@ -32,26 +30,30 @@ def of_main_thread(stacks):
 
 
 def check_running(bench, name, process, since):
-    running = of_main_thread(bench.gather(name, since, cpu_seconds=2))
-    assert_shares(running, measured_since(process, since, ["parse", "render", "compress"]))
-    assert running.share("node::LoadEnvironment", TOP_LEVEL, "main") >= 95, f"{name}:\n{running}\n{bench.errors()}"
-    assert running.whole() >= 95, str(running)
-    return running
+    def fits(stacks):
+        running = of_main_thread(stacks)
+        return (has_measured_shares(running, process, since, ["parse", "render", "compress"])
+                and running.share("node::LoadEnvironment", TOP_LEVEL, "main") >= 95 and running.whole() >= 95)
+
+    return of_main_thread(bench.expect(name, since, 2, fits))
 
 
 def check_sleeping(bench, name, process, since):
-    """On a busy machine sweeps are rare, so it can take more of them."""
-    sleeping = bench.stacks(name, "off_cpu", since).under("node::LoadEnvironment").under("do_futex")
-    assert_shares(sleeping, measured_since(process, since, ["awaitReply", "awaitDisk"]))
-    assert sleeping.share(TOP_LEVEL, "main", "rest", "do_futex") >= 95, f"{name}:\n{sleeping}\n{bench.errors()}"
-    return sleeping
+    """On a busy machine it also waits for V8's helpers, in any function."""
+    def fits(stacks):
+        sleeping = stacks.under("node::LoadEnvironment").under("do_futex")
+        return (has_measured_shares(sleeping, process, since, ["awaitReply", "awaitDisk"])
+                and sleeping.share(TOP_LEVEL, "main", "do_futex") >= 95
+                and sleeping.under("awaitReply").share("main", "awaitReply", "rest", "do_futex") >= 95)
+
+    bench.expect_asleep(name, since, fits)
 
 
 def start_known(cleanup, programs):
     bench = Bench(cleanup)
     processes = {name: bench.start(name, node, PROGRAMS / "known.js", *arguments)
                  for name, (node, *arguments) in programs.items()}
-    bench.start_exporter(ROOM)
+    bench.start_exporter()
     for process in processes.values():
         support.wait_for(lambda: "\n" in process.log.read_text())
     return bench, processes, max(bench.wait_for_function(name, "parse") for name in processes)
@@ -61,7 +63,7 @@ def test_node_known_times_in_versions_side_by_side(cleanup):
     bench, processes, since = start_known(cleanup, {name: [node] for name, node in nodes().items()})
     for name, process in processes.items():
         check_running(bench, name, process, since)
-        support.wait_for(lambda: check_sleeping(bench, name, process, since), pause=1)
+        check_sleeping(bench, name, process, since)
     assert support.values(bench.metrics(), "perf_sampled_cpu_seconds_total", 'cgroup="/system"', 'function="count"')
 
 
@@ -69,9 +71,13 @@ def test_node_known_times_with_heavy_allocation_and_redefinition(cleanup):
     bench, processes, since = start_known(cleanup, {"allocate": [newest(), "allocate"],
                                                     "redefine": [SYSTEMS, "redefine"]})
     running = {name: check_running(bench, name, process, since) for name, process in processes.items()}
-    scavenges = running["allocate"].under("v8::internal::Heap::CollectGarbage")
-    assert scavenges.share("[gc]", "v8::internal::Heap::CollectGarbage") > 99, str(scavenges)
-    assert scavenges.share("burn", "[gc]") > 80, str(scavenges)
+
+    def marks_scavenges(stacks):
+        scavenges = of_main_thread(stacks).under("v8::internal::Heap::CollectGarbage")
+        return (scavenges.share("[gc]", "v8::internal::Heap::CollectGarbage") > 99
+                and scavenges.share("burn", "[gc]") > 80)
+
+    bench.expect("allocate", since, 2, marks_scavenges)
     assert running["redefine"].share("[gc]") < running["allocate"].share("[gc]") / 2
 
 
@@ -79,30 +85,37 @@ def test_node_names_of_each_kind_in_workers_and_below_libraries(cleanup):
     bench = Bench(cleanup)
     for name, node in nodes().items():
         bench.start(name, node, PROGRAMS / "names.mjs")
-    bench.start_exporter(ROOM)
-    for name in nodes():
-        since = bench.wait_for_function(name, "inWorker")
-        stacks = bench.gather(name, since, cpu_seconds=1)
+    bench.start_exporter()
+
+    def has_all_names(stacks):
         compressing = Stacks({stack: weight for stack, weight in stacks.items()
                               if any(frame.startswith("deflate") for frame in stack)})
         main = compressing.share("serve", "Cart", "total", "crowded", "合計𠮷", "größe", "tools.inferred",
                                  "(anonymous) (names.mjs:13)", "burn", "zlibBufferSync")
         worker = compressing.share("(anonymous) (names.mjs:1)", "inWorker", "burn", "zlibBufferSync")
-        assert main > 20 and worker > 20 and main + worker >= 95, f"{name}:\n{compressing}\n{bench.errors()}"
+        return main > 20 and worker > 20 and main + worker >= 95
+
+    since = max(bench.wait_for_function(name, "inWorker") for name in nodes())
+    for name in nodes():
+        bench.expect(name, since, 1, has_all_names)
         bench.wait_for_function(name, "awaitChild", "off_cpu")
 
 
 def test_node_functions_that_were_freed_get_no_other_name(cleanup):
     bench = Bench(cleanup)
     bench.start("churn", SYSTEMS, "--expose-gc", "--no-compilation-cache", PROGRAMS / "churn.js")
-    bench.start_exporter(ROOM)
+    bench.start_exporter()
     support.wait_for(lambda: bench.error_count("node", "stale") >= 20)
 
-    def named():
-        stacks = [stack for stack in bench.stacks("churn") if "burn" in stack]
-        return stacks if len(stacks) >= 10 else None
-    for stack in support.wait_for(named, pause=0.5):
-        assert re.search(r";outer(\d+);inner\1;burn\b", ";".join(stack)), stack
+    def pairs_in(stacks):
+        return {match.groups() for stack in stacks
+                if (match := re.search(r";outer(\d+);inner(\d+);burn\b", ";".join(stack)))}
+
+    stacks = bench.expect("churn", None, 0.1, lambda stacks: len(pairs_in(stacks)) >= 10)
+    for stack in stacks:
+        numbers = re.findall(r";(?:outer|inner)(\d+)", ";".join(stack))
+        assert len(set(numbers)) <= 1, stack
+        assert len(numbers) == 2 or "burn" not in stack or "[truncated]" in stack, stack
 
 
 def test_node_of_an_unknown_build_has_native_frames_and_a_reason(cleanup):
@@ -119,7 +132,7 @@ def test_node_of_an_unknown_build_has_native_frames_and_a_reason(cleanup):
     bench = Bench(cleanup)
     bench.start("new", "env", f"LD_PRELOAD={library}", f"LD_LIBRARY_PATH={prefix}/lib", prefix / "bin/node",
                 PROGRAMS / "known.js")
-    bench.start_exporter(ROOM)
+    bench.start_exporter()
     support.wait_for(lambda: bench.error_count("node", "unsupported") >= 300)
     stacks = bench.stacks("new")
     assert stacks.share("node::Start") > 0 and stacks.share("burn") == 0, str(stacks)
@@ -149,7 +162,7 @@ def test_node_server_agrees_with_cpu_prof(cleanup):
     started = time.time()
     server = bench.start("server", *FIRST, SYSTEMS, "--no-turbo-inlining", "--cpu-prof", "--cpu-prof-name=judge",
                          f"--cpu-prof-dir={directory}", PROGRAMS / "server.js", port)
-    bench.start_exporter(ROOM)
+    bench.start_exporter()
     url = f"http://127.0.0.1:{port}/"
     support.wait_for(lambda: support.get(url))
     support.start(cleanup, "wrk", "-t1", "-c4", "-d10m", url)

@@ -1,5 +1,6 @@
 """What the runtimes' tests share: versions from conda-forge, an exporter, and its profiles as stacks."""
 
+import json
 import os
 import time
 from collections import Counter
@@ -9,12 +10,15 @@ import support
 from support import conda  # noqa: F401 (for the tests)
 
 PROGRAMS = Path(__file__).parent / "programs"
+IN_GUEST = "TEST_IN_GUEST" in os.environ
+PATIENCE = 300  # seconds, for samples that take CPU time on a busy machine
 
-# Faster than the defaults, so that a few seconds tell shares to within 5 points.
+# Faster than the defaults, so that a few seconds tell shares to within 5 points. The memory is for the
+# queue, so that a busy machine loses no copy of a stack at that rate.
 CONFIG = """
 collectors:
   cgroup: {include: ["/*"], warm_up: 0s}
-  profile: {%s}
+  profile: {max_memory: 512MiB%s}
 samplers:
   - {name: cpu, event: cpu-clock, frequency: 499, by: [cgroup, function], stacks: true}
   - {name: off_cpu, event: off-cpu, frequency: 999, by: [cgroup, function], stacks: true}
@@ -22,7 +26,9 @@ samplers:
 
 
 def versions(*known):
-    """The oldest and the newest, or with ALL_VERSIONS=1 all of them."""
+    """The oldest and the newest, or with ALL_VERSIONS=1 all of them. A guest has only Debian's."""
+    if IN_GUEST:
+        return ()
     return known if os.environ.get("ALL_VERSIONS") else (known[0], known[-1])
 
 
@@ -62,7 +68,7 @@ class Bench:
                 f"#!/bin/sh\nexec setpriv --reuid=nobody --regid=nogroup --clear-groups --inh-caps={names} "
                 f'--ambient-caps={names} {support.Lab.program} "$@"')
             self.lab.program.chmod(0o755)
-        self.exporter = self.lab.exporter(CONFIG % keys, "--web.enable-lifecycle")
+        self.exporter = self.lab.exporter(CONFIG % (keys and f", {keys}"), "--web.enable-lifecycle")
 
     def start(self, name, *command, **options):
         """Runs the command in the cgroup of that name. All that it starts is killed in the end."""
@@ -91,6 +97,11 @@ class Bench:
         except Exception:
             print(self.stacks(name, sampler), self.errors(), self.exporter.log.read_text(), sep="\n")
             raise
+        return self.caught_up()
+
+    def caught_up(self):
+        """The time once the unwinder has read the programs' files. Until then, samples may have lost their copies."""
+        self.metrics()  # which waits for it
         return time.time()
 
     def gather(self, name, since, cpu_seconds):
@@ -98,7 +109,24 @@ class Bench:
         def enough():
             stacks = self.stacks(name, since=since)
             return stacks if stacks.total() >= cpu_seconds * 1e9 else None
-        return support.wait_for(enough, pause=0.5)
+        return support.wait_for(enough, PATIENCE, pause=0.5)
+
+    def expect(self, name, since, cpu_seconds, holds):
+        """Gathers at least that much, and on until `holds` is true of the stacks. None is ever left out, so
+        chance evens out, and a real error stays."""
+        def fitting():
+            stacks = self.gather(name, since, cpu_seconds)
+            assert holds(stacks), f"{name}:\n{stacks}\n{self.errors()}"
+            return stacks
+        return support.wait_for(fitting, PATIENCE, pause=0.5)
+
+    def expect_asleep(self, name, since, holds):
+        """Likewise off the CPU. Sweeps are rare on a busy machine."""
+        def fitting():
+            stacks = self.stacks(name, "off_cpu", since)
+            assert holds(stacks), f"{name}:\n{stacks}\n{self.errors()}"
+            return stacks
+        return support.wait_for(fitting, PATIENCE, pause=0.5)
 
     def metrics(self):
         return support.get(self.exporter.url + "metrics")
@@ -123,10 +151,26 @@ def kill_all(cgroup):
     return not pids
 
 
-def assert_shares(stacks, expected, points=5):
-    """`expected` has the time that the program measured for each function, in any unit."""
-    found = {name: stacks.share(name) for name in expected}
-    assert sum(found.values()) > 0, f"none of {list(expected)} in\n{stacks}"
-    for name, amount in expected.items():
-        share, wanted = 100 * found[name] / sum(found.values()), 100 * amount / sum(expected.values())
-        assert abs(share - wanted) <= points, f"{name}: {share:.1f}% and not {wanted:.1f}%\n{stacks}"
+def has_measured_shares(stacks, process, since, names):
+    """Whether the functions' shares are within 5 points of those that the program has measured since then."""
+    rounds = [json.loads(line) for line in process.log.read_text().split("\n")[:-1]]
+    before = [totals for time, totals in rounds if time <= since][-1]
+    measured = {name: rounds[-1][1][name] - before[name] for name in names}
+    found = {name: stacks.share(name) for name in names}
+    for name in names:
+        share, wanted = 100 * found[name] / sum(found.values()), 100 * measured[name] / sum(measured.values())
+        assert abs(share - wanted) <= 5, f"{name}: {share:.1f}% and not {wanted:.1f}%\n{stacks}"
+    return True
+
+
+def agree_on_hottest(ours, theirs):
+    """Takes percent by function. Each side's ten hottest have to be within 5 points of the other's figure."""
+    hottest = dict(theirs.most_common(10) + ours.most_common(10))
+    table = "\n".join(f"{name}: {ours[name]:.1f}%, and {theirs[name]:.1f}% for the judge" for name in hottest)
+    assert len(theirs) >= 10 and all(abs(ours[name] - theirs[name]) <= 5 for name in hottest), table
+    print(table)
+    return True
+
+
+def in_percent(counts):
+    return Counter({name: 100 * count / counts.total() for name, count in counts.items()})

@@ -46,14 +46,14 @@ def passes(name: str, test: Callable[[ExitStack], None]) -> bool:
     return True
 
 
-def run_tests(modules: Iterable[ModuleType], pattern: str = "*") -> None:
+def run_tests(modules: Iterable[ModuleType], *patterns: str) -> None:
     """Runs their test_* functions, reports them as cmocka does, and exits."""
     with SUITE:
         results = [
             passes(name.removeprefix("test_"), test)
             for module in modules
             for name, test in list(vars(module).items())
-            if fnmatch.fnmatch(name, f"test_{pattern}")
+            if any(fnmatch.fnmatch(name, f"test_{pattern}") for pattern in patterns or ["*"])
         ]
     sys.exit(0 if results and all(results) else 1)
 

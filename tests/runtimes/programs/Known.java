@@ -58,10 +58,19 @@ public class Known {
         return Long.parseLong(Files.readString(Path.of("/proc/thread-self/schedstat")).split(" ")[1]);
     }
 
+    // It stands still while the thread waits for a CPU, which it may do between any two readings.
+    static long ownClock() throws Exception {
+        while (true) {
+            long waited = waitedForCpu(), now = System.nanoTime();
+            if (waited == waitedForCpu())
+                return now - waited;
+        }
+    }
+
     static void rest(int index, long milliseconds) throws Exception {
-        long start = -waitedForCpu() + System.nanoTime();
+        long start = ownClock();
         Thread.sleep(about(milliseconds) / 1_000_000);
-        totals[index] += System.nanoTime() - waitedForCpu() - start;
+        totals[index] += ownClock() - start;
     }
 
     static void parse() {

@@ -33,16 +33,20 @@ function burn(name, seconds) {
     totals[name] += schedulerSeconds().running - start;
 }
 
-function sleptSeconds() {
-    const {running, waiting} = schedulerSeconds();
-    return performance.now() / 1000 - running - waiting;
+// It stands still while the thread waits for a CPU, which it may do between any two readings.
+function ownClock() {
+    for (;;) {
+        const {waiting} = schedulerSeconds();
+        const now = performance.now() / 1000;
+        if (waiting === schedulerSeconds().waiting) return now - waiting;
+    }
 }
 
 function rest(name, seconds) {
-    const start = sleptSeconds();
+    const start = ownClock();
     const milliseconds = allocates ? 0 : 1000 * seconds * (0.5 + Math.random());
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);
-    totals[name] += sleptSeconds() - start;
+    totals[name] += ownClock() - start;
 }
 
 function define() {

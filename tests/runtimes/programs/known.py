@@ -29,10 +29,18 @@ def waited_for_cpu():
         return int(numbers.read().split()[1]) / 1e9
 
 
+def own_clock():
+    """It stands still while the thread waits for a CPU, which it may do between any two readings."""
+    while True:
+        waited, now = waited_for_cpu(), time.monotonic()
+        if waited == waited_for_cpu():
+            return now - waited
+
+
 def rest(name, seconds):
-    start = time.monotonic() - waited_for_cpu()
+    start = own_clock()
     time.sleep(seconds * random.uniform(0.5, 1.5))
-    totals[name] += time.monotonic() - waited_for_cpu() - start
+    totals[name] += own_clock() - start
 
 
 def parse():
