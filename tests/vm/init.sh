@@ -90,6 +90,7 @@ case $plan in
     # Unlike 6.1, it mis-times cgroup events that take turns.
     TEST_FILTER='*cgroup_events*' run events vm_hardware
     TEST_FILTER='cgroups_that_vanish_*' run events e2e_lifecycle
+    run events vm_native
     check_bpf
     ;;
 6.12-latest)
