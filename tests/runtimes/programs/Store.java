@@ -34,13 +34,27 @@ public class Store extends HttpServlet {
         return row[b.length];
     }
 
+    static int overlap(char[] a, char[] b) {
+        int[] row = new int[b.length + 1];
+        for (char letter : a) {
+            for (int j = 1, diagonal = 0; j <= b.length; j++) {
+                int matched = diagonal + (letter == b[j - 1] ? 1 : 0);
+                diagonal = row[j];
+                row[j] = Math.max(matched, Math.max(row[j], row[j - 1]));
+            }
+        }
+        return row[b.length];
+    }
+
     @Override
     protected void doGet(HttpServletRequest request, HttpServletResponse response) throws IOException {
         String[] sorted = PRODUCTS.clone();
         Arrays.sort(sorted);
         char[] query = request.getParameter("q").toCharArray();
-        for (String product : sorted)
-            response.getWriter().println(product + " " + distance(product.toCharArray(), query));
+        for (String product : sorted) {
+            char[] letters = product.toCharArray();
+            response.getWriter().println(product + " " + (distance(letters, query) - overlap(letters, query)));
+        }
     }
 
     static class Judge extends HttpServlet {
