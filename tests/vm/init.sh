@@ -72,6 +72,9 @@ case $plan in
     run events e2e_events e2e_counts e2e_lifecycle vm_writeback e2e_stacks vm_python
     TEST_FILTER='short_tasks_*' run bpf e2e_limits
     TEST_FILTER='known_*' run bpf e2e_requests
+    for cases in 'paging_*' 'a_neighbour_*' 'an_oom_kill_*' 'reads_that_sit_*'; do
+        TEST_FILTER=$cases run bpf e2e_memory_and_disk
+    done
     run bpf vm_hardware vm_system vm_kprobes e2e_bpf e2e_scheduler e2e_blocked e2e_confinement vm_kernel
     ;;
 6.1-v1)
@@ -102,6 +105,7 @@ case $plan in
     check_bpf
     ;;
 newest-rt)
+    TEST_FILTER='known_*_tcp' run bpf e2e_requests
     TEST_FILTER='moves_*' run bpf e2e_bpf
     TEST_FILTER='*_first_instruction' run bpf e2e_bpf
     TEST_FILTER='two_busy_*' run bpf e2e_scheduler
