@@ -68,6 +68,31 @@ TEST(also_on_the_cpu_of_the_sweeps) {
     REQUIRE(sched_setaffinity(0, sizeof before, &before) == 0);
 }
 
+// While the sweep waits for its CPU, they are queued there, just as if they had been woken.
+TEST(preempted_threads_that_change_cpus_are_not_asleep) {
+    enum { SPINNERS = 6, SECONDS = 5 };
+    Exporter *exporter =
+        EXPORTER(.config = profile_config(
+                     "{name: off, event: off-cpu, frequency: 999, by: [cgroup, function]}", ""));
+    Process *spinners[SPINNERS];
+    cgroup_create("/a");
+    for (int i = 0; i < SPINNERS; i++)
+        spinners[i] = probed_start("/a", ARGS(profiled(), "wait", "first=100000"));
+    WAIT_UNTIL(threads_asleep(exporter, "/a", "*", 500) > SPINNERS - 0.1);
+    for (int i = 0; i < SPINNERS; i++)
+        REQUIRE(kill(spinners[i]->pid, SIGUSR1) == 0);
+    for (uint64_t end_ns = monotonic_ns() + SECONDS * NS_PER_SECOND; monotonic_ns() < end_ns;) {
+        cpu_set_t one = {0};
+        CPU_SET((size_t)(lrand48() % 2), &one);
+        REQUIRE(sched_setaffinity(spinners[lrand48() % SPINNERS]->pid, sizeof one, &one) == 0);
+        usleep(200);
+    }
+    const char *text = folded(exporter, "off", "/a");
+    double asleep = weight_of(text, "*;profiled_act;profiled_first*") / 1e9;
+    print_message("asleep while spinning: %.2f s\n", asleep);
+    assert_between(asleep, 0, 0.01 * SPINNERS * SECONDS);
+}
+
 TEST(a_hang_shows_within_10_s_beside_5000_idle_threads) {
     start_idlers();
     run_profiled("/early", profiled(), ARGS("hang=4"));
@@ -207,6 +232,7 @@ int main(void) {
     return RUN_CASES(
         CASE(sleeps_of_50_us_5_ms_and_5_s_have_their_shares), CASE(also_beside_5000_idle_threads),
         CASE(also_on_the_cpu_of_the_sweeps),
+        CASE(preempted_threads_that_change_cpus_are_not_asleep),
         CASE(a_hang_shows_within_10_s_beside_5000_idle_threads),
         CASE(idle_threads_take_no_more_of_the_history_as_time_passes),
         CASE(copies_are_capped_and_their_weights_make_up_for_it),

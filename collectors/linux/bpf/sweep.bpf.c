@@ -45,6 +45,7 @@ struct bpf_iter_meta___sweep {
 // Places in pt_regs.
 enum {
     X86_FP = 4,
+    X86_AX = 10,
     X86_PC = 16,
     X86_CS = 17,
     X86_SP = 19,
@@ -123,10 +124,21 @@ int note_moment(void *ctx) {
 
 typedef enum { AWAKE, ASLEEP, MAYBE_ASLEEP } Glimpse;
 
+// Outside a system call, a thread that wants to run was preempted, or else woken in a page fault.
+// x86 also tells whether the call has its result yet.
+static __always_inline bool is_in_syscall(const struct task_struct *task) {
+    enum { NO_RESULT = -38 }; // ENOSYS
+    __s64 result = NO_RESULT;
+    if (IS_X86)
+        bpf_probe_read_kernel(&result, sizeof result,
+                              (__u64 *)bpf_task_pt_regs((void *)task) + X86_AX);
+    return (__s32)syscall_of(task).number >= 0 && result == NO_RESULT;
+}
+
 // On its own CPU a sweep disturbs what it looks at. It tends to get the CPU just as a thread goes
 // to sleep, and it then keeps those that wake from sleeping again. So there it asks how things
 // stood when it was woken itself. A thread that has been woken and hasn't run still has its sleep's
-// stack.
+// stack. But one that was queued since may also be a preempted one that came from another CPU.
 static __always_inline Glimpse look_at(const struct task_struct *task, const SweepMoment *moment) {
     THREAD *thread = (THREAD *)task;
     bool is_asleep = state_of(task) != TASK_RUNNING;
@@ -134,9 +146,12 @@ static __always_inline Glimpse look_at(const struct task_struct *task, const Swe
         return AWAKE;
     if (!KNOWS_WAITS || last_cpu_of(task) != moment->cpu)
         return is_asleep ? ASLEEP : AWAKE;
+    if (!is_asleep && !is_in_syscall(task))
+        return AWAKE;
     if (thread->se.exec_start < moment->task_clock_ns) { // it hasn't run since
-        bool was_woken = thread->nvcsw > 0 && thread->sched_info.last_queued > moment->clock_ns;
-        return is_asleep || was_woken ? ASLEEP : AWAKE;
+        if (is_asleep)
+            return ASLEEP;
+        return thread->sched_info.last_queued > moment->clock_ns ? MAYBE_ASLEEP : AWAKE;
     }
     if (thread->sched_info.last_arrival <= moment->clock_ns)
         return AWAKE; // it had the CPU
@@ -148,12 +163,21 @@ static __always_inline Glimpse look_at(const struct task_struct *task, const Swe
     return is_asleep || was_woken ? MAYBE_ASLEEP : AWAKE;
 }
 
+// All that it has waited for a CPU. The kernel adds a wait only when that ends.
+static __always_inline __u64 waited_ns_of(THREAD *thread) {
+    if (!KNOWS_WAITS)
+        return 0;
+    __u64 queued_ns = thread->sched_info.last_queued;
+    __u64 now_ns = ((THREAD *)bpf_get_current_task_btf())->sched_info.last_arrival;
+    return thread->sched_info.run_delay +
+           (queued_ns && queued_ns < now_ns ? now_ns - queued_ns : 0);
+}
+
 // Stands still while the thread runs or waits for a CPU. It also takes in the time that interrupts
 // and the hypervisor take from it, which is why it can't simply be the weight.
 static __always_inline __u64 blocked_clock_ns(const struct task_struct *task) {
     THREAD *thread = (THREAD *)task;
-    __u64 waited_ns = KNOWS_WAITS ? thread->sched_info.run_delay : 0;
-    return bpf_ktime_get_ns() - thread->se.sum_exec_runtime - waited_ns;
+    return bpf_ktime_get_ns() - thread->se.sum_exec_runtime - waited_ns_of(thread);
 }
 
 // Whether the thread has lately slept for longer than it was counted. That decides a doubt.
@@ -168,6 +192,14 @@ static __always_inline bool is_undercounted(const struct task_struct *task, Copi
     else if (missed_ns < -most_ns)
         last->counted_ns = blocked_ns + (__u64)most_ns;
     return missed_ns > (__s64)(interval_ns / 2);
+}
+
+static __always_inline bool remember(struct task_struct *task, CopiedSleep sleep) {
+    CopiedSleep *kept =
+        bpf_task_storage_get(&copied_sleeps, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    if (kept)
+        *kept = sleep;
+    return kept != NULL;
 }
 
 static __always_inline void set_stride(CopyQuota *quota, __u32 stride) {
@@ -342,9 +374,12 @@ int visit_thread(struct bpf_iter__task *ctx) {
 
     __u32 tid = (__u32)task->pid;
     bool has_stayed = last && last->switches == switches && last->cgroup_id == cgroup_id;
-    if (last && !has_stayed && !is_undercounted(task, last, area->interval_ns) &&
-        sighting == MAYBE_ASLEEP)
+    bool is_owed = has_stayed || (last && is_undercounted(task, last, area->interval_ns));
+    if (sighting == MAYBE_ASLEEP && !is_owed) {
+        if (!last) // so that the next doubt can be decided
+            remember(task, (CopiedSleep){.counted_ns = blocked_clock_ns(task)});
         return 0;
+    }
     if (last)
         last->counted_ns += area->interval_ns;
     __u32 *wanted = &area->wanted[tid % WANTED_SLOTS];
@@ -375,13 +410,10 @@ int visit_thread(struct bpf_iter__task *ctx) {
 
     if (has_stayed || area->may_remember) {
         __u64 counted_ns = last ? last->counted_ns : blocked_clock_ns(task);
-        last = bpf_task_storage_get(&copied_sleeps, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
-        copy->is_remembered = last != NULL;
-        if (last)
-            *last = (CopiedSleep){.switches = switches,
-                                  .cgroup_id = cgroup_id,
-                                  .counted_ns = counted_ns,
-                                  .reason = copy->reason};
+        copy->is_remembered = remember(task, (CopiedSleep){.switches = switches,
+                                                           .cgroup_id = cgroup_id,
+                                                           .counted_ns = counted_ns,
+                                                           .reason = copy->reason});
     }
     area->has_copy = true;
     hand_over(ctx);
