@@ -16,6 +16,10 @@ static bool is_skewed(Speed speed) {
     return speed_mean(speed) > 3 * speed.typical;
 }
 
+static bool is_same_rate(double now, double before) {
+    return now < SAME_SPEED * before && before < SAME_SPEED * now;
+}
+
 const char *words_of_speed(const Wording *wording, const Answer *answer) {
     Speed now = answer->speed;
     Speed usual = answer->usual_speed;
@@ -38,15 +42,15 @@ const char *words_of_speed(const Wording *wording, const Answer *answer) {
     const char *rate = words_of_rate(wording, now.requests);
     if (!has_past)
         return SAY("It answers in %s, at %s requests a second.%s", latency, rate, waiting);
-    // The baseline soon follows a change of traffic.
-    double before =
-        answer->earlier_requests >= LEAST_REQUEST_RATE ? answer->earlier_requests : usual.requests;
-    double factor = now.requests / before;
-    if (factor < SAME_SPEED && factor > 1 / SAME_SPEED)
+    // The baseline soon follows a change of traffic, but stands still during an incident.
+    double before = answer->earlier_requests;
+    if (!(before >= LEAST_REQUEST_RATE) || is_same_rate(now.requests, before))
+        before = usual.requests;
+    if (is_same_rate(now.requests, before))
         return SAY("It answers in %s, at the same rate of %s requests a second.%s", latency, rate,
                    waiting);
     return SAY("It answers in %s, at %s requests a second, %s from %s.%s", latency, rate,
-               factor > 1 ? "up" : "down", words_of_rate(wording, before), waiting);
+               now.requests > before ? "up" : "down", words_of_rate(wording, before), waiting);
 }
 
 static const char *const doubt_words[DOUBTS] = {
@@ -57,7 +61,8 @@ static const char *const doubt_words[DOUBTS] = {
     [DOUBT_NO_PAST] = "Whether a function has grown or threads have moved takes a past to compare "
                       "with. Leave the exporter running, and ask /why.",
     [DOUBT_NO_THREADS] = "It has no threads.",
-    [DOUBT_WAITS_UNMEASURED] = "Whether it waits isn't measured: that takes --collector.scheduler.",
+    [DOUBT_WAITS_UNMEASURED] = "Whether it waits isn't measured: that takes --collector.scheduler. "
+                               "If that is on, the command doctor says what it lacks.",
     [DOUBT_BLOCKED_UNMEASURED] =
         "Whether it is blocked isn't measured: set collectors.scheduler.blocked: true.",
     [DOUBT_FUNCTIONS_UNMEASURED] = "Whether a function has grown or threads are stuck isn't known: "
@@ -79,11 +84,9 @@ static const char *const doubt_words[DOUBTS] = {
     [DOUBT_INTERPRETER] = "It runs in an interpreter or in code without names, so its own "
                           "functions can't be told apart.",
     [DOUBT_GO] = "It is a Go program: a goroutine that waits for a lock, a channel or the network "
-                 "blocks no thread, so such waits go unseen. Only timed requests "
-                 "(--collector.requests) can rule them out.",
+                 "blocks no thread, so such waits go unseen.",
     [DOUBT_EVENT_LOOP] = "It waits in poll or epoll, as an event loop does. A request that waits "
-                         "there for a lock or a server blocks no thread, and goes unseen. Only "
-                         "timed requests (--collector.requests) can rule that out.",
+                         "there for a lock or a server blocks no thread, and goes unseen.",
     [DOUBT_LONG_REQUESTS] = "Some of its requests take longer than usual, or have no answer yet. "
                             "They may be slow, or be long polls or batches.",
     [DOUBT_UNTIMED_REQUESTS] =
@@ -109,9 +112,14 @@ Sentences words_of_doubts(const Wording *wording, const Answer *answer) {
     Doubts doubts = answer->doubts;
     if (answer->suspicions.count > 0 || answer->findings.count > 0)
         doubts &= ~DOUBT(UNCONFIRMED);
-    for (Doubt doubt = 0; doubt < DOUBTS; doubt++)
+    Doubts need_timing = isnan(answer->speed.requests) ? DOUBT(GO) | DOUBT(EVENT_LOOP) : 0;
+    for (Doubt doubt = 0; doubt < DOUBTS; doubt++) {
+        const char *text = doubt_words[doubt];
+        if (need_timing >> doubt & 1)
+            text = SAY("%s Only timed requests (--collector.requests) can rule that out.", text);
         if (doubts >> doubt & 1)
-            ARENA_APPEND(wording->arena, sentences, doubt_words[doubt]);
+            ARENA_APPEND(wording->arena, sentences, text);
+    }
     return sentences;
 }
 
