@@ -51,19 +51,23 @@ static void hold_record(void *data, const struct perf_event_header *record, UNUS
     memcpy(held->words, sample.raw, size);
 }
 
-void runtime_feed_complete(RuntimeFeed *self, RawSample *sample) {
-    // BPF may have followed a plan for a moment after the exec that ended it.
-    if (!dict_get(&self->plans, &sample->pid, sizeof sample->pid)) {
-        sample->side_size = 0;
-        return;
-    }
+static void take_held_record(RuntimeFeed *self, RawSample *sample) {
     HeldRecord *held = dict_get(&self->records, &sample->tid, sizeof sample->tid);
-    if (sample->side || !held || !held->time_ns ||
+    if (!held || !held->time_ns ||
         MAX(sample->time_ns, held->time_ns) - MIN(sample->time_ns, held->time_ns) > MAX_LEAD_NS)
         return;
     sample->side = held->words;
     sample->side_size = held->size;
     held->time_ns = 0;
+}
+
+void runtime_feed_complete(RuntimeFeed *self, RawSample *sample) {
+    if (!sample->side)
+        take_held_record(self, sample);
+    // BPF may have followed a plan for a moment after the exec that ended it.
+    if (sample->side_size > 0 && ((const SideRecord *)sample->side)->serial != 0 &&
+        !dict_get(&self->plans, &sample->pid, sizeof sample->pid))
+        sample->side_size = 0;
 }
 
 // The kernel refuses the program on a tracepoint or a probe, whose samples then go without.
@@ -84,7 +88,7 @@ static void hook_events(const RuntimeFeed *self) {
 }
 
 void runtime_feed_refresh(RuntimeFeed *self) {
-    if (!self->recorder || dict_count(&self->plans) == 0)
+    if (!self->recorder || (dict_count(&self->plans) == 0 && !self->has_met_return_probe))
         return;
     if (!self->output) {
         Source source = {
@@ -106,7 +110,9 @@ static void on_loaded(Job *job) {
     if (job->is_abandoned) {
         side_recorder_close(loading->recorder);
     } else if (!loading->recorder) {
-        log_warn("the functions of Python and node have no names: %s", loading->error.message);
+        log_warn(
+            "stacks lack the functions of Python and node, and callers below return probes: %s",
+            loading->error.message);
         self->retry_ns = monotonic_ns() + RETRY_NS;
     } else {
         self->recorder = loading->recorder;
@@ -128,6 +134,12 @@ static void start_loading(RuntimeFeed *self) {
                          .feed = self,
                          .cpu_slots = (size_t)self->context->cpus.slot_count};
     chore_start(&self->loading, &loading->job);
+}
+
+void runtime_feed_note_return_probe(RuntimeFeed *self) {
+    self->has_met_return_probe = true;
+    if (!self->recorder)
+        start_loading(self);
 }
 
 static void drop_plan(RuntimeFeed *self, RuntimePlan *plan) {

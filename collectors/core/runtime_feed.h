@@ -1,6 +1,6 @@
 // The exporter's part in naming the functions of language runtimes. It hands the unwinder's plans
 // to BPF, and gives each sample the side record that came just before it. Nothing is loaded or
-// opened before the first plan.
+// opened before the first plan, or the first stack that a return probe has cut off.
 //
 // A plan is taken only for a process that the opener has vouched for, and ends with that program.
 #pragma once
@@ -26,6 +26,7 @@ typedef struct {
     Chore loading;
     SideRecorder *recorder; // NULL until it is loaded; it then stays, since no event lets go of it
     uint64_t retry_ns;      // after it was refused, or 0
+    bool has_met_return_probe;
     Source *output;
 
     uint64_t problems[RUNTIME_KINDS][RUNTIME_PROBLEMS]; // the caller resets them
@@ -45,6 +46,9 @@ void runtime_feed_follow(RuntimeFeed *self, const struct perf_event_header *reco
 
 // Counts a note's problem, which it may put more precisely, and takes its plan. False for nonsense.
 bool runtime_feed_take_note(RuntimeFeed *self, RuntimeNote *note, Vouched *vouched);
+
+// From now on, side records also bring the return addresses that uretprobes have replaced.
+void runtime_feed_note_return_probe(RuntimeFeed *self);
 
 // Gives the sample its side record, or none. That is valid until the next drain.
 void runtime_feed_complete(RuntimeFeed *self, RawSample *sample);

@@ -200,6 +200,8 @@ static bool take_answer(Unwinding *self, const Message *message) {
     Unwound stack;
     if (self->sent_samples == 0 || !unwound_parse(&stack, message))
         return false;
+    if (stack.problems & PROBLEM(STACK_RETURN_PROBE))
+        runtime_feed_note_return_probe(&self->runtimes);
     stack.runtime = self->note.runtime;
     stack.runtime_problem = self->note.problem;
     self->note.problem = RUNTIME_FINE;

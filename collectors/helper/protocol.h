@@ -87,6 +87,17 @@ typedef struct {
     uint64_t words[]; // the kernel's call chain, the top of the user stack, then a SideRecord
 } SampleMessage;
 
+// NULL unless the sample has a whole one, which was taken for that plan at that stack pointer.
+static inline const SideRecord *side_record_of(const SampleMessage *sample, uint32_t serial,
+                                               uint64_t sp) {
+    const SideRecord *side =
+        (const void *)(sample->words + sample->chain_length + sample->stack_size / 8);
+    bool fits = sample->side_size >= SIDE_RECORD_SIZE(0) && side->count <= SIDE_WORDS &&
+                sample->side_size >= SIDE_RECORD_SIZE(side->count) && side->serial == serial &&
+                (!side->stack_pointer || side->stack_pointer == sp);
+    return fits ? side : NULL;
+}
+
 typedef struct {
     Message header;
     uint32_t pid;

@@ -28,8 +28,9 @@ const ProblemText stack_problem_texts[STACK_PROBLEMS] = {
     [STACK_NO_UNWIND_TABLE] =
         TEXTS("no_unwind_table", "nothing said for sure where a function's caller is",
               "Build for 64 bits with unwind tables; run Java with -XX:+PreserveFramePointer."),
-    [STACK_RETURN_PROBE] = TEXTS("return_probe", "a uretprobe hides a function's caller",
-                                 "Remove it, or use frame pointers and Linux 6.11 or later."),
+    [STACK_RETURN_PROBE] =
+        TEXTS("return_probe", "a uretprobe hides a function's caller",
+              "If that lasts, remove it, or use frame pointers and Linux 6.11 or later."),
     [STACK_FILE_UNREACHABLE] =
         TEXTS("file_unreachable", "a program or library was deleted or out of reach",
               "Restart the workload after an upgrade, and see what doctor says of capabilities."),

@@ -161,6 +161,8 @@ static bool step_by_frame_pointer(Thread *thread) {
 }
 
 #ifdef __x86_64__
+enum { CALL_BYTES = 8 }; // that a call puts on the stack
+
 // perf lists the registers in another order than DWARF.
 static void take_registers(Thread *thread, const uint64_t *sampled) {
     static const uint8_t numbers[REGISTER_COUNT] = {0, 3, 2,  1,  4,  5,  6,  7, 16,
@@ -212,6 +214,8 @@ static bool may_lack_record(const StackWalk *walk) {
            holds_code(walk, registers[REGISTER_SP]);
 }
 #else
+enum { CALL_BYTES = 0 };
+
 static void take_registers(Thread *thread, const uint64_t *sampled) {
     memcpy(thread->registers, sampled, sizeof thread->registers);
 }
@@ -355,12 +359,26 @@ static bool step(StackWalk *walk) {
     }
 }
 
-// After a step from the frame that has this record. Since Linux 6.11 the kernel's chain has the
-// return address that a return probe has replaced on the stack.
-static void pass_record(StackWalk *walk, uint64_t record) {
+// After a step that has led to a return probe. If the side record lacks the real return address,
+// the kernel's chain has it since Linux 6.11, provided that the frame had a `record`.
+static void undo_return_probe(StackWalk *walk, uint64_t record) {
     uint64_t *registers = walk->thread.registers;
-    if (is_trampoline(mapping_at(walk, registers[REGISTER_PC])) && find_in_chain(walk, record))
+    const SideRecord *side = side_record_of(walk->sample, 0, walk->thread.stack_start);
+    const PendingReturn *pending = side ? (const PendingReturn *)side->words : NULL;
+    size_t count = side ? side->count * sizeof(uint64_t) / sizeof *pending : 0;
+    for (size_t i = 0; i < count && !walk->thread.has_lost_sp; i++) {
+        if (pending[i].entry_sp + CALL_BYTES == registers[REGISTER_SP]) {
+            registers[REGISTER_PC] = pending[i].address;
+            return;
+        }
+    }
+    if (record && find_in_chain(walk, record))
         registers[REGISTER_PC] = walk->chain.items[walk->index];
+}
+
+// After a step from the frame that has this record.
+static void pass_record(StackWalk *walk, uint64_t record) {
+    const uint64_t *registers = walk->thread.registers;
     if (walk->record == record && registers[REGISTER_FP] != record) {
         walk->record = registers[REGISTER_FP];
         walk->index++;
@@ -400,6 +418,8 @@ static bool write_user_frames(StackWalk *walk) {
             return follow_kernel_chain(walk);
         if (registers[REGISTER_PC] == pc && registers[REGISTER_SP] == sp)
             return give_up(walk, STACK_NO_UNWIND_TABLE);
+        if (is_trampoline(mapping_at(walk, registers[REGISTER_PC])))
+            undo_return_probe(walk, record);
         if (record)
             pass_record(walk, record);
         walk->is_interrupted = walk->code.step == STEP_OUT_OF_SIGNAL ||

@@ -1,7 +1,6 @@
 // ./dev test profiles: one known load from every kind of toolchain, code in odd places, and
 // neighbours and helpers that misbehave.
 #include <elf.h>
-#include <sys/utsname.h>
 
 #include "support/building.h"
 #include "support/pages.h"
@@ -282,34 +281,32 @@ TEST(huge_symbol_tables_and_perf_maps_take_nothing_from_a_neighbour) {
     assert_exactly(restarts_of(exporter), 0);
 }
 
-TEST(callers_below_a_return_probe_are_found_by_frame_pointers_or_else_counted_as_lost) {
-    struct utsname system;
-    REQUIRE(uname(&system) == 0);
+TEST(callers_below_return_probes_are_found_on_and_off_the_cpu) {
     for (int has_frames = 0; has_frames <= 1; has_frames++) {
         const char *program =
             build_profiled(TEXT("p%d", has_frames), has_frames ? "-fno-omit-frame-pointer" : "");
         Exporter *exporter =
-            PROFILING(TEXT(FAST_CPU ", {name: calls, since: 'uprobe:%s:profiled_all', event: "
-                                    "'uretprobe:%s:profiled_all', histogram: true}",
+            PROFILING(TEXT(FAST_CPU ", " OFF ", {name: calls, event: 'uretprobe:%s:profiled_all'}, "
+                                    "{name: firsts, event: 'uretprobe:%s:profiled_first'}",
                            program, program));
         WAIT_UNTIL(metric(scrape(exporter),
-                          "perf_event_status{collector='sampler',state='counting'}") >= 2);
-        const char *cgroup = TEXT("/%d", has_frames);
-        run_profiled(cgroup, program, ARGS("spin=5"));
-        const char *text = folded(exporter, "cpu", cgroup);
-        assert_exactly(
-            metric(exporter->last, "perf_sampled_calls_seconds_count{cgroup='%s'}", cgroup), 1);
-        if (has_frames && strverscmp(system.release, "6.11") >= 0) {
-            assert_share(text, "_start;*;main;profiled_act;profiled_all;profiled_*",
-                         "*profiled_all;profiled_*", 0.98);
-        } else {
-            assert_share(text, "\\[truncated];profiled_all;profiled_*", "*profiled_all;profiled_*",
-                         1);
-            assert_between(problems(exporter, "return_probe"),
-                           weight_of(text, "*profiled_all;profiled_*") / 1e9 / FAST_PERIOD_SECONDS -
-                               1,
-                           INFINITY);
-        }
+                          "perf_event_status{collector='sampler',state='counting'}") >= 4);
+        // The first stacks without frame pointers are lost, and have the exporter load its program.
+        const char *whole = "_start;*;main;profiled_act;profiled_all;profiled_*";
+        const char *cgroup = TEXT("/first%d", has_frames);
+        Process *first = run_profiled(cgroup, program, ARGS("wait", "spin=100000"));
+        REQUIRE(kill(first->pid, SIGUSR1) == 0);
+        WAIT_UNTIL(scrape(exporter) && weight_of(folded(exporter, "cpu", cgroup), whole) > 0);
+        process_stop(first, SIGKILL);
+        if (!has_frames)
+            assert_between(problems(exporter, "return_probe"), 1, INFINITY);
+
+        cgroup = TEXT("/%d", has_frames);
+        run_profiled(cgroup, program, ARGS("spin=10", "long_sleep=6"));
+        assert_share(folded(exporter, "cpu", cgroup), whole, "*profiled_first*", 0.98);
+        assert_share(folded(exporter, "off", cgroup), whole, "*profiled_first*", 0.98);
+        assert_exactly(metric(scrape(exporter), "perf_sampled_calls_total{cgroup='%s'}", cgroup),
+                       2);
         process_stop(exporter->process, SIGTERM);
     }
 }
@@ -344,6 +341,6 @@ int main(void) {
         CASE(a_step_that_may_have_skipped_a_frame_is_marked_and_counted),
         CASE(a_crowd_of_processes_takes_nothing_from_a_neighbour),
         CASE(huge_symbol_tables_and_perf_maps_take_nothing_from_a_neighbour),
-        CASE(callers_below_a_return_probe_are_found_by_frame_pointers_or_else_counted_as_lost),
+        CASE(callers_below_return_probes_are_found_on_and_off_the_cpu),
         CASE(an_opener_that_dies_is_replaced_and_without_its_keeper_the_exporter_is_not_healthy));
 }

@@ -181,18 +181,6 @@ static Followed *follow(AddressSpace *space, uint32_t tid, uint64_t now_ns) {
     return self;
 }
 
-static const SideRecord *side_record_of(const RuntimeWalk *walk) {
-    const SampleMessage *sample = walk->sample;
-    const SideRecord *side =
-        (const void *)(sample->words + sample->chain_length + sample->stack_size / 8);
-    bool fits =
-        sample->side_size >= SIDE_RECORD_SIZE(0) && side->count <= SIDE_WORDS &&
-        sample->side_size >= SIDE_RECORD_SIZE(side->count) &&
-        side->serial == walk->process->memory.serial &&
-        (!side->stack_pointer || side->stack_pointer == walk->sampled.registers[REGISTER_SP]);
-    return fits ? side : NULL;
-}
-
 // Again and again, since the exporter drops a plan when in doubt. It takes one only after a read.
 static void send_plan(Followed *self, uint64_t now_ns) {
     RuntimeProcess *process = &self->process;
@@ -211,7 +199,11 @@ void runtimes_begin(RuntimeWalk walk, AddressSpace *space, uint64_t now_ns) {
     walk.process = &self->process;
     walk.sampled = *walk.thread;
     walk.problem = self->problem;
-    if (!walk.problem && self->process.has_plan && !(walk.side = side_record_of(&walk))) {
+    bool needs_side = !walk.problem && self->process.has_plan;
+    if (needs_side)
+        walk.side = side_record_of(walk.sample, self->process.memory.serial,
+                                   walk.sampled.registers[REGISTER_SP]);
+    if (needs_side && !walk.side) {
         walk.problem = RUNTIME_UNRECORDED;
         send_plan(self, now_ns);
     }

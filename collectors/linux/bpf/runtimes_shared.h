@@ -38,6 +38,14 @@ typedef struct {
 
 #define SIDE_RECORD_SIZE(count) (__builtin_offsetof(SideRecord, words) + (count) * sizeof(__u64))
 
+// Without a plan, a record has the serial 0, and its words are these: the calls that a return
+// probe waits for, the innermost first.
+enum { MAX_PENDING_RETURNS = 64 }; // the kernel's own limit
+typedef struct {
+    __u64 entry_sp; // at the function's first instruction
+    __u64 address;
+} PendingReturn;
+
 // A thread whose side record BPF takes. It lives in a map, so the verifier doesn't follow its
 // values, and loops over it are cheap to check.
 typedef struct {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// Runs when a sampling event fires. For a process with a plan it writes a side record to the ring,
+// Runs when a sampling event fires. If the thread has a side record it writes that to the ring,
 // and the kernel's own sample follows that.
 #include "collectors/linux/bpf/runtimes.bpf.h"
 
@@ -44,12 +44,12 @@ SEC("perf_event")
 int on_sample(void *ctx) {
     enum { KEEP_SAMPLE = 1 };
     const RuntimePlan *plan = bpf_map_lookup_elem(&runtime_plans, &(__u32){current_pid()});
-    UserThread *thread = plan ? on_this_cpu(&threads) : NULL;
+    struct task_struct *task = (void *)bpf_get_current_task();
+    UserThread *thread = plan || pending_return_of(task) ? on_this_cpu(&threads) : NULL;
     if (!thread)
         return KEEP_SAMPLE;
-    thread->plan = *plan;
     take_user_registers(thread);
-    take_side_record(thread, (void *)bpf_get_current_task());
+    take_side_record(thread, task, plan);
     __u64 count = *(volatile __u32 *)&thread->record.count;
     if (count <= SIDE_WORDS)
         bpf_perf_event_output(ctx, &outputs, BPF_F_CURRENT_CPU, &thread->record,

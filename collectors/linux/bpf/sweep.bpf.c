@@ -341,13 +341,12 @@ static __always_inline void add_side_record(SweepArea *area, struct task_struct 
     SleeperCopy *copy = &area->copy;
     UserThread *user = &area->user;
     const RuntimePlan *plan = bpf_map_lookup_elem(&runtime_plans, &(__u32){copy->pid});
-    if (!plan || !copy->has_registers)
+    if (!copy->has_registers || (!plan && !pending_return_of(task)))
         return;
-    user->plan = *plan;
     user->pc = copy->registers[IS_X86 ? X86_PC : ARM64_PC];
     user->sp = copy->registers[IS_X86 ? X86_SP : ARM64_SP];
     user->fp = copy->registers[IS_X86 ? X86_FP : ARM64_FP];
-    take_side_record(user, task);
+    take_side_record(user, task, plan);
     if (!has_run_since(task, switches))
         copy->side_bytes = SIDE_RECORD_SIZE(user->record.count);
 }
