@@ -124,9 +124,17 @@ TEST(short_tasks_leave_memory_flat) {
     assert_between(in_kernel, 1, INFINITY);
 }
 
+TEST(the_log_says_once_when_cgroups_are_too_many_to_watch_for_containers) {
+    cgroups_create("/job", 1030);
+    Exporter *exporter = EXPORTER(.config = "presets: [software]");
+    scrape(exporter);
+    assert_int_equal(count_occurrences(exporter_log(exporter), "might get containers"), 1);
+}
+
 int main(void) {
     require_tracefs();
-    return RUN_CASES(CASE(max_series_covers_counters_and_the_scheduler_together),
+    return RUN_CASES(CASE(the_log_says_once_when_cgroups_are_too_many_to_watch_for_containers),
+                     CASE(max_series_covers_counters_and_the_scheduler_together),
                      CASE(max_series_covers_the_scheduler_alone),
                      CASE(a_cgroup_takes_room_for_the_series_that_it_may_get),
                      CASE(at_max_series_a_lingering_cgroup_gives_way),

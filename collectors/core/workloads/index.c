@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/text.h"
 
 // Samples of a removed cgroup can wait in a ring for a second or so.
@@ -99,8 +100,15 @@ static bool look_into(CgroupIndex *index, Cgroup *cgroup) {
     }
     if (!judge(index, cgroup->found).may_hold_containers)
         return false;
-    if (index->by_watch.count < MAX_WATCHES_FOR_CONTAINERS)
+    if (index->by_watch.count < MAX_WATCHES_FOR_CONTAINERS) {
         watch(index, cgroup);
+    } else if (!index->has_run_out_of_watches) {
+        index->has_run_out_of_watches = true;
+        log_warn("over %d cgroups might get containers, so those from %s on aren't watched, and a "
+                 "container that starts in one counts in its series; name such cgroups' children "
+                 "in collectors.cgroup.include",
+                 MAX_WATCHES_FOR_CONTAINERS, cgroup->path);
+    }
     return has_children(index, cgroup);
 }
 

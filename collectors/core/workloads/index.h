@@ -60,8 +60,9 @@ typedef struct {
     uint64_t changes; // that inotify has reported
     int inotify_fd;   // readable after a change; -1 without inotify
     bool needs_walk;
-    int walk_error;  // why the index may be incomplete, or 0
-    int watch_error; // why changes may go unnoticed, or 0
+    int walk_error;              // why the index may be incomplete, or 0
+    int watch_error;             // why changes may go unnoticed, or 0
+    bool has_run_out_of_watches; // for containers, and has said so
 } CgroupIndex;
 
 // The caller has set the tree and the listener.
