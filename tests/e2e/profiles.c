@@ -311,8 +311,10 @@ TEST(a_reload_keeps_the_history_and_the_series) {
     assert_exactly(weight_of(after, "*;profiled_first"), weight_of(before, "*;profiled_first"));
     assert_exactly(metric(exporter->last, "%s", series), first);
     assert_contains(after, ";main;profiled_act;profiled_second");
-    WAIT_UNTIL(metric(scrape(exporter), "perf_sampled_b_total{comm='profiled',function='main'}") >
-               0);
+    // A host that switches often may fill the queue, and so cost any one sample its stack.
+    WAIT_UNTIL(probed_start("/a", ARGS(profiled(), "wait")) &&
+               metric(scrape(exporter), "perf_sampled_b_total{comm='profiled',function='main'}") >
+                   0);
 
     // Without stacks the helpers end, and they can come back.
     assert_int_equal(reload(exporter, profile_config("{name: cpu, event: cpu-clock}", "")).status,

@@ -219,8 +219,9 @@ TEST(a_target_outside_the_selected_cgroups_has_its_functions_too) {
     Exporter *exporter = EXPORTER(.config = config);
     scrape(exporter);
     run_profiled("/a", profiled(), ARGS("touch_first=200"));
-    assert_between(metric(scrape(exporter), "perf_sampled_faults_total{function='profiled_first'}"),
-                   200, 210);
+    const char *series = "perf_sampled_faults_total{function='profiled_first'}";
+    WAIT_UNTIL(metric(scrape(exporter), "%s", series) >= 200); // a scrape waits only so long
+    assert_between(metric(exporter->last, "%s", series), 200, 210);
 }
 
 TEST(the_functions_of_a_removed_cgroup_make_room_for_those_of_a_live_one) {
@@ -228,12 +229,12 @@ TEST(the_functions_of_a_removed_cgroup_make_room_for_those_of_a_live_one) {
         EXPORTER(.config = profile_config("{" FAULTS_BY_FUNCTION ", max_series: 2}",
                                           ROOMY ", stack_size: 1KiB, max_functions: 1"));
     Process *work = run_profiled("/a", profiled(), ARGS("touch_first=200"));
-    assert_int_equal(series_count(scrape(exporter), "perf_sampled_faults_total{cgroup='/a'}"), 2);
+    WAIT_UNTIL(series_count(scrape(exporter), "perf_sampled_faults_total{cgroup='/a'}") == 2);
     probed_finish(work);
     cgroup_remove("/a");
     scrape(exporter);
     run_profiled("/b", profiled(), ARGS("touch_first=200"));
-    assert_int_equal(series_count(scrape(exporter), "perf_sampled_faults_total{cgroup='/b'}"), 2);
+    WAIT_UNTIL(series_count(scrape(exporter), "perf_sampled_faults_total{cgroup='/b'}") == 2);
     assert_int_equal(series_count(exporter->last, "perf_sampled_faults_total{cgroup='/a'}"), 0);
 }
 
