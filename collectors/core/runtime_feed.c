@@ -65,7 +65,8 @@ void runtime_feed_complete(RuntimeFeed *self, RawSample *sample) {
     if (!sample->side)
         take_held_record(self, sample);
     // BPF may have followed a plan for a moment after the exec that ended it.
-    if (sample->side_size > 0 && ((const SideRecord *)sample->side)->serial != 0 &&
+    const SideRecord *side = (const SideRecord *)sample->side;
+    if (side && sample->side_size > 0 && side->serial != 0 &&
         !dict_get(&self->plans, &sample->pid, sizeof sample->pid))
         sample->side_size = 0;
 }

@@ -73,6 +73,7 @@ def test_a_chain_gets_five_times_the_traffic(stage):
 def test_the_same_work_comes_seven_times_as_often(stage):
     client = Bank(stage).client(100)
     stage.settle("server", client)
+    time.sleep(20)  # traffic is compared with a whole window after the start has settled
     client.rate *= 8  # wrk's pauses follow its answers
     assert "more work" in " ".join(stage.expect_none("server")["context"])
 
