@@ -114,11 +114,12 @@ Sentences words_of_doubts(const Wording *wording, const Answer *answer) {
         doubts &= ~DOUBT(UNCONFIRMED);
     Doubts need_timing = isnan(answer->speed.requests) ? DOUBT(GO) | DOUBT(EVENT_LOOP) : 0;
     for (Doubt doubt = 0; doubt < DOUBTS; doubt++) {
+        if (!(doubts >> doubt & 1))
+            continue;
         const char *text = doubt_words[doubt];
         if (need_timing >> doubt & 1)
             text = SAY("%s Only timed requests (--collector.requests) can rule that out.", text);
-        if (doubts >> doubt & 1)
-            ARENA_APPEND(wording->arena, sentences, text);
+        ARENA_APPEND(wording->arena, sentences, text);
     }
     return sentences;
 }

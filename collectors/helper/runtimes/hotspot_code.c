@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/dict.h"
 #include "base/text.h"
+#include "collectors/helper/bisect.h"
 #include "collectors/helper/instruction.h"
 #include "collectors/helper/runtimes/hotspot.h"
 
@@ -125,15 +126,7 @@ static int32_t offset_of_pc(RuntimeProcess *process, const DebugInfo *info, uint
 
 // The first PcDesc that lies past this offset.
 static uint64_t find_pc_after(RuntimeProcess *process, const DebugInfo *info, int32_t offset) {
-    uint64_t after = 0;
-    for (uint64_t end = info->pc_count; after < end;) {
-        uint64_t middle = after + (end - after) / 2;
-        if (offset_of_pc(process, info, middle) <= offset)
-            after = middle + 1;
-        else
-            end = middle;
-    }
-    return after;
+    return COUNT_BEFORE(i, info->pc_count, offset_of_pc(process, info, i) <= offset);
 }
 
 // Moves on to the next instruction. Returns where this one may jump to, or 0.
