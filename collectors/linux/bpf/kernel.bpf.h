@@ -171,6 +171,8 @@ struct bpf_iter__task {
 
 #pragma clang attribute pop
 
+#define IS_X86 bpf_core_field_exists(struct pt_regs___x86, orig_ax)
+
 static __always_inline __u32 state_of(const struct task_struct *task) {
     if (bpf_core_field_exists(task->__state))
         return task->__state;

@@ -9,7 +9,6 @@
 enum { X86_TS_COMPAT = 0x2, ARM64_TIF_32BIT = 1 << 22 };
 enum { FILE_TYPE = 0170000, FILE_IS_PIPE = 0010000, FILE_IS_SOCKET = 0140000 };
 
-#define IS_X86 bpf_core_field_exists(struct pt_regs___x86, orig_ax)
 // NOLINTBEGIN(clang-analyzer-core.uninitialized.Assign): libbpf's switch has all sizes
 #define HAS_FLAG(task, flag)                                                                       \
     (bpf_core_field_exists((task)->flag) && BPF_CORE_READ_BITFIELD(task, flag))

@@ -94,13 +94,8 @@ struct {
 static __always_inline __u64 current_cgroup_id(void) {
     if (!settings.is_v1)
         return bpf_get_current_cgroup_id();
-    const struct task_struct *task = (const struct task_struct *)bpf_get_current_task();
-    const struct css_set *set = BPF_CORE_READ(task, cgroups);
-    const struct cgroup_subsys_state *state = NULL;
-    bpf_probe_read_kernel(
-        &state, sizeof(void *),
-        &set->subsys[bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id)]);
-    return BPF_CORE_READ(state, cgroup, kn, id);
+    const struct cgroup *cgroup = cgroup_of_task_at(bpf_get_current_task());
+    return BPF_CORE_READ(cgroup, kn, id);
 }
 
 // Of whoever made the socket or its listener, or 0. A socket knows only its cgroup of v2, and

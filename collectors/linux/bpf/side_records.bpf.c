@@ -29,15 +29,13 @@ static __always_inline __u32 current_pid(void) {
 
 // The event's own registers may be the kernel's. Before Linux 5.15 the record goes without.
 static __always_inline void take_user_registers(UserThread *thread) {
-    enum { X86_FP = 4, X86_PC = 16, X86_SP = 19, ARM64_FP = 29, ARM64_SP = 31, ARM64_PC = 32 };
     thread->pc = thread->sp = thread->fp = 0;
     if (!bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_task_pt_regs))
         return;
     const __u64 *saved = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
-    bool is_x86 = bpf_core_field_exists(((TASK_X86 *)0)->thread.fsbase);
-    thread->pc = kernel_word_at(saved + (is_x86 ? X86_PC : ARM64_PC));
-    thread->sp = kernel_word_at(saved + (is_x86 ? X86_SP : ARM64_SP));
-    thread->fp = kernel_word_at(saved + (is_x86 ? X86_FP : ARM64_FP));
+    thread->pc = kernel_word_at(saved + REGISTER_PC);
+    thread->sp = kernel_word_at(saved + REGISTER_SP);
+    thread->fp = kernel_word_at(saved + REGISTER_FP);
 }
 
 SEC("perf_event")

@@ -42,17 +42,9 @@ struct bpf_iter_meta___sweep {
 // No typedef: libbpf would look for a type of that name in the kernel.
 #define THREAD const volatile struct task_struct___sweep
 
-// Places in pt_regs.
-enum {
-    X86_FP = 4,
-    X86_AX = 10,
-    X86_PC = 16,
-    X86_CS = 17,
-    X86_SP = 19,
-    X86_REGISTERS = 21,
-    X86_CS_32_BIT = 0x23
-};
-enum { ARM64_FP = 29, ARM64_SP = 31, ARM64_PC = 32, ARM64_PSTATE = 33, ARM64_PSTATE_32_BIT = 0x10 };
+// Further places in pt_regs, and their values in a 32-bit program.
+enum { X86_AX = 10, X86_CS = 17, X86_REGISTERS = 21, ARM64_PSTATE = 33 };
+enum { X86_CS_32_BIT = 0x23, ARM64_PSTATE_32_BIT = 0x10 };
 
 // The sleep in which a thread was last copied.
 typedef struct {
@@ -96,14 +88,6 @@ static __always_inline bool has_run_since(const struct task_struct *task, __u64 
 
 static __always_inline __u32 last_cpu_of(const struct task_struct *task) {
     return bpf_core_field_exists(task->thread_info.cpu) ? task->thread_info.cpu : 0;
-}
-
-static __always_inline __u64 cgroup_id_of(const struct task_struct *task) {
-    const struct css_set *set = task->cgroups;
-    if (!settings.is_v1)
-        return set->dfl_cgrp->kn->id;
-    return set->subsys[bpf_core_enum_value(enum cgroup_subsys_id, perf_event_cgrp_id)]
-        ->cgroup->kn->id;
 }
 
 // The exporter runs this before and after it waits for the moment of a sweep.
@@ -276,7 +260,7 @@ static __always_inline void copy_pages(SleeperCopy *copy, struct task_struct *ta
 // the return address.
 static __always_inline void follow_frame_pointers(SleeperCopy *copy, struct task_struct *task,
                                                   __u64 start, __u64 end) {
-    __u64 address = copy->registers[IS_X86 ? X86_FP : ARM64_FP];
+    __u64 address = copy->registers[REGISTER_FP];
     for (__u32 i = 0; i < MAX_CHAIN; i++) {
         union {
             __u64 wide[2];
@@ -304,7 +288,7 @@ static __always_inline void copy_stack(SleeperCopy *copy, struct task_struct *ta
                              : (copy->registers[ARM64_PSTATE] & ARM64_PSTATE_32_BIT) != 0;
 
     // This fails at once while the process's mappings are locked, where a copy would wait.
-    __u64 start = copy->registers[IS_X86 ? X86_SP : ARM64_SP];
+    __u64 start = copy->registers[REGISTER_SP];
     __u64 end = 0;
     bpf_find_vma(task, start, note_stack_end, &end, 0);
     copy_pages(copy, task, switches, start, end < start + stack_size ? end : start + stack_size);
@@ -328,7 +312,7 @@ static __always_inline void rehearse_copy(SweepArea *area, struct task_struct *t
         return;
     __u64 sp = 0;
     bpf_probe_read_kernel(&sp, sizeof sp,
-                          (__u64 *)bpf_task_pt_regs(task) + (IS_X86 ? X86_SP : ARM64_SP));
+                          (__u64 *)bpf_task_pt_regs(task) + REGISTER_SP);
     __u64 end = 0;
     bpf_find_vma(task, sp, note_stack_end, &end, 0);
     if (end)
@@ -343,9 +327,9 @@ static __always_inline void add_side_record(SweepArea *area, struct task_struct 
     const RuntimePlan *plan = bpf_map_lookup_elem(&runtime_plans, &(__u32){copy->pid});
     if (!copy->has_registers || (!plan && !pending_return_of(task)))
         return;
-    user->pc = copy->registers[IS_X86 ? X86_PC : ARM64_PC];
-    user->sp = copy->registers[IS_X86 ? X86_SP : ARM64_SP];
-    user->fp = copy->registers[IS_X86 ? X86_FP : ARM64_FP];
+    user->pc = copy->registers[REGISTER_PC];
+    user->sp = copy->registers[REGISTER_SP];
+    user->fp = copy->registers[REGISTER_FP];
     take_side_record(user, task, plan);
     if (!has_run_since(task, switches))
         copy->side_bytes = SIDE_RECORD_SIZE(user->record.count);
@@ -362,7 +346,7 @@ int visit_thread(struct bpf_iter__task *ctx) {
     SweepArea *area = bpf_map_lookup_elem(&sweep_area, &(__u32){0});
     if (!task || !area || task->flags & PF_KTHREAD || state_of(task) & TASK_DEAD)
         return 0;
-    __u64 cgroup_id = cgroup_id_of(task);
+    __u64 cgroup_id = cgroup_of_task(task)->kn->id;
     CopiedSleep *last = bpf_task_storage_get(&copied_sleeps, task, NULL, 0);
     rehearse_copy(area, task, last);
     __u64 switches = switches_of((THREAD *)task);

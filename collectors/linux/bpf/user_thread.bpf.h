@@ -47,13 +47,15 @@ struct vm_area_struct___user {
 
 #pragma clang attribute pop
 
-#define TASK_X86 struct task_struct___x86
-#define TASK_ARM64 struct task_struct___arm64
+// Places in pt_regs.
+#define REGISTER_FP (IS_X86 ? 4 : 29)
+#define REGISTER_PC (IS_X86 ? 16 : 32)
+#define REGISTER_SP (IS_X86 ? 19 : 31)
 
 static __always_inline __u64 thread_pointer_of(const void *task) {
-    const TASK_X86 *x86 = task;
-    const TASK_ARM64 *arm64 = task;
-    if (bpf_core_field_exists(x86->thread.fsbase))
+    const struct task_struct___x86 *x86 = task;
+    const struct task_struct___arm64 *arm64 = task;
+    if (IS_X86)
         return BPF_CORE_READ(x86, thread.fsbase);
     return BPF_CORE_READ(arm64, thread.uw.tp_value);
 }
