@@ -21,6 +21,7 @@ typedef struct {
     int connections; // one after the other; 1 by default
     int times;
     bool defers_accept;
+    bool hangs_at_last; // the server, before it accepts the last connection
     bool awaits_signal; // the client stops itself after the opening
 } Talk;
 
@@ -62,6 +63,8 @@ static void play(const Pair *pair, int fd, const char *script, bool is_client) {
 static void run_side(const Pair *pair, bool is_client) {
     const Talk *talk = &pair->talk;
     for (int i = 0; i < talk->connections; i++) {
+        if (!is_client && talk->hangs_at_last && i == talk->connections - 1)
+            pause();
         int fd =
             is_client ? socket(talk->family, SOCK_STREAM, 0) : accept(pair->listener, NULL, NULL);
         check(fd >= 0);
@@ -200,12 +203,16 @@ TEST(known_requests_are_counted_and_timed_over_tcp) {
     assert_timed(scrape(exporter), 50, waited);
 }
 
-TEST(known_requests_are_counted_on_unix_streams_since_linux_6_3) {
+static bool has_unix_streams(void) {
     struct utsname system;
     REQUIRE(uname(&system) == 0);
+    return strverscmp(system.release, "6.3") >= 0;
+}
+
+TEST(known_requests_are_counted_on_unix_streams_since_linux_6_3) {
     Exporter *exporter = EXPORTER(.config = CONFIG(""));
     double waited = TALK(.family = AF_UNIX, .script = ">200 s2 <300", .times = 5, .connections = 4);
-    if (strverscmp(system.release, "6.3") >= 0)
+    if (has_unix_streams())
         assert_timed(scrape(exporter), 20, waited);
     else
         assert_between(served(scrape(exporter)), 0, 20); // a distribution may have the tracepoint
@@ -239,12 +246,42 @@ TEST(known_call_that_hangs_counts_while_it_lasts_and_only_once) {
     assert_exactly(served(exporter->last), 0);
 }
 
+TEST(a_server_that_hangs_behind_a_new_unix_stream_is_named) {
+    if (!has_unix_streams())
+        skip_because("timing Unix streams takes Linux 6.3");
+    Exporter *exporter = EXPORTER(.config = CONFIG(""));
+    Pair *pair = START(.family = AF_UNIX, .script = ">200 <1", .times = 1, .connections = 2,
+                       .hangs_at_last = true);
+    WAIT_UNTIL(metric(scrape(exporter), "perf_cgroup_call_seconds_total{cgroup='/client'}") > 0.6);
+    kill_side(&pair->client);
+    assert_exactly(metric(exporter->last, "perf_cgroup_call_seconds_total{peer='/server'}"),
+                   call_seconds(exporter->last));
+}
+
+TEST(a_time_out_after_a_broken_turn_is_counted_as_left_out) {
+    Exporter *exporter = EXPORTER(.config = CONFIG(""));
+    TALK(.script = ">200 c20 >5000 c200 s200", .times = 1);
+    assert_exactly(untimed(scrape(exporter), "client"), 1);
+    assert_exactly(call_seconds(exporter->last), 0);
+}
+
+// It takes 24 exchanges to make up for three broken turns.
+TEST(one_long_reply_leaves_out_only_the_next_exchanges) {
+    Exporter *exporter = EXPORTER(.config = CONFIG(""));
+    const char *opening = ">10 <10";
+    for (int i = 0; i < 30; i++)
+        opening = TEXT("%s s20 <10", opening);
+    TALK(.opening = opening, .script = ">10 <10", .times = 100);
+    assert_exactly(served(scrape(exporter)), 76);
+    assert_exactly(untimed(exporter->last, "server"), 25);
+}
+
 TEST(early_headers_streams_and_overlapping_requests_are_left_out) {
     Exporter *exporter = EXPORTER(.config = CONFIG(""));
     const Talk talks[] = {
         {.script = ">200 <100 s60 <300", .times = 5},
         {.opening = ">200", .script = "<100 s20", .times = 10},
-        {.script = ">50 c20", .times = 10},
+        {.script = "c20 >50", .times = 10},
         {.script = ">50 c20 >50 c20 >50 c20 >50 <100", .times = 2},
     };
     for (size_t i = 0; i < ARRAY_SIZE(talks); i++) {
@@ -267,6 +304,10 @@ TEST(a_handshake_of_the_shape_of_tls_is_no_request) {
     TALK(.script = ">517 <1500 >280 s2 <300", .times = 1, .connections = 5);
     assert_exactly(served(scrape(exporter)), 10);
     assert_exactly(untimed(exporter->last, "server"), 10);
+    // Nor does the hello count when a reading finds the request waiting.
+    START(.script = ">517 <1500 >280 s1000000 <1", .times = 1);
+    WAIT_UNTIL(untimed(scrape(exporter), "server") == 11);
+    assert_exactly(served(exporter->last), 10);
 }
 
 TEST(peers_are_bounded_and_both_families_have_the_same) {
@@ -319,6 +360,9 @@ int main(void) {
                      CASE(known_requests_are_counted_on_unix_streams_since_linux_6_3),
                      CASE(known_requests_on_a_connection_from_before_the_start_survive_a_reload),
                      CASE(known_call_that_hangs_counts_while_it_lasts_and_only_once),
+                     CASE(a_server_that_hangs_behind_a_new_unix_stream_is_named),
+                     CASE(a_time_out_after_a_broken_turn_is_counted_as_left_out),
+                     CASE(one_long_reply_leaves_out_only_the_next_exchanges),
                      CASE(early_headers_streams_and_overlapping_requests_are_left_out),
                      CASE(a_handshake_of_the_shape_of_tls_is_no_request),
                      CASE(peers_are_bounded_and_both_families_have_the_same),

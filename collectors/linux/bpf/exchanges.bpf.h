@@ -53,7 +53,7 @@ typedef struct {
     __u8 exchanges; // counts to just beyond the opening
     __u8 held;
     __u8 disorder;
-    __u8 pieces; // of the client's turn
+    __u8 pieces; // of the client's turn, or those of the reply that came late
     bool is_client;
     bool is_server;
     bool is_untimed;
@@ -149,12 +149,16 @@ static __noinline int add_untimed(const Connection *connection, __u64 count) {
     return add_sum(&key, count, 0, 0);
 }
 
-static __noinline int settle_held(Connection *connection, bool were_requests) {
+// Lets go of the exchanges that were held back. So many of the first ones may have been no
+// requests.
+static __noinline int settle_held(Connection *connection, __u32 doubtful) {
     __u32 held = connection->held;
     connection->held = 0;
-    if (held > 0 && !were_requests)
-        return add_untimed(connection, held);
+    if (held > 0 && doubtful > 0)
+        add_untimed(connection, doubtful < held ? doubtful : held);
     for (__u32 i = 0; i < OPENING_EXCHANGES && i < held; i++) {
+        if (i < doubtful)
+            continue;
         add_for_server(connection, EXCHANGE_SERVED, 1, connection->held_us[i] * 1000ULL);
         add_call(connection, 1, connection->held_us[i] * 1000ULL);
     }
@@ -167,7 +171,7 @@ static __noinline int note_disorder(Connection *connection, __u64 times) {
     if (connection->disorder < DISORDER_UNTIMED)
         return 0;
     connection->is_untimed = true;
-    settle_held(connection, false);
+    settle_held(connection, OPENING_EXCHANGES);
     return add_for_server(connection, EXCHANGE_OUT_OF_TURN, 1, 0);
 }
 
@@ -203,7 +207,7 @@ static __always_inline void end_exchange(Connection *connection, __u64 at_ns) {
         connection->held++;
     } else {
         if (held > 0)
-            settle_held(connection, true);
+            settle_held(connection, 0);
         add_for_server(connection, EXCHANGE_SERVED, 1, latency_ns);
         add_call(connection, 1, call_ns);
     }
@@ -247,8 +251,12 @@ static __noinline int on_server_bytes(Connection *connection, __u64 at_ns) {
     if (connection->phase == PHASE_ASKED) {
         end_exchange(connection, at_ns);
         connection->phase = PHASE_ANSWERED;
+        connection->pieces = 0;
     } else if (connection->phase == PHASE_ANSWERED && at_ns > connection->due_ns) {
-        note_disorder(connection, 1);
+        // One long reply must not cost a pool's connection its next 200 exchanges.
+        bool counts = connection->pieces < MAX_PIECES;
+        connection->pieces += counts;
+        note_disorder(connection, counts);
         connection->due_ns = at_ns + PAUSE_NS;
     }
     connection->last_ns = at_ns;
@@ -272,12 +280,24 @@ static __always_inline void count_hanging(Connection *connection, __u64 asked_ns
         add_for_server(connection, EXCHANGE_UNREAD, 0, ns);
 }
 
+// For a connection that has gone quiet. A client goes on at once after the hello of TLS.
+static __always_inline void on_quiet(Connection *connection) {
+    __u32 held = connection->held;
+    bool may_hold_hello = connection->may_be_tls && !connection->is_tls &&
+                          held == connection->exchanges &&
+                          (held > 1 || connection->phase == PHASE_ASKED);
+    if (held > 0)
+        settle_held(connection, connection->disorder > 0 ? OPENING_EXCHANGES : may_hold_hello);
+}
+
 static __noinline int on_close(Connection *connection, __u64 now_ns) {
     bool has_handshake = connection->is_tls || (connection->held > 1 && connection->may_be_tls);
-    settle_held(connection, connection->disorder == 0 && !has_handshake);
+    settle_held(connection, connection->disorder > 0 || has_handshake ? OPENING_EXCHANGES : 0);
     bool is_waiting = connection->phase == PHASE_ASKED || connection->phase == PHASE_CONNECTING;
-    if (!is_waiting || !expects_answer(connection) || now_ns < connection->last_ns + FAREWELL_NS)
+    if (!is_waiting || now_ns < connection->last_ns + FAREWELL_NS)
         return 0;
+    if (!expects_answer(connection))
+        return add_untimed(connection, 1);
     add_for_server(connection, EXCHANGE_UNANSWERED, 1, now_ns - connection->last_ns);
     return add_call(connection, 1, uncounted_ns(connection, connection->last_ns, now_ns));
 }

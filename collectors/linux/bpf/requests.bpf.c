@@ -2,7 +2,8 @@
 // Tells exchanges.bpf.h when bytes go each way on TCP sockets and Unix streams, and whose they are.
 //
 // No tracepoint sees TCP send. But the next packet to arrive shows that the sequence number has
-// grown, and the socket has kept the time. A TCP socket's programs run under its lock.
+// grown, and the socket has kept the time. A TCP socket's tracepoints fire under its lock;
+// a reading visits it without, but only once it has gone quiet.
 #include "collectors/linux/bpf/exchanges.bpf.h"
 
 enum { AF_UNIX = 1, AF_INET = 2, SOCK_STREAM = 1 };
@@ -40,8 +41,18 @@ struct socket {
     struct file *file;
 };
 
+typedef struct {
+    int owned;
+} socket_lock_t;
+
+struct sk_buff_head {
+    struct sk_buff *prev;
+};
+
 struct sock {
     struct sock_common __sk_common; // NOLINT(bugprone-reserved-identifier,cert-dcl*): the kernel's
+    socket_lock_t sk_lock;
+    struct sk_buff_head sk_receive_queue;
     __u16 sk_type;
     __u8 sk_shutdown;
     __u32 sk_max_ack_backlog;
@@ -83,7 +94,8 @@ struct {
 } connections SEC(".maps");
 
 // The cgroups of accepted sockets, by both initial sequence numbers, which NAT leaves alone. A
-// client looks its server up in its first exchanges, so the entries may soon give way.
+// client looks its server up in its first exchanges, so the entries may soon give way. For Unix
+// streams, who last replied, by the address that all of a listener's sockets share.
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
     __uint(max_entries, MAX_NEW_SERVERS);
@@ -288,10 +300,11 @@ int BPF_PROG(on_state, struct sock *sk, int old_state, int new_state) {
 }
 
 // It runs in whoever reads, who need not have made the socket: systemd may have made the listener.
+// The kernel's own readers, such as iSCSI's, may run in an interrupt, and then don't own the lock.
 SEC("tp_btf/tcp_rcv_space_adjust")
 int BPF_PROG(on_read, struct sock *sk) {
     __u64 cgroup_id = current_cgroup_id();
-    if (cgroup_id == creator_cgroup_id(sk))
+    if (cgroup_id == creator_cgroup_id(sk) || !sk->sk_lock.owned)
         return 0;
     Connection *connection = connection_of(sk);
     if (connection && !is_unix(connection))
@@ -302,6 +315,28 @@ int BPF_PROG(on_read, struct sock *sk) {
 static __always_inline __u32 inode_of(const struct sock *sk) {
     const void *inode = BPF_CORE_READ(sk, sk_socket, file, f_inode);
     return (__u32)BPF_CORE_READ((const struct inode___numbered *)inode, i_ino);
+}
+
+static __always_inline __u64 listener_of(const struct sock *server) {
+    return (__u64)BPF_CORE_READ((const struct unix_sock *)server, addr);
+}
+
+// No tracepoint tells of its close, so nothing can be held back until then. Should the server hang
+// before its first reply, it is taken to be the one that replied on the listener's last connection.
+static __noinline Connection *open_unix(const struct sock *server, __u32 inode) {
+    const __u64 *cgroup_id = bpf_map_lookup_elem(&servers, &(__u64){listener_of(server)});
+    return remember(server, &(Connection){.server_cgroup_id = cgroup_id ? *cgroup_id : 0,
+                                          .identity = inode,
+                                          .phase = PHASE_OPEN,
+                                          .exchanges = OPENING_EXCHANGES + 1,
+                                          .is_client = true,
+                                          .is_server = true});
+}
+
+// 0 if they have been read already.
+static __always_inline __u32 latest_bytes(const struct sock *sk) {
+    const struct sk_buff *skb = sk->sk_receive_queue.prev;
+    return (const void *)skb != &sk->sk_receive_queue ? BPF_CORE_READ(skb, len) : 0;
 }
 
 // Since Linux 6.3. It runs in the sender, with the receiver's socket. Of a stream's two ends only
@@ -321,20 +356,18 @@ int BPF_PROG(on_unix_bytes, struct sock *sk) {
     const struct sock *server = is_clients ? sk : sender;
     __u32 inode = inode_of(client);
     Connection *connection = connection_of(server);
-    // No tracepoint tells of its close, so nothing can be held back until then.
     if (!connection || !is_unix(connection) || connection->identity != inode)
-        connection = remember(server, &(Connection){.identity = inode,
-                                                    .phase = PHASE_OPEN,
-                                                    .exchanges = OPENING_EXCHANGES + 1,
-                                                    .is_client = true,
-                                                    .is_server = true});
+        connection = open_unix(server, inode);
     if (!connection)
         return 0;
-    if (is_clients)
-        connection->client_cgroup_id = current_cgroup_id();
-    else
-        connection->server_cgroup_id = current_cgroup_id();
-    on_bytes(connection, is_clients, bpf_ktime_get_ns(), 0, 0);
+    __u64 cgroup_id = current_cgroup_id();
+    if (is_clients) {
+        connection->client_cgroup_id = cgroup_id;
+    } else if (connection->server_cgroup_id != cgroup_id) {
+        connection->server_cgroup_id = cgroup_id;
+        bpf_map_update_elem(&servers, &(__u64){listener_of(server)}, &cgroup_id, BPF_ANY);
+    }
+    on_bytes(connection, is_clients, bpf_ktime_get_ns(), is_clients ? latest_bytes(sk) : 0, 0);
     return 0;
 }
 
@@ -377,8 +410,7 @@ __noinline int visit_socket(__u64 address) {
         bpf_map_delete_elem(&connections, &address);
         return 0;
     }
-    if (connection->held > 0)
-        settle_held(connection, connection->disorder == 0);
+    on_quiet(connection);
     if (!is_unix(connection))
         visit_tcp(connection, (const struct tcp_sock *)address, now_ns);
     else if (connection->phase == PHASE_ASKED)

@@ -36,7 +36,7 @@ typedef struct {
 typedef struct {
     __u64 count;
     __u64 ns;
-    __u64 bytes; // of the requests that were served over TCP
+    __u64 bytes; // of the requests that were served
 } ExchangeSum;
 
 typedef struct {
