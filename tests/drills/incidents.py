@@ -43,7 +43,8 @@ def test_a_deadlock_is_told_alike_everywhere(stage):
     assert re.search(line, stage.exporter.log.read_text())
 
     stage.kill("server")
-    wait_for(lambda: f'msg="finding ends" workload="{unit}"' in stage.exporter.log.read_text(), pause=1)
+    line = f'msg="finding ends" workload="{unit}" .* cause="stuck"'
+    wait_for(lambda: re.search(line, stage.exporter.log.read_text()), pause=1)
     assert not values(get(f"{url}metrics"), "perf_cgroup_finding", f'unit="{unit}"', 'cause="stuck"')
     assert stage.answer("server")["unjudged"] == ["It has no threads."]
     then = json.loads(get(f"{url}why?format=json&unit={unit}&at={finding['evidence']['last_seen']}"))

@@ -211,6 +211,7 @@ TEST(a_crowd_of_processes_takes_nothing_from_a_neighbour) {
     Process *work = probed_start("/a", ARGS(profiled(), "wait", "first=200", "wait"));
     Process *crowd = start_in("/crowd", ARGS(in_scratch("odd"), "crowd", "1200"));
     WAIT_UNTIL(strstr(process_out(crowd), "waiting"));
+    folded(exporter, "cpu", "/crowd"); // which waits for the unwinder
     // If the crowd's records were too many, all are looked up again, and then this one has names.
     assert_odd(exporter, ARGS("plain"), "_start;*;main;odd_spin*");
     WAIT_UNTIL(metric(scrape(exporter), "perf_profile_memory_bytes{part='unwinder'}") < 24 << 20);

@@ -6,6 +6,9 @@
 
 #define OFF "{name: off, event: off-cpu, by: [cgroup, function]}"
 
+// The default's 200 sweeps in 20 s would put a share 5 points off by chance in one run of 50.
+#define OFTEN "{name: off, event: off-cpu, frequency: 999, by: [cgroup, function]}"
+
 enum { IDLERS = 5000 };
 
 static Exporter *with_scheduler(const char *sampler, Arguments wrapper) {
@@ -43,7 +46,7 @@ static void assert_naps(Exporter *exporter, Arguments actions) {
 }
 
 TEST(sleeps_of_50_us_5_ms_and_5_s_have_their_shares) {
-    assert_naps(with_scheduler(OFF, NULL), ARGS("naps=20"));
+    assert_naps(with_scheduler(OFTEN, NULL), ARGS("naps=20"));
 }
 
 // The default affords one sweep a second here. Chance alone would then put a share 5 points off in
@@ -54,26 +57,28 @@ TEST(also_beside_5000_idle_threads) {
     assert_naps(with_scheduler(sampler, NULL), ARGS("naps=40"));
 }
 
+static void run_on(void *cpus) {
+    sched_setaffinity(0, sizeof(cpu_set_t), cpus);
+}
+
 // The sweep comes to the thread long after it has taken the CPU, and the thread is often running
 // when the sweep is due.
 TEST(also_on_the_cpu_of_the_sweeps) {
-    cpu_set_t before;
+    static cpu_set_t before;
     cpu_set_t one = {0};
     CPU_SET(0, &one);
     run_profiled("/idle", profiled(), ARGS("idlers=500"));
-    Exporter *exporter = with_scheduler(OFF, ARGS("taskset", "-c", "0"));
+    Exporter *exporter = with_scheduler(OFTEN, ARGS("taskset", "-c", "0"));
     REQUIRE(sched_getaffinity(0, sizeof before, &before) == 0);
+    test_defer(run_on, &before);
     REQUIRE(sched_setaffinity(0, sizeof one, &one) == 0); // for the workload to inherit
     assert_naps(exporter, ARGS("work_us=50", "naps=20"));
-    REQUIRE(sched_setaffinity(0, sizeof before, &before) == 0);
 }
 
 // While the sweep waits for its CPU, they are queued there, just as if they had been woken.
 TEST(preempted_threads_that_change_cpus_are_not_asleep) {
     enum { SPINNERS = 6, SECONDS = 5 };
-    Exporter *exporter =
-        EXPORTER(.config = profile_config(
-                     "{name: off, event: off-cpu, frequency: 999, by: [cgroup, function]}", ""));
+    Exporter *exporter = EXPORTER(.config = profile_config(OFTEN, ""));
     Process *spinners[SPINNERS];
     cgroup_create("/a");
     for (int i = 0; i < SPINNERS; i++)
@@ -170,7 +175,7 @@ TEST(doctor_says_where_hangs_go_unseen) {
 TEST(a_thread_whose_stack_is_not_read_keeps_its_weight) {
     run_profiled("/a", profiled(), ARGS("shared_hang="));
     Exporter *exporter = PROFILING(OFF);
-    WAIT_UNTIL(threads_asleep(exporter, "/a", ANY_TRUNCATED "futex_wait*", 2000) > 0.9);
+    WAIT_UNTIL(threads_asleep(exporter, "/a", ANY_TRUNCATED "futex_wait*", 2000) > 0.97);
     assert_near(threads_asleep(exporter, "/a", "*", 2000), 2, 10);
 }
 

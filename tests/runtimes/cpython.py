@@ -208,14 +208,14 @@ def test_only_the_opener_has_a_memory_open_and_with_no_runtimes_nobody(cleanup):
     bench.start_exporter()
     python = bench.start("python", DEBIANS, SHAPES, "größe_測定")
     bench.wait_for_function("python", "spin")
-    opened = opened_memories(bench)
+    opened = support.wait_for(lambda: opened_memories(bench))
     assert list(opened) == ["stack-opener"] and python.child.pid in opened["stack-opener"], opened
 
     bench.exporter.reload(bench.exporter.config.read_text().replace("profile: {", "profile: {runtimes: [], "))
     support.wait_for(lambda: bench.error_count("python", "turned_off"))
     bench.expect("python", time.time(), 0.3, lambda running: (
         running.share("_PyEval_EvalFrameDefault") > 90 and running.share("spin") == 0))
-    assert not opened_memories(bench)
+    assert support.wait_for(lambda: [opened_memories(bench)]) == [{}]
 
 
 def test_a_build_or_a_runtime_that_is_not_known_gets_native_frames_and_a_reason(cleanup):

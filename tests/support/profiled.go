@@ -26,7 +26,7 @@ func descend(depth int) byte {
 	if depth > 0 {
 		return descend(depth-1) + frame[depth]
 	}
-	add(200_000_000)
+	add(600_000_000)
 	return frame[0]
 }
 

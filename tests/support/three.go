@@ -99,8 +99,10 @@ func copySeldom() {
 func copyUnderOwnProfile(path string) {
 	file, _ := os.Create(path)
 	pprof.StartCPUProfile(file)
-	spin(900*time.Millisecond, copyOften)
-	spin(300*time.Millisecond, copySeldom)
+	for i := 0; i < 3; i++ {
+		spin(600*time.Millisecond, copyOften)
+		spin(200*time.Millisecond, copySeldom)
+	}
 	pprof.StopCPUProfile()
 }
 
