@@ -82,9 +82,14 @@ int why_fail_unknown(const Diagnosis *diagnosis, const Query *query, Error *erro
                                : ". See / for all, and collectors.cgroup.include");
 }
 
-static bool is_listed(const Why *why, const Answer *answer, size_t index) {
-    return index < MAX_LISTED && (query_selects(&why->query) || answer->state == ANSWER_FINDINGS ||
-                                  answer->oom_kill != 0);
+// Leaves only the answers that are written out. Returns false if they are too many.
+static bool keep_listed(const Query *query, Answers *answers) {
+    size_t kept = 0;
+    FOR_EACH (answer, answers->answers)
+        if (query_selects(query) || (*answer)->state == ANSWER_FINDINGS || (*answer)->oom_kill != 0)
+            answers->answers.items[kept++] = *answer;
+    answers->answers.count = MIN(kept, MAX_LISTED);
+    return kept <= MAX_LISTED;
 }
 
 // The text.
@@ -135,36 +140,30 @@ static void add_earlier_text(const Wording *wording, const Answers *answers, Buf
 }
 
 // Why most of them can't be judged, so that a missing flag isn't taken for calm.
-static void add_common_doubts(const Wording *wording, const Answers *answers, Buffer *out) {
-    size_t counts[DOUBTS] = {0};
-    FOR_EACH (answer, answers->answers)
-        for (Doubt doubt = 0; doubt < DOUBTS && (*answer)->state == ANSWER_UNKNOWN; doubt++)
-            counts[doubt] += (*answer)->doubts >> doubt & 1;
+static void add_common_doubts(const Answers *answers, Buffer *out) {
     for (Doubt doubt = 0; doubt < DOUBTS; doubt++)
-        if (counts[doubt] > 0)
-            add_lines(out, arena_printf(wording->arena, "  For %zu: ", counts[doubt]),
-                      words_of_doubts(wording, &(Answer){.doubts = 1U << doubt}));
+        if (answers->doubt_counts[doubt] > 0)
+            buffer_printf(out, "  For %zu: %s\n", answers->doubt_counts[doubt],
+                          words_of_doubt(doubt));
 }
 
-static void write_text(const Why *why, const Wording *wording, const Answers *answers,
+static void write_text(const Why *why, const Wording *wording, const Answers *answers, bool has_all,
                        Buffer *out) {
     const size_t *counts = answers->counts;
     add_line(out, "",
              arena_printf(wording->arena, "%s at %s", why_node(wording->arena),
                           words_of_time(wording, answers->until)));
-    for (size_t i = 0; i < answers->answers.count; i++)
-        if (is_listed(why, answers->answers.items[i], i))
-            add_answer_text(why, wording, answers->answers.items[i], out);
-    bool selects = query_selects(&why->query);
-    if ((selects ? answers->answers.count : counts[ANSWER_FINDINGS]) > MAX_LISTED)
+    FOR_EACH (answer, answers->answers)
+        add_answer_text(why, wording, *answer, out);
+    if (!has_all)
         buffer_printf(out, "\nThese are the first %d. Select fewer to see the others.\n",
                       MAX_LISTED);
-    if (!selects) {
+    if (!query_selects(&why->query)) {
         buffer_printf(out,
                       "\nWorkloads: %zu with findings, %zu calm, %zu unknown (no finding, but not "
                       "all was judged).\n",
                       counts[ANSWER_FINDINGS], counts[ANSWER_CALM], counts[ANSWER_UNKNOWN]);
-        add_common_doubts(wording, answers, out);
+        add_common_doubts(answers, out);
     }
     const char *key = NULL;
     size_t unmeasured = why_unmeasured(why->diagnosis, &key);
@@ -281,10 +280,9 @@ static void write_json(const Why *why, const Wording *wording, const Answers *an
     for (AnswerState state = 0; state < ANSWER_STATES; state++)
         add_number_member(out, answer_state_names[state], (double)answers->counts[state]);
     buffer_add_text(out, "},\n \"workloads\": [");
-    for (size_t i = 0; i < answers->answers.count && is_listed(why, answers->answers.items[i], i);
-         i++) {
-        buffer_add_text(out, i > 0 ? ",\n  " : "\n  ");
-        add_answer_json(why, wording, answers->answers.items[i], out);
+    FOR_EACH (answer, answers->answers) {
+        buffer_add_text(out, answer > answers->answers.items ? ",\n  " : "\n  ");
+        add_answer_json(why, wording, *answer, out);
     }
     buffer_add_text(out, "],\n \"earlier\": [");
     FOR_EACH (episode, answers->earlier) {
@@ -302,10 +300,11 @@ int why_write(Why *why, Buffer *out, Error *error) {
         !why->arena.failed)
         return why_fail_unknown(why->diagnosis, &why->query, error);
     Wording wording = diagnosis_wording(why->diagnosis, why->may_see_stacks, &why->arena);
+    bool has_all = keep_listed(&why->query, &answers);
     if (why->is_json)
         write_json(why, &wording, &answers, out);
     else
-        write_text(why, &wording, &answers, out);
+        write_text(why, &wording, &answers, has_all, out);
     out->failed |= why->arena.failed;
     return 0;
 }

@@ -96,7 +96,7 @@ endforeach
 together = ['exhaustion', 'docs', 'web', 'http', 'probes', 'sampling', 'release', 'names']
 together += has_bpf ? ['bpf', 'model', 'limits', 'collectors', 'requests'] : []
 together += ['judges', 'events', 'lifecycle', 'profiles']
-together += ['stalls', 'sharing', 'endurance', 'reload', 'process', 'log', 'since', 'config', 'presets', 'interrupts']
+together += ['hung_files', 'sharing', 'endurance', 'reload', 'process', 'log', 'since', 'config', 'presets', 'interrupts']
 together += ['totals', 'sample_labels', 'quirks', 'hints', 'machines', 'event_names', 'refusals', 'excluded_cpus']
 together += ['once', 'once_table', 'runtimes', 'continuity', 'confinement', 'rdpmc', 'scripted', 'mounts', 'why']
 # These hold a CPU at real-time priority, or compare times that such a neighbour would disturb.

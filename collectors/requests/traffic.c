@@ -154,14 +154,9 @@ static Peer find_peer(const Workloads *workloads, uint64_t cgroup_id, Labels **m
     const Workload *workload = cgroup ? workloads_owner(workloads, cgroup) : NULL;
     if (workload && !text_equal(workload->path, "/"))
         return (Peer){.path = workload->path, .labels = workload->subject.labels};
-    // What a sidecar hasn't selected lies outside its pod.
-    if (!cgroup || workloads->tree.pod.view != POD_UNUSED || text_equal(cgroup->path, "/"))
+    if (!cgroup || text_equal(cgroup->path, "/"))
         return (Peer){0};
-    // One that is left out by its name.
-    if (cgroup->workload && cgroup->workload->subject.labels)
-        return (Peer){.path = cgroup->path, .labels = cgroup->workload->subject.labels};
-    *made = naming_labels(&workloads->tree, cgroup->path, (ContainerName){0});
-    return (Peer){.path = cgroup->path, .labels = *made};
+    return (Peer){.path = cgroup->path, .labels = workloads_name_outsider(workloads, cgroup, made)};
 }
 
 static void add_calls(Instance *self, const Workload *workload, Traffic *traffic,

@@ -176,7 +176,7 @@ static void scheduler_start(Instance *self, Instance *old) {
     bool names_unselected = settings->max_culprits > 0 && workloads->tree.pod.view == POD_UNUSED;
     state->plan.observer = (Observer){.data = self,
                                       .series = waits_series_count(settings),
-                                      .needs_all_cgroups = names_unselected,
+                                      .needs_all_cgroups = names_unselected || state->stalls,
                                       .appear = on_appear,
                                       .vanish = on_vanish,
                                       .announce = feed_announce};

@@ -161,13 +161,6 @@ typedef struct {
     const Labels *labels; // NULL if it can't or may not be named
 } Culprit;
 
-static bool lies_within(const char *path, const char *ancestor) {
-    const char *rest = text_after(path, ancestor);
-    if (text_equal(ancestor, "/"))
-        return !text_after(path, "/../");
-    return rest && (rest[0] == '\0' || rest[0] == '/');
-}
-
 // Finds whoever held the CPU that `victim` waited for. `holder` is the id of a cgroup, and
 // `counted` its workload if the collector has it. The labels may be those in `*made`.
 static Culprit find_culprit(const Workload *victim, uint64_t holder, const Workload *counted,
@@ -175,18 +168,14 @@ static Culprit find_culprit(const Workload *victim, uint64_t holder, const Workl
     const Workloads *workloads = victim->workloads;
     Cgroup *cgroup = counted ? NULL : index_find(&workloads->index, holder);
     const Workload *workload = cgroup ? workloads_owner(workloads, cgroup) : counted;
-    if (workload && lies_within(workload->path, victim->path))
+    if (workload && cgroup_lies_within(workload->path, victim->path))
         return (Culprit){.is_self = true};
     if (workload)
         return (Culprit){.path = workload->path, .labels = workload->subject.labels};
-    // What a sidecar hasn't selected lies outside its pod.
-    if (!cgroup || workloads->tree.pod.view != POD_UNUSED)
+    if (!cgroup)
         return (Culprit){0};
-    // One that is left out by its name.
-    if (cgroup->workload && cgroup->workload->subject.labels)
-        return (Culprit){.path = cgroup->path, .labels = cgroup->workload->subject.labels};
-    *made = naming_labels(&workloads->tree, cgroup->path, (ContainerName){0});
-    return (Culprit){.path = cgroup->path, .labels = *made};
+    return (Culprit){.path = cgroup->path,
+                     .labels = workloads_name_outsider(workloads, cgroup, made)};
 }
 
 static void add_delay(Instance *self, Waits *waits, uint64_t holder_id, uint64_t ns) {

@@ -235,9 +235,12 @@ static void add_episode(Inquiry *inquiry, const Episode *episode) {
     bool held_at_its_end = answer && answer->ended != 0 && finding->until >= answer->ended;
     if (holds || held_at_its_end) {
         answer = answer ?: add_answer(inquiry, episode->labels, &episode->track_id);
-        if (answer)
-            ARENA_APPEND(inquiry->arena, answer->findings,
-                         finding->until != 0 ? episode->worst : finding);
+        if (!answer)
+            return;
+        ARENA_APPEND(inquiry->arena, answer->findings,
+                     finding->until != 0 ? episode->worst : finding);
+        answer->has_later_figures |=
+            finding->until == 0 && finding->seen > inquiry->time + MINUTE_SECONDS;
     } else if (finding->until != 0 && finding->until <= inquiry->time &&
                answers->earlier.count < MAX_EARLIER) {
         ARENA_APPEND(inquiry->arena, answers->earlier, episode);
@@ -307,6 +310,8 @@ static void conclude(Inquiry *inquiry, Answer *answer) {
     else
         answer->state = answer->doubts ? ANSWER_UNKNOWN : ANSWER_CALM;
     inquiry->answers.counts[answer->state]++;
+    for (Doubt doubt = 0; doubt < DOUBTS && answer->state == ANSWER_UNKNOWN; doubt++)
+        inquiry->answers.doubt_counts[doubt] += answer->doubts >> doubt & 1;
 }
 
 // A root cause and its victims all count as the worst of them, and so stand together.

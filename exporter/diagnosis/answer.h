@@ -27,6 +27,7 @@ typedef struct {
     const char *name;
     AnswerState state;
     VECTOR(const Finding *) findings; // the cause before its symptoms
+    bool has_later_figures;           // than the time that was asked for
     Doubts doubts;
     VECTOR(const Finding *) suspicions; // exact losses that have yet to last
     VECTOR(Named) victims;              // whose findings name it as the culprit
@@ -63,6 +64,7 @@ typedef struct {
     bool is_past;
     VECTOR(Answer *) answers; // the worst first, and a server before those that wait for it
     size_t counts[ANSWER_STATES];
+    size_t doubt_counts[DOUBTS];     // among the unknown
     VECTOR(const Episode *) earlier; // findings of these workloads that had ended; the latest first
 } Answers;
 

@@ -85,12 +85,17 @@ static void learn_function(Baseline *baseline, const Window *window, const Tally
     usual->peak_sleep = fmaxf(usual->peak_sleep, (float)(tally->slept / window->usage.seconds));
 }
 
-// A new server takes the place of the one with the fewest calls.
+// A long poll has time, and hardly any calls.
+static double weight_of_server(const UsualServer *usual) {
+    return usual->calls + usual->seconds;
+}
+
+// A new server takes the place of the lightest.
 static void learn_server(Baseline *baseline, const ServerCalls *calls, double seconds) {
     UsualServer *usual = &baseline->servers[0];
     for (size_t i = 1; i < MAX_BASELINE_SERVERS && usual->id != calls->server->id; i++)
         if (baseline->servers[i].id == calls->server->id ||
-            baseline->servers[i].calls < usual->calls)
+            weight_of_server(&baseline->servers[i]) < weight_of_server(usual))
             usual = &baseline->servers[i];
     if (usual->id != calls->server->id)
         *usual = (UsualServer){.id = calls->server->id};
@@ -185,11 +190,15 @@ Speed baseline_speed(const Baseline *baseline) {
                    .out_of_turn = baseline_rate(baseline, USUAL_OUT_OF_TURN)};
 }
 
-double baseline_call_seconds(const Baseline *baseline, uint32_t server_id) {
-    for (size_t i = 0; i < MAX_BASELINE_SERVERS; i++)
-        if (baseline->servers[i].id == server_id && baseline->servers[i].calls >= 1)
-            return baseline->servers[i].seconds / baseline->servers[i].calls;
-    return NAN;
+ServerCalls baseline_calls(const Baseline *baseline, const Track *server) {
+    double seconds = baseline->measured_seconds[USUAL_REQUESTS];
+    for (const UsualServer *usual = baseline->servers;
+         usual < baseline->servers + MAX_BASELINE_SERVERS; usual++)
+        if (usual->id == server->id && seconds > 0)
+            return (ServerCalls){.server = server,
+                                 .count = usual->calls >= 1 ? usual->calls / seconds : NAN,
+                                 .seconds = usual->seconds / seconds};
+    return (ServerCalls){.server = server, .count = NAN};
 }
 
 static bool is_mostly_timed(Speed speed) {

@@ -85,8 +85,8 @@ UsualFunction baseline_function(const Baseline *baseline, const Function *functi
 
 Speed baseline_speed(const Baseline *baseline);
 
-// How long a call to the server with that track takes; NAN if that is unknown.
-double baseline_call_seconds(const Baseline *baseline, uint32_t server_id);
+// Its `count` is NAN if no call to that server has ended.
+ServerCalls baseline_calls(const Baseline *baseline, const Track *server);
 
 // Whether its requests are the measure of its work. Otherwise its wake-ups are.
 bool baseline_counts_requests(const Baseline *baseline, const Window *window);

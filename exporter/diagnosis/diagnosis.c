@@ -119,7 +119,7 @@ void diagnosis_end_interval(Diagnosis *diagnosis) {
     if (diagnosis->logged > MAX_LOGGED)
         log_info("%zu more findings began or ended; see /why", diagnosis->logged - MAX_LOGGED);
     // Months of heavy churn use up the tracks' ids. Then the history starts anew.
-    if (diagnosis->timeline.last_id > INT32_MAX) {
+    if (diagnosis->timeline.last_id > MAX_TRACK_ID) {
         Runner *runner = diagnosis->recorder.runner;
         diagnosis_close(diagnosis);
         diagnosis_open(diagnosis, runner);

@@ -246,14 +246,15 @@ static void confirm(Judge *judge, const Track *track, Episode *episode, double n
         judge->on_change(judge->data, episode);
 }
 
+static bool is_about_its_function(Cause cause) {
+    return cause == CAUSE_FUNCTION || cause == CAUSE_STUCK || cause == CAUSE_GIL;
+}
+
 // A finding that names another culprit is another finding. So is one that names another function,
 // unless that is only an illustration.
-static bool is_same_finding(const Finding *held, Finding *found) {
-    if (held->cause != CAUSE_FUNCTION && held->cause != CAUSE_STUCK && held->cause != CAUSE_GIL) {
-        found->function = held->function;
-        found->stack = held->stack;
-    }
-    return text_equal(held->culprit, found->culprit) && text_equal(held->function, found->function);
+static bool is_same_finding(const Finding *held, const Finding *found) {
+    return text_equal(held->culprit, found->culprit) &&
+           (!is_about_its_function(held->cause) || text_equal(held->function, found->function));
 }
 
 static void take_proof(Judge *judge, const Track *track, Finding proved) {
@@ -267,6 +268,11 @@ static void take_proof(Judge *judge, const Track *track, Finding proved) {
         confirm(judge, track, episode, now);
         episode->is_relapse = is_relapse;
         return;
+    }
+    // The function is a label of the series, which must not change.
+    if (episode->confirmed != 0 && !is_about_its_function(proved.cause)) {
+        proved.function = episode->latest->function;
+        proved.stack = episode->latest->stack;
     }
     update(episode, proved, now);
     if (episode->confirmed == 0)

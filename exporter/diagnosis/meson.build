@@ -2,6 +2,7 @@ sources += files(
   'answer.c',
   'baseline.c',
   'diagnosis.c',
+  'disk_recorder.c',
   'figures.c',
   'finding.c',
   'judge.c',

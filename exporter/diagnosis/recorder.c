@@ -81,7 +81,7 @@ static Track *track_of(Recorder *recorder, const Workload *workload) {
     track->bookmark = bookmark;
     track->is_outsider = false;
     track->since = since;
-    track->started = since > recorder->opened ? since : 0;
+    track->started = since > recorder->opened && !workload->is_older ? since : 0;
     set_labels(track, workload->subject.labels);
     return track;
 }
@@ -237,7 +237,8 @@ static void follow_life(Recorder *recorder, const Workload *workload, Track *tra
         return;
     }
     uint64_t id = workload->cgroup->found.id;
-    if (track->ended != 0 || (track->bookmark->cgroup_id && track->bookmark->cgroup_id != id))
+    bool is_another = track->bookmark->cgroup_id && track->bookmark->cgroup_id != id;
+    if (is_another || (track->ended != 0 && !workload->is_older))
         track->started = changed;
     if (track->ended != 0 && track->ended <= timeline->intervals[timeline->open].start)
         track->since = changed;

@@ -2,13 +2,13 @@
 //
 // A long poll can't be told from a slow request. So latency is judged by its geometric mean, which
 // a few long requests hardly move, and what long polls would explain as well is only a doubt.
-#include "collectors/core/workloads/naming.h"
 #include "exporter/diagnosis/rules.h"
 
 #define SLOWER 2.0        // the typical request, and a server's calls
 #define LEAST_GROWTH 1e-3 // seconds
 #define EXPLAINS 0.5      // of the growth, for a server to be blamed
 #define POLL_SECONDS 0.1  // a shorter request is no long poll
+#define STANDING_SECONDS 5.0
 #define LEAST_HANGING 0.5 // requests at a time
 #define LARGER 1.5        // in bytes, for requests to be of another kind
 #define WORTH_MENTION 0.1 // of the exchanges, that are untimed
@@ -122,8 +122,12 @@ static Finding find_server(const Judgement *judgement, const Finding *stuck) {
     double most = 0;
     Calls all = window_calls(window);
     FOR_EACH (calls, all) {
-        double usual = baseline_call_seconds(scene->baseline, calls->server->id);
-        double expected = isnan(usual) ? 0 : calls->count * usual;
+        ServerCalls before = baseline_calls(scene->baseline, calls->server);
+        double usual = before.seconds / before.count;
+        double expected = calls->count * usual;
+        // A call that is always open, such as a watch, ends too rarely to be counted.
+        if (!(usual < STANDING_SECONDS))
+            expected = fmax(expected, before.seconds);
         double growth = calls->seconds - expected;
         double weight = held && held->culprit_id == calls->server->id ? 2 * growth : growth;
         // A server that is new can only be compared by what it does to the requests.
@@ -135,19 +139,14 @@ static Finding find_server(const Judgement *judgement, const Finding *stuck) {
             !is_to_blame(judgement, calls->server, growth, stuck))
             continue;
         most = weight;
-        CLEANUP(buffer_free) Buffer text = {0};
-        const char *name = naming_short_name(calls->server->labels, &text);
-        const char *path = calls->server->path;
         best = (Finding){.seconds = growth,
                          .total = calls->seconds,
                          .before = NAN,
                          .share = NAN,
                          .latency = calls->count > 0 ? calls->seconds / calls->count : NAN,
                          .latency_before = usual,
-                         .is_change = true,
-                         .culprit_id = calls->server->id,
-                         .culprit = arena_printf(window->arena, "%s", name ?: ""),
-                         .culprit_cgroup = path[0] == '/' ? path : NULL};
+                         .is_change = true};
+        finding_set_culprit(&best, calls->server, window->arena);
     }
     return best;
 }
@@ -185,9 +184,12 @@ void rule_requests(const Scene *scene, Opinion *opinion) {
     judgement.loss = loss_of(now, usual);
     opinion->doubts |= untimed_traffic(scene->window, now);
     const Doubts unseen_waits = DOUBT(GO) | DOUBT(EVENT_LOOP);
-    if (verdict == SPEED_USUAL) // so no call, timed or not, holds its requests up
+    // A health check is answered also while the real work hangs.
+    bool works_as_usual =
+        verdict == SPEED_USUAL && baseline_counts_requests(scene->baseline, scene->window);
+    if (works_as_usual) // so no call, timed or not, holds its requests up
         opinion->doubts &= ~DOUBT(UNTIMED_CALLS);
-    if (verdict == SPEED_USUAL && !(opinion->doubts & DOUBT(UNTIMED_REQUESTS)))
+    if (works_as_usual && !(opinion->doubts & DOUBT(UNTIMED_REQUESTS)))
         opinion->doubts &= ~unseen_waits;
 
     Finding *stuck = &opinion->findings[CAUSE_STUCK];

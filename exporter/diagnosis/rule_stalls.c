@@ -1,6 +1,5 @@
 // The time that a workload loses to memory and to the disk, and what is behind that. Waits say who
 // suffers, and use says who is to blame.
-#include "collectors/core/workloads/naming.h"
 #include "exporter/diagnosis/rules.h"
 
 // A healthy database waits for the disk too. So that takes growth, or without a past so many
@@ -26,12 +25,8 @@ static void set_culprit(const Scene *scene, uint32_t track_id, double share, Fin
     const Track *culprit = timeline_track(scene->window->timeline, track_id);
     if (!culprit || !culprit->labels)
         return;
-    CLEANUP(buffer_free) Buffer text = {0};
-    const char *name = naming_short_name(culprit->labels, &text);
     finding->share = share;
-    finding->culprit_id = track_id;
-    finding->culprit = arena_printf(scene->window->arena, "%s", name ?: "");
-    finding->culprit_cgroup = labels_value(culprit->labels, "cgroup");
+    finding_set_culprit(finding, culprit, scene->window->arena);
 }
 
 // The disk.

@@ -1,6 +1,5 @@
 // The time that a workload loses while it wants to work: for a CPU, under its limit, to the
 // hypervisor, or on a lock of the kernel. These are exact counts, and most need no baseline.
-#include "collectors/core/workloads/naming.h"
 #include "exporter/diagnosis/rules.h"
 
 // A loss stands out at LEAST_LOSS, and at these shares of the workload's use of the CPU. Some
@@ -9,6 +8,9 @@
 #define OWN_SHARE 0.5
 
 #define STEADY_DELAY_SECONDS 250e-6
+
+// For each second that it runs. Such a one is nobody's victim, as when it has a higher weight.
+#define HARDLY_WAITS 0.1
 
 #define LEAST_STEAL 0.1 // of the node's busy time
 
@@ -35,13 +37,16 @@ static bool is_to_blame(const Scene *scene, const Track *other) {
         timeline_sum(own->timeline, other, own->span, KIND_DELAY + own->track->id) == 0)
         return false;
     CLEANUP(window_close) Window theirs = window_open(own->timeline, other, own->span, own->arena);
+    double own_waiting = own->usage.rates[KIND_WAITING] / own->cpus;
+    double their_waiting = theirs.usage.rates[KIND_WAITING] / theirs.cpus;
+    if (their_waiting < HARDLY_WAITS)
+        return false;
     bool has_grown = scene->has_grown(own);
     if (has_grown == scene->has_grown(&theirs))
         return own->cpus >= 1.5 * theirs.cpus;
     if (has_grown)
         return own->cpus >= theirs.cpus / 2;
-    return theirs.cpus < own->cpus / 2 && own->usage.rates[KIND_WAITING] / own->cpus <
-                                              theirs.usage.rates[KIND_WAITING] / theirs.cpus;
+    return theirs.cpus < own->cpus / 2 && own_waiting < their_waiting;
 }
 
 // Returns the part of `behind_others` that isn't the workload's own fault.
@@ -80,12 +85,8 @@ static void judge_neighbours(const Scene *scene, double behind_others, Finding *
     *finding = scene_loss(scene, seconds, waiting, USUAL_LONG_WAITS);
     if (!delay.culprit)
         return;
-    CLEANUP(buffer_free) Buffer text = {0};
-    const char *name = naming_short_name(delay.culprit->labels, &text);
     finding->share = delay.seconds / waiting;
-    finding->culprit_id = delay.culprit->id;
-    finding->culprit = arena_printf(scene->window->arena, "%s", name ?: "");
-    finding->culprit_cgroup = labels_value(delay.culprit->labels, "cgroup");
+    finding_set_culprit(finding, delay.culprit, scene->window->arena);
 }
 
 static void judge_cpu_waits(const Scene *scene, Finding *findings) {

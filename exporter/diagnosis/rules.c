@@ -1,6 +1,7 @@
 #include "exporter/diagnosis/rules.h"
 
 #include "base/text.h"
+#include "collectors/core/workloads/naming.h"
 
 // A blind spot is mentioned if it has this share of the samples, or of the wakings.
 #define BLIND_SHARE 0.25
@@ -9,6 +10,14 @@
 double scene_preference(const Scene *scene, Cause cause, const Function *function) {
     const Finding *held = scene->held[cause];
     return held && text_equal(held->function, function->name) ? 2 : 1;
+}
+
+void finding_set_culprit(Finding *finding, const Track *culprit, Arena *arena) {
+    CLEANUP(buffer_free) Buffer text = {0};
+    finding->culprit_id = culprit->id;
+    finding->culprit = arena_printf(arena, "%s", naming_short_name(culprit->labels, &text) ?: "");
+    bool is_address = culprit->path[0] != '/';
+    finding->culprit_cgroup = is_address ? NULL : labels_value(culprit->labels, "cgroup");
 }
 
 void finding_set_place(Finding *finding, const Function *function, const Sighting *sighting,

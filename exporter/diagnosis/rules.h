@@ -60,6 +60,8 @@ Finding scene_loss(const Scene *scene, double seconds, double total, UsualRate u
 // What a function's amount is multiplied by when one is chosen for that cause.
 double scene_preference(const Scene *scene, Cause cause, const Function *function);
 
+void finding_set_culprit(Finding *finding, const Track *culprit, Arena *arena);
+
 // Sets the finding's function and stack. Either argument may be NULL.
 void finding_set_place(Finding *finding, const Function *function, const Sighting *sighting,
                        Arena *arena);

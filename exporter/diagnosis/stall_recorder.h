@@ -1,5 +1,5 @@
-// Fills the workloads' stall logs: with what the scheduler collector's program has counted on the
-// disks, and for the few that lose time there, with what a worker reads in their cgroups.
+// Fills the workloads' stall logs: through disk_recorder.h, and for the few that lose time to the
+// disk or to memory, with what a worker reads in their cgroups.
 #pragma once
 
 #include "base/job.h"

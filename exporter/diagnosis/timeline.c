@@ -265,6 +265,7 @@ Speed speed_of(const Usage *usage) {
                    .seconds = rates[KIND_REQUEST_SECONDS],
                    .typical = exp(rates[KIND_REQUEST_LOGS] / rates[KIND_REQUESTS]),
                    .bytes = rates[KIND_REQUEST_BYTES],
+                   .unanswered = rates[KIND_UNANSWERED],
                    .hanging = rates[KIND_HANGING],
                    .untimed = rates[KIND_UNTIMED_REQUESTS],
                    .out_of_turn = rates[KIND_OUT_OF_TURN]};

@@ -67,6 +67,8 @@ typedef enum {
     KIND_CALL_SECONDS = 2 << 29,
 } Kind;
 
+enum { MAX_TRACK_ID = KIND_CALLS / 2 }; // which leaves room for those of one more interval
+
 typedef uint64_t Kinds;
 #define KIND_BIT(kind) ((Kinds)1 << (kind))
 _Static_assert(KINDS <= 64, "each has a bit");
@@ -195,7 +197,8 @@ typedef struct {
     double seconds; // of those requests
     double typical; // the geometric mean of their latencies
     double bytes;
-    double hanging; // seconds of requests that still last
+    double unanswered; // of those requests
+    double hanging;    // seconds of requests that still last
     double untimed;
     double out_of_turn;
 } Speed;

@@ -240,9 +240,11 @@ const char *words_of_cause(const Wording *wording, const Finding *finding) {
 const char *words_of_finding(const Wording *wording, const Finding *finding) {
     const char *cause = words_of_cause(wording, finding);
     const char *since = words_of_clock(wording, finding->since);
+    bool is_long = finding->until - finding->since > 2 * MINUTE_SECONDS;
     if (finding->until != 0)
-        return SAY("%s That was so from %s until %s.", cause, since,
-                   words_of_clock(wording, finding->until));
+        return SAY("%s That was so from %s until %s%s.", cause, since,
+                   words_of_clock(wording, finding->until),
+                   is_long ? "; the figures are of its worst minute" : "");
     if (finding->is_fading)
         return SAY("%s That was so from %s, and last at %s.", cause, since,
                    words_of_clock(wording, finding->seen));

@@ -18,6 +18,7 @@ const char *words_of_finding(const Wording *wording, const Finding *finding);
 const char *words_of_next_step(const Wording *wording, const Finding *finding);
 
 // What couldn't be judged, and why.
+const char *words_of_doubt(Doubt doubt);
 Sentences words_of_doubts(const Wording *wording, const Answer *answer);
 
 // That it is calm or has ended; its start, its traffic, its use of the CPU, and whom it delays.

@@ -7,6 +7,8 @@
 #define OTHER_TRAFFIC 2.0
 #define SAME_COST 1.5
 
+#define MANY_UNANSWERED 0.1 // of the requests
+
 static const char *words_of_rate(const Wording *wording, double rate) {
     return SAY("%.*f", rate > 0 && rate < 10 ? 1 : 0, rate);
 }
@@ -40,6 +42,10 @@ const char *words_of_speed(const Wording *wording, const Answer *answer) {
                       words_of_latencies(wording, now.typical, has_past ? usual.typical : NAN),
                       words_of_latency(wording, speed_mean(now)));
     const char *rate = words_of_rate(wording, now.requests);
+    if (now.unanswered >= MANY_UNANSWERED * now.requests)
+        return SAY("Of its %s requests a second, %s end without an answer. All in all they take "
+                   "%s.%s",
+                   rate, words_of_rate(wording, now.unanswered), latency, waiting);
     if (!has_past)
         return SAY("It answers in %s, at %s requests a second.%s", latency, rate, waiting);
     // The baseline soon follows a change of traffic, but stands still during an incident.
@@ -99,8 +105,12 @@ static const char *const doubt_words[DOUBTS] = {
     [DOUBT_MEMORY_UNREAD] = "Whether it pages against a limit isn't known: its memory cgroup has "
                             "yet to be read, or is out of sight.",
     [DOUBT_OOM_KILL] = "What it has lost with the process that was killed isn't measured.",
-    [DOUBT_FORGOTTEN] = "Of that time only findings are kept, and it had none.",
+    [DOUBT_FORGOTTEN] = "Of that time only findings are kept.",
 };
+
+const char *words_of_doubt(Doubt doubt) {
+    return doubt_words[doubt];
+}
 
 Sentences words_of_doubts(const Wording *wording, const Answer *answer) {
     Sentences sentences = {0};
@@ -174,6 +184,8 @@ Sentences words_of_context(const Wording *wording, const Answer *answer) {
     Sentences sentences = {0};
     Arena *arena = wording->arena;
     add_victims(wording, answer, &sentences);
+    if (answer->has_later_figures)
+        ARENA_APPEND(arena, sentences, "A finding that still holds has its latest figures.");
     if (answer->oom_kill != 0)
         ARENA_APPEND(arena, sentences,
                      SAY("The kernel killed a process of it for lack of memory at %s.",

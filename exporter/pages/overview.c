@@ -247,18 +247,12 @@ static void add_collectors(Page *page) {
 
 // Why they can't be judged, so that a missing flag isn't taken for calm.
 static void add_doubts(Page *page, const Answers *answers) {
-    size_t counts[DOUBTS] = {0};
-    FOR_EACH (answer, answers->answers)
-        for (Doubt doubt = 0; doubt < DOUBTS && (*answer)->state == ANSWER_UNKNOWN; doubt++)
-            counts[doubt] += (*answer)->doubts >> doubt & 1;
     PAGE_ADD(page, "doubts");
-    for (Doubt doubt = 0; doubt < DOUBTS; doubt++) {
-        Answer alike = {.doubts = counts[doubt] > 0 ? 1U << doubt : 0};
-        Sentences sentences = words_of_doubts(&page->wording, &alike);
-        FOR_EACH (sentence, sentences)
-            PAGE_ADD(page, "doubt", {"count", arena_printf(&page->arena, "%zu", counts[doubt])},
-                     {"text", *sentence});
-    }
+    for (Doubt doubt = 0; doubt < DOUBTS; doubt++)
+        if (answers->doubt_counts[doubt] > 0)
+            PAGE_ADD(page, "doubt",
+                     {"count", arena_printf(&page->arena, "%zu", answers->doubt_counts[doubt])},
+                     {"text", words_of_doubt(doubt)});
     PAGE_ADD(page, "doubts-end");
 }
 

@@ -203,6 +203,7 @@ TEST(an_oom_kill_is_said_and_another_kill_is_not) {
 
     const char *said = "The kernel killed a process of it for lack of memory at ";
     WAIT_UNTIL(strstr(http_get(TEXT("%s/why", exporter->url), NULL).body, said));
+    assert_contains(http_get(TEXT("%s/why?format=json", exporter->url), NULL).body, said);
     assert_contains(http_get(TEXT("%s/why?q=app", exporter->url), NULL).body, said);
     assert_lacks(http_get(TEXT("%s/why?q=other", exporter->url), NULL).body, said);
 }

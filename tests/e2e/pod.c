@@ -77,6 +77,39 @@ TEST(it_names_no_culprit_outside_its_pod) {
     assert_lacks(exporter->last->text, "stranger");
     assert_lacks(exporter->last->text, "11111111");
 }
+
+// Makes one call from one cgroup to another, and returns the server's port.
+static const char *call(const char *client, const char *server) {
+    const char *script =
+        "import os, socket, sys\n"
+        "listener = socket.create_server(('127.0.0.1', 0))\n"
+        "is_client = os.fork() > 0\n"
+        "with open(sys.argv[2 - is_client] + '/cgroup.procs', 'w') as file: file.write('0')\n"
+        "if not is_client:\n"
+        "    end = listener.accept()[0]; end.send(end.recv(1)); end.recv(1); sys.exit()\n"
+        "end = socket.create_connection(listener.getsockname())\n"
+        "end.send(b'?'); end.recv(1); end.close(); os.wait()\n"
+        "print(listener.getsockname()[1], end='')";
+    return process_output(
+        ARGS("/usr/bin/python3", "-c", script, cgroup_directory(client), cgroup_directory(server)));
+}
+
+TEST(a_server_outside_its_pod_goes_by_its_address) {
+    const char *app = TEXT(POD "/%s", container_id('a'));
+    const char *mate = TEXT(POD "/%s", container_id('b'));
+    cgroup_create(app);
+    cgroup_create(mate);
+    cgroup_create(OTHER_POD "/stranger");
+    Exporter *exporter = EXPORTER(
+            .config =
+                "collectors: {requests: {enabled: true}, cgroup: {include: [pod], warm_up: 0s}}",
+            .wrapper = contained_in(TEXT(POD "/%s", container_id('e'))));
+    call(app, mate);
+    const char *port = call(app, OTHER_POD "/stranger");
+    assert_exactly(metric(scrape(exporter), "perf_cgroup_calls_total{peer='bbbbbbbbbbbb'}"), 1);
+    assert_exactly(metric(exporter->last, "perf_cgroup_calls_total{peer='127.0.0.1:%s'}", port), 1);
+    assert_lacks(exporter->last->text, "stranger");
+}
 #endif
 
 static Exporter *start_beside_app(Arguments user) {
@@ -135,7 +168,8 @@ int main(void) {
     int failed = 0;
 #if HAVE_BPF
     if (text_equal(test_engine(), "bpf"))
-        failed = RUN_CASES(CASE(it_names_no_culprit_outside_its_pod));
+        failed = RUN_CASES(CASE(it_names_no_culprit_outside_its_pod),
+                           CASE(a_server_outside_its_pod_goes_by_its_address));
 #endif
     return failed + RUN_CASES(CASE(through_the_hosts_tree),
                               CASE(through_a_shared_process_namespace),

@@ -116,6 +116,17 @@ TEST(cgroups_beyond_the_limit_are_counted_and_not_denied) {
     assert_contains(page(exporter, "/?q=other"), "3 more cgroups aren't measured");
 }
 
+TEST(being_measured_for_the_first_time_is_no_start) {
+    cgroup_create("/old");
+    Exporter *exporter =
+        EXPORTER(.config = "collectors: {cgroup: {include: [/new]}}", .flags = RELOADABLE);
+    cgroup_create("/new");
+    WAIT_UNTIL(strstr(get(exporter, "/why?q=new").body, "It started at"));
+    assert_int_equal(reload(exporter, "collectors: {cgroup: {include: [/*]}}").status, 200);
+    WAIT_UNTIL(get(exporter, "/why?q=old").status == 200);
+    assert_lacks(page(exporter, "/why?q=old"), "It started at");
+}
+
 // The totals start again at 0 under the new name.
 TEST(a_name_that_comes_late_changes_no_rate) {
     const char *cgroup = TEXT("/docker/%s", container_id('a'));
@@ -143,5 +154,6 @@ int main(void) {
                      CASE(selectors_find_workloads_at_once_and_mistakes_get_a_reason),
                      CASE(names_stay_text),
                      CASE(cgroups_beyond_the_limit_are_counted_and_not_denied),
+                     CASE(being_measured_for_the_first_time_is_no_start),
                      CASE(a_name_that_comes_late_changes_no_rate));
 }

@@ -598,6 +598,38 @@ TEST(of_two_that_wait_for_each_other_one_is_the_cause) {
     }
 }
 
+TEST(one_that_hardly_waits_is_the_cause_though_it_takes_less) {
+    MadeUpNode *node = node_open(1);
+    Track *starved = node_add(node, "/starved", NO_LABELS);
+    Track *favoured = node_add(node, "/favoured", NO_LABELS);
+    for (int seconds = 0; seconds < 60; seconds += 5) {
+        node_feed(node, starved,
+                  &(Load){.activities = {WORK("parse", 0.6)},
+                          .behind_others = 0.4,
+                          .culprit = "/favoured"});
+        node_run(node, favoured,
+                 &(Load){.activities = {WORK("parse", 0.35)},
+                         .behind_others = 0.002,
+                         .culprit = "/starved"},
+                 5);
+    }
+    assert_contains(node_words(node, favoured), "it takes the CPU from /starved.");
+}
+
+TEST(the_past_is_told_with_the_time_of_its_figures) {
+    MadeUpNode *node = node_open(1);
+    Track *track = node_add(node, "/service", NO_LABELS);
+    node_run(node, track, &(Load){SERVING, .throttled = 0.3}, 60);
+    double then = node_now(node);
+    assert_false(node_answer(node, track, then - 5)->has_later_figures);
+    node_run(node, track, &(Load){SERVING, .throttled = 0.8}, 120);
+    assert_true(node_answer(node, track, then)->has_later_figures);
+    node_run(node, track, &(Load){SERVING}, 60);
+    const Answer *answer = node_answer(node, track, then);
+    assert_contains(words_of_finding(&(Wording){.arena = &test_arena}, answer->findings.items[0]),
+                    "the figures are of its worst minute");
+}
+
 TEST(culprits_go_by_identity_and_the_root_gets_words) {
     MadeUpNode *node = node_open(1);
     Track *idle = node_add(node, "/a/dbus.service", LABELS({"unit", "dbus.service"}));
@@ -655,6 +687,8 @@ int main(void) {
         CASE(a_burst_is_no_finding_and_a_fault_that_comes_and_goes_is_one),
         CASE(the_baseline_survives_a_restart_and_passes_to_the_next_pod),
         CASE(of_two_that_wait_for_each_other_one_is_the_cause),
+        CASE(one_that_hardly_waits_is_the_cause_though_it_takes_less),
+        CASE(the_past_is_told_with_the_time_of_its_figures),
         CASE(culprits_go_by_identity_and_the_root_gets_words),
         CASE(one_that_has_ended_is_told_by_its_last_minute), CASE(only_the_last_findings_are_kept));
 }

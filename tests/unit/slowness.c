@@ -101,6 +101,11 @@ static const Story incidents[] = {
      FRONT(SERVES(100, 0.021), CALLS("/db", 2000, 0.001)),
      "latency",
      "typically take 21 ms"},
+    {.name = "a call that is always open is no reason",
+     FRONT(SERVES(100, 0.002), {.server = "/db", .hanging = 1}),
+     FRONT(SERVES(100, 0.012), {.server = "/db", .hanging = 1}),
+     "latency",
+     "typically take 12 ms"},
     {.name = "its calls can't be timed",
      FRONT(SERVES(100, 0.002), {.rate = 50, .server = "/db", .is_untimed = true}),
      FRONT(SERVES(100, 0.021), {.rate = 50, .server = "/db", .is_untimed = true}),
@@ -116,6 +121,11 @@ static const Story incidents[] = {
      FRONT({.rate = 0.4, .latency = 10, .hanging = 4, .is_unanswered = true}),
      "latency",
      "no wait, function or server"},
+    {.name = "and are not said to be answered",
+     HEALTHY,
+     FRONT({.rate = 100, .latency = 1, .hanging = 50, .is_unanswered = true}),
+     "latency",
+     "end without an answer"},
     {.name = "a cause of its own explains it",
      HEALTHY,
      {LOOP(100), EXCHANGES(SERVES(100, 0.021), CALLS("/db", 100, 0.001)), .throttled = 0.6},
@@ -156,6 +166,11 @@ static const Story controls[] = {
      FRONT(SERVES(500, 0.0027), CALLS("/db", 500, 0.0015)),
      NULL,
      "Nothing stands out"},
+    {.name = "health checks say nothing of its other work",
+     FRONT(SERVES(1, 0.002)),
+     FRONT(SERVES(1, 0.002)),
+     NULL,
+     "as an event loop does"},
     {.name = "no traffic", HEALTHY, {LOOP(0)}, NULL, "Nothing stands out"},
     {.name = "ten times the requests saturate its one function, and wake it no more",
      {.activities = {IDLE(0.9, 100), RUNS("main;serve;parse", 0.1)}, EXCHANGES(SERVES(100, 0.001))},
@@ -210,6 +225,28 @@ TEST(traffic_long_polls_and_batches_are_no_finding) {
     TELL_ALL(controls);
 }
 
+TEST(a_finding_about_another_server_has_its_own_function) {
+    static const char *const servers[] = {"/db", "/cache"};
+    static const char *const stacks[] = {"main;serve;handle;ask_db;libc:recv",
+                                         "main;serve;handle;ask_cache;libc:recv"};
+    MadeUpNode *node = open_node(1);
+    Track *track = node_add(node, "/service", NO_LABELS);
+    for (int i = 0; i < 2; i++)
+        node_add(node, servers[i], NO_LABELS);
+    for (int slow = -1; slow < 2; slow++) {
+        Load load = {.activities = {IDLE(slow < 0 ? 4 : 1.1, 100), RUNS("main;serve;handle", 0.05)},
+                     EXCHANGES(SERVES(100, slow < 0 ? 0.003 : 0.032))};
+        for (int i = 0; i < 2; i++) {
+            double latency = i == slow ? 0.03 : 0.001;
+            load.activities[2 + i] = (Activity){stacks[i], 100 * latency, "network", 100};
+            load.exchanges[1 + i] = (Exchanges)CALLS(servers[i], 100, latency);
+        }
+        node_run(node, track, &load, 120);
+    }
+    assert_string_equal(findings_of(node, track), "server /cache");
+    assert_lacks(node_words(node, track), "ask_db");
+}
+
 enum { CHAIN = 6 };
 
 // Each calls the next. The last is blocked on the disk, or calls the first.
@@ -262,6 +299,7 @@ TEST(services_that_wait_in_a_circle_end_the_chain) {
 int main(void) {
     return RUN_CASES(CASE(a_slow_workload_is_told_of_its_server_or_that_nothing_explains_it),
                      CASE(traffic_long_polls_and_batches_are_no_finding),
+                     CASE(a_finding_about_another_server_has_its_own_function),
                      CASE(servers_are_followed_for_four_hops_and_the_root_cause_comes_first),
                      CASE(services_that_wait_in_a_circle_end_the_chain));
 }

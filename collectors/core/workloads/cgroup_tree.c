@@ -285,6 +285,13 @@ int cgroup_tree_locate(CgroupTree *tree, const HostPaths *paths, const WorkloadC
     return config_includes(config, "pod") ? pod_locate(&tree->pod, &tree->hierarchy, error) : 0;
 }
 
+bool cgroup_lies_within(const char *path, const char *ancestor) {
+    if (text_equal(ancestor, "/"))
+        return !text_after(path, "/../");
+    const char *rest = text_after(path, ancestor);
+    return rest && (rest[0] == '\0' || rest[0] == '/');
+}
+
 Selection cgroup_tree_judge(const CgroupTree *tree, const WorkloadConfig *config,
                             const Table *parents, const char *path) {
     Selection selection = selection_judge(config, parents, path);

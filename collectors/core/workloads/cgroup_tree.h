@@ -67,6 +67,9 @@ typedef struct {
 int cgroup_tree_locate(CgroupTree *tree, const HostPaths *paths, const WorkloadConfig *config,
                        Error *error);
 
+// Or is that cgroup itself. A sidecar's "/../NAME" lies beside its root.
+bool cgroup_lies_within(const char *path, const char *ancestor);
+
 // selection_judge, with the keyword `pod` too.
 Selection cgroup_tree_judge(const CgroupTree *tree, const WorkloadConfig *config,
                             const Table *parents, const char *path);

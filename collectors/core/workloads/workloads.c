@@ -79,6 +79,7 @@ static void move_to(Workloads *workloads, Workload *workload, WorkloadState stat
         subject->has_ended = state == WORKLOAD_LINGERING;
     if (state != WORKLOAD_LINGERING)
         set_series(workloads, workload, is_served ? series_for(workloads, workload) : 0);
+    workload->is_older = workloads->is_configuring || workload->held_by != LIMIT_NONE;
     limits_hold(workloads->limits, &workload->held_by, LIMIT_NONE);
     enlist(workloads, workload, state);
     if (!was_live)
@@ -495,6 +496,7 @@ void workloads_configure(Workloads *workloads, const WorkloadConfig *config) {
             is_left_out(workloads, config, workload))
             move_to(workloads, workload, WORKLOAD_HIDDEN);
     }
+    workloads->is_configuring = config != NULL;
     index_select(&workloads->index, config, holds_all);
     if (!config) {
         workloads->watch = (Watch){.fd = -1, .fire = on_watch, .data = workloads};
@@ -503,6 +505,7 @@ void workloads_configure(Workloads *workloads, const WorkloadConfig *config) {
     select_all_by_name(workloads);
     fit_into_limits(workloads);
     workloads_update(workloads, true);
+    workloads->is_configuring = false;
 
     if (is_first && workloads->index.selected_count == 0)
         log_warn("no cgroup under %s is selected yet; new ones are picked up as they appear, or "
@@ -586,6 +589,15 @@ Workload *workloads_parent(Workload *workload) {
         workload->parent = find_innermost(workloads, workload->path, strlen(workload->path) - 1);
     workload->parent_version = workloads->version;
     return workload->parent;
+}
+
+const Labels *workloads_name_outsider(const Workloads *workloads, const Cgroup *cgroup,
+                                      Labels **made) {
+    if (workloads->tree.pod.view != POD_UNUSED)
+        return NULL;
+    if (cgroup->workload && cgroup->workload->subject.labels) // it is left out by its name
+        return cgroup->workload->subject.labels;
+    return *made = naming_labels(&workloads->tree, cgroup->path, (ContainerName){0});
 }
 
 bool workloads_take_series(Workloads *workloads, size_t count) {

@@ -40,6 +40,7 @@ typedef struct Workload {
     bool is_pause;
     bool lacks_name;   // or a part of it, which may yet come
     uint64_t since_ns; // in this state
+    bool is_older;     // its cgroup was there before that: a limit or the config had left it out
 
     struct Workload *parent; // see workloads_owner
     uint64_t parent_version;
@@ -84,6 +85,7 @@ typedef struct Workloads {
     int reported_error;
     bool has_reported_closed;
     bool has_scanned_pod;
+    bool is_configuring;
     uint64_t changed_ns;
 } Workloads;
 
@@ -126,6 +128,11 @@ Workload *workloads_find(const Workloads *workloads, const char *path, size_t le
 // The innermost served workload that holds the cgroup, or NULL; then the next one outwards.
 Workload *workloads_owner(const Workloads *workloads, Cgroup *cgroup);
 Workload *workloads_parent(Workload *workload);
+
+// Names a cgroup that no workload holds, as a culprit or a server. NULL for a sidecar, outside
+// whose pod that lies. The labels may be those in `*made`.
+const Labels *workloads_name_outsider(const Workloads *workloads, const Cgroup *cgroup,
+                                      Labels **made);
 
 // For series that come one by one; false if max_series has no room for them.
 bool workloads_take_series(Workloads *workloads, size_t count);
