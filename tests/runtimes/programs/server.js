@@ -27,11 +27,16 @@ function tagPage(page) {
     return Buffer.from(page).toString("base64").slice(-32);
 }
 
+// That profiler's thread waits while the client takes a reply, and so samples too late. Requests are long, for
+// that to be rare.
 function handle(request, response) {
     if (request.url === "/quit") return response.end(() => process.exit());
-    const orders = loadOrders();
-    rankOrders(orders);
-    response.setHeader("ETag", tagPage(renderPage(orders)));
+    let orders;
+    for (let page = 0; page < 10; page++) {
+        orders = loadOrders();
+        rankOrders(orders);
+        response.setHeader("ETag", tagPage(renderPage(orders)));
+    }
     response.end(JSON.stringify(orders));
 }
 
