@@ -77,20 +77,20 @@ class Bench:
                       ("untimed_exchanges_total", calls[0], 'side="client"')]
         return [sum(values(text, f"perf_cgroup_{name}", *labels)) for name, *labels in selections]
 
-    def compare(self, title, command, mean_of=float, server="server", may_withhold=False):
+    def compare(self, title, command, mean_of=float, server="server", may_withhold=False, requests=REQUESTS):
         """`mean_of` finds the mean seconds in the client's output."""
         before = self.figures("client", server)
         mean = mean_of(run(*self.command("client", *command), timeout=120))
         served, seconds, calls, call_seconds, untimed, untimed_calls = (
             now - then for now, then in zip(self.figures("client", server), before))
-        print(f"  {title}: the client has {REQUESTS} of {mean * 1000:.2f} ms;"
+        print(f"  {title}: the client has {requests} of {mean * 1000:.2f} ms;"
               f" served {served:.0f} of {seconds * 1000 / max(served, 1):.2f},"
               f" called {calls:.0f} of {call_seconds * 1000 / max(calls, 1):.2f}, untimed {untimed:.0f}")
         for ours, our_seconds, left_out in ((served, seconds, untimed), (calls, call_seconds, untimed_calls)):
             # It takes a few exchanges to recognise a connection.
-            if may_withhold and ours <= 0.02 * REQUESTS and left_out > 0:
+            if may_withhold and ours <= 0.02 * requests and left_out > 0:
                 continue
-            assert abs(ours + (left_out if may_withhold else 0) - REQUESTS) <= 0.01 * REQUESTS, title
+            assert abs(ours + (left_out if may_withhold else 0) - requests) <= 0.01 * requests, title
             assert abs(our_seconds / ours - mean) <= 0.15 * mean, title
 
     def ask(self, title, url, mode, at_once=2, within=(), **options):
@@ -148,17 +148,25 @@ def test_postgresql(cleanup):
     bench, port = Bench(cleanup), free_port()
     programs, data = max(Path("/usr/lib/postgresql").glob("*/bin")), bench.lab.directory / "data"
     run(*AS_NOBODY, programs / "initdb", "-N", "-U", "postgres", data, cwd="/")
-    options = ["-D", data, "-k", data, "-h", "127.0.0.1", "-p", port]
+    for path, name in zip(tls_files(), ("server.crt", "server.key")):
+        run("install", "--owner=nobody", "--mode=600", path, data / name)
+    options = ["-D", data, "-k", data, "-h", "127.0.0.1", "-p", port, "-c", "ssl=on"]
     bench.serve("server", port, *AS_NOBODY, programs / "postgres", *options)
     wait_for(lambda: run("pg_isready", "-h", data, "-p", port))
     script = bench.lab.file("SELECT pg_sleep(0.005)")
-    # Each login is an exchange or two as well.
-    hosts = {"TCP": "127.0.0.1"} | ({"a Unix stream": data} if has_unix_streams() else {})
-    for title, host in hosts.items():
-        command = ["pgbench", "-h", host, "-p", port, "-U", "postgres", "-n", "-f", script, "-t", REQUESTS,
-                   "postgres"]
+
+    def compare(title, host, sslmode, *flags, transactions=REQUESTS, round_trips=1):
+        command = ["pgbench", *flags, "-n", "-f", script, "-t", transactions,
+                   f"host={host} port={port} user=postgres sslmode={sslmode} gssencmode=disable"]
         bench.compare(f"PostgreSQL over {title}", command,
-                      lambda output: float(re.search(r"latency average = (\S+) ms", output)[1]) / 1000)
+                      lambda output: float(re.search(r"latency average = (\S+) ms", output)[1]) / 1000 / round_trips,
+                      requests=transactions * round_trips)
+
+    compare("TCP", "127.0.0.1", "disable")
+    compare("TCP, close", "127.0.0.1", "disable", "--connect", round_trips=2)  # the login and the query
+    compare("TLS", "127.0.0.1", "require", transactions=2 * REQUESTS)  # pgbench logs in twice, in more steps
+    if has_unix_streams():
+        compare("a Unix stream", data, "disable")
 
 
 def has_unix_streams():
@@ -166,12 +174,14 @@ def has_unix_streams():
 
 
 def test_redis(cleanup):
-    bench, port = Bench(cleanup), free_port()
+    bench, port, secure = Bench(cleanup), free_port(), free_port()
+    certificate, key = tls_files()
     options = ["--bind", "127.0.0.1", "--port", port, "--save", "", "--enable-debug-command", "yes"]
-    bench.serve("server", port, "redis-server", *options, "--dir", bench.lab.directory)
-    for title, keeps in (("keep", 1), ("close", 0)):
-        command = ["redis-benchmark", "-p", port, "-c", 1, "-k", keeps, "-n", REQUESTS, "--csv",
-                   "debug", "sleep", 0.005]
+    options += ["--tls-port", secure, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    bench.serve("server", secure, "redis-server", *options, "--dir", bench.lab.directory)
+    modes = {"keep": ["-p", port], "close": ["-p", port, "-k", 0], "over TLS": ["-p", secure, "--tls", "--insecure"]}
+    for title, flags in modes.items():
+        command = ["redis-benchmark", *flags, "-c", 1, "-n", REQUESTS, "--csv", "debug", "sleep", 0.005]
         bench.compare(f"redis, {title}", command,
                       lambda output: float(output.splitlines()[-1].split(",")[2].strip('"')) / 1000)
 
