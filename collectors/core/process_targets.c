@@ -10,7 +10,7 @@ enum { PAUSE_FACTOR = 500, MAX_MEMBERS = 1 << 18 };
 typedef struct {
     uint32_t pid;
     uint64_t added_ns;
-} Member;
+} TargetMember;
 
 typedef struct {
     Members *members; // only for the loop, and unless the search is abandoned
@@ -33,9 +33,9 @@ typedef struct {
 } TargetSearch;
 
 static void add_member(Members *members, uint32_t pid) {
-    Member *member = dict_put(&members->by_pid, &pid, sizeof pid, sizeof *member);
+    TargetMember *member = dict_put(&members->by_pid, &pid, sizeof pid, sizeof *member);
     if (member)
-        *member = (Member){.pid = pid, .added_ns = monotonic_ns()};
+        *member = (TargetMember){.pid = pid, .added_ns = monotonic_ns()};
 }
 
 static void follow_process(Members *members, Tasks *tasks, TaskRecord record) {
@@ -86,7 +86,7 @@ static void update_members(Members *members, const TargetSearch *search) {
     FOR_EACH (match, members->matches)
         has_new_matches |= !members_have(members, (uint32_t)match->pid);
     ProcessList staying = has_new_matches ? members->families : search->scan.all;
-    for (Member *member = dict_oldest(&members->by_pid), *next; member; member = next) {
+    for (TargetMember *member = dict_oldest(&members->by_pid), *next; member; member = next) {
         next = dict_next(member);
         if (member->added_ns < search->started_ns && !process_find(staying, (pid_t)member->pid))
             dict_remove(&members->by_pid, member);

@@ -18,7 +18,7 @@ typedef struct {
     size_t cpu_slots;
     SideRecorder *recorder;
     Error error;
-} Loading;
+} ProgramLoad;
 
 typedef struct {
     uint64_t time_ns; // 0 once it is used
@@ -101,12 +101,12 @@ void runtime_feed_refresh(RuntimeFeed *self) {
 }
 
 static void load(Job *job) {
-    Loading *loading = (Loading *)job;
+    ProgramLoad *loading = (ProgramLoad *)job;
     side_recorder_open(&loading->recorder, loading->cpu_slots, &loading->error);
 }
 
 static void on_loaded(Job *job) {
-    Loading *loading = (Loading *)job;
+    ProgramLoad *loading = (ProgramLoad *)job;
     RuntimeFeed *self = loading->feed;
     if (job->is_abandoned) {
         side_recorder_close(loading->recorder);
@@ -128,12 +128,12 @@ static void on_loaded(Job *job) {
 static void start_loading(RuntimeFeed *self) {
     if (self->loading.job || monotonic_ns() < self->retry_ns)
         return;
-    Loading *loading = malloc(sizeof *loading);
+    ProgramLoad *loading = malloc(sizeof *loading);
     if (!loading)
         return;
-    *loading = (Loading){.job = {.run = load, .done = on_loaded},
-                         .feed = self,
-                         .cpu_slots = (size_t)self->context->cpus.slot_count};
+    *loading = (ProgramLoad){.job = {.run = load, .done = on_loaded},
+                             .feed = self,
+                             .cpu_slots = (size_t)self->context->cpus.slot_count};
     chore_start(&self->loading, &loading->job);
 }
 

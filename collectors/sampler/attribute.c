@@ -48,7 +48,7 @@ static bool charge_request(const SampleOrigin *origin, const Sampler *sampler,
     RequestOwner owner;
     if (!read_number(sampler->request_device, sample, &id.device) ||
         !read_number(sampler->request_sector, sample, &id.sector) ||
-        !requests_find_owner(origin->requests, id, &owner))
+        !block_requests_find_owner(origin->requests, id, &owner))
         return false;
     charge->cgroup_id = owner.cgroup_id;
     charge->pid = owner.task.pid;

@@ -38,9 +38,9 @@ static int plan_step(RequestStepPlan *plan, RequestStep step, const Catalog *cat
     return 0;
 }
 
-int requests_plan(RequestsPlan *plan, const Catalog *catalog, bool follows_writeback,
-                  Error *error) {
-    RequestsPlan whole = {0};
+int block_requests_plan(BlockRequestsPlan *plan, const Catalog *catalog, bool follows_writeback,
+                        Error *error) {
+    BlockRequestsPlan whole = {0};
     for (RequestStep step = 0; step < (follows_writeback ? REQUEST_STEPS : WRITEBACK_STARTED);
          step++)
         TRY(plan_step(&whole.steps[step], step, catalog, error));
@@ -107,7 +107,7 @@ static void take_record(void *data, const struct perf_event_header *record, UNUS
     }
 }
 
-bool requests_find_owner(BlockRequests *requests, RequestId id, RequestOwner *owner) {
+bool block_requests_find_owner(BlockRequests *requests, RequestId id, RequestOwner *owner) {
     RequestOwner *queued = dict_get(&requests->queued, &id, sizeof id);
     const RequestOwner *found = queued ?: dict_get(&requests->issued, &id, sizeof id);
     if (!found)
@@ -125,7 +125,7 @@ static bool spec_for(void *side, UNUSED int cpu, PerfSpec *spec) {
     return true;
 }
 
-void requests_add_sources(BlockRequests *requests) {
+void block_requests_add_sources(BlockRequests *requests) {
     FOR_EACH_SOURCE (side, requests)
         if (side->plan.is_wanted && !side->source)
             side->source = stream_add(requests->stream, &(Source){.ring = RING_LARGE,
@@ -134,7 +134,7 @@ void requests_add_sources(BlockRequests *requests) {
                                                                   .data = side});
 }
 
-void requests_apply(BlockRequests *requests, const RequestsPlan *plan) {
+void block_requests_apply(BlockRequests *requests, const BlockRequestsPlan *plan) {
     FOR_EACH_SOURCE (side, requests) {
         side->plan = plan->steps[side->step];
         if (!side->plan.is_wanted)
@@ -148,14 +148,14 @@ void requests_apply(BlockRequests *requests, const RequestsPlan *plan) {
     }
 }
 
-int requests_error(const BlockRequests *requests) {
+int block_requests_error(const BlockRequests *requests) {
     FOR_EACH_SOURCE (side, requests)
         if (side->plan.is_wanted && (!side->source || side->source->error))
             return side->source ? side->source->error : -ENOMEM;
     return 0;
 }
 
-void requests_init(BlockRequests *requests, Stream *stream) {
+void block_requests_init(BlockRequests *requests, Stream *stream) {
     requests->stream = stream;
     for (RequestStep step = 0; step < REQUEST_STEPS; step++)
         requests->sources[step] = (struct RequestSource){.requests = requests, .step = step};
@@ -164,6 +164,6 @@ void requests_init(BlockRequests *requests, Stream *stream) {
     requests->writers = (Dict){.limit = MAX_WRITERS};
 }
 
-void requests_close(BlockRequests *requests) {
-    requests_apply(requests, &(RequestsPlan){0});
+void block_requests_close(BlockRequests *requests) {
+    block_requests_apply(requests, &(BlockRequestsPlan){0});
 }

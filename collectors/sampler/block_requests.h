@@ -30,10 +30,11 @@ typedef struct {
 
 typedef struct {
     RequestStepPlan steps[REQUEST_STEPS];
-} RequestsPlan;
+} BlockRequestsPlan;
 
 // The cgroups that write-back names are those of v2.
-int requests_plan(RequestsPlan *plan, const Catalog *catalog, bool follows_writeback, Error *error);
+int block_requests_plan(BlockRequestsPlan *plan, const Catalog *catalog, bool follows_writeback,
+                        Error *error);
 
 typedef struct BlockRequests {
     Stream *stream;
@@ -48,17 +49,17 @@ typedef struct BlockRequests {
     Dict writers; // the cgroup that each worker writes back for
 } BlockRequests;
 
-void requests_init(BlockRequests *requests, Stream *stream);
-void requests_close(BlockRequests *requests);
+void block_requests_init(BlockRequests *requests, Stream *stream);
+void block_requests_close(BlockRequests *requests);
 
 // Keeps the sources that both plans have.
-void requests_apply(BlockRequests *requests, const RequestsPlan *plan);
+void block_requests_apply(BlockRequests *requests, const BlockRequestsPlan *plan);
 
 // Adds the sources that are missing; before stream_sync.
-void requests_add_sources(BlockRequests *requests);
+void block_requests_add_sources(BlockRequests *requests);
 
 // Why some source is missing on some CPU, or 0.
-int requests_error(const BlockRequests *requests);
+int block_requests_error(const BlockRequests *requests);
 
 typedef struct {
     uint64_t device;
@@ -72,4 +73,4 @@ typedef struct {
 } RequestOwner;
 
 // False if it is unknown.
-bool requests_find_owner(BlockRequests *requests, RequestId id, RequestOwner *owner);
+bool block_requests_find_owner(BlockRequests *requests, RequestId id, RequestOwner *owner);

@@ -210,7 +210,7 @@ static EventState judge(Running *running, uint64_t now_ns, Error *reason) {
     EventState of_probes = judge_probes(running, reason);
     if (of_probes != STATE_COUNTING)
         return of_probes;
-    int problem = sampler->request_device.kind ? requests_error(running->requests) : 0;
+    int problem = sampler->request_device.kind ? block_requests_error(running->requests) : 0;
     if (problem < 0) {
         error_format(reason, "can't follow block requests: %s; trying again", strerror(-problem));
         return STATE_FAILED;

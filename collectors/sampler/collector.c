@@ -23,7 +23,7 @@ static void set_defaults(void *settings, UNUSED Arena *arena, UNUSED bool is_sid
 typedef struct {
     VECTOR(Running) running;
     Placing placing;
-    RequestsPlan requests_plan;
+    BlockRequestsPlan requests_plan;
     BlockRequests *requests; // passes from each instance to the next
     RecordsObserver records_observer;
     Observer observer;
@@ -124,8 +124,8 @@ static int plan_requests(Instance *self, const Preparation *preparation, Error *
     }
     if (!is_needed)
         return 0;
-    RequestsPlan *plan = &state->requests_plan;
-    int result = requests_plan(plan, &self->setup->catalog, follows_writeback, error);
+    BlockRequestsPlan *plan = &state->requests_plan;
+    int result = block_requests_plan(plan, &self->setup->catalog, follows_writeback, error);
     FOR_EACH (running, state->running)
         if (result < 0 && needs_requests(running))
             checks_refuse(running, status_of_problem(result), error->message);
@@ -188,7 +188,7 @@ static void open_missing(void *data) {
         running_open_profile(running, NULL);
         running_add_sources(running);
     }
-    requests_add_sources(state->requests);
+    block_requests_add_sources(state->requests);
     records_sync(self->context->records);
     FOR_EACH (running, state->running)
         running_follow_probes(running, false);
@@ -237,7 +237,7 @@ static void sampler_start(Instance *self, Instance *old) {
     if (before)
         SWAP(state->requests, before->requests);
     else
-        requests_init(state->requests, &context->records->stream);
+        block_requests_init(state->requests, &context->records->stream);
     state->records_observer.on_tasks_known = open_missing;
     state->records_observer.on_task = follow_task;
     state->records_observer.data = self;
@@ -257,7 +257,7 @@ static void sampler_start(Instance *self, Instance *old) {
         take_over(state, before);
     context->stacks->unwinding.on_settled = open_missing;
     context->stacks->unwinding.data = self;
-    requests_apply(state->requests, &state->requests_plan);
+    block_requests_apply(state->requests, &state->requests_plan);
     open_missing(self);
     publish(self);
 }
@@ -307,7 +307,7 @@ static void sampler_close(Instance *self) {
         unwinding->on_settled = NULL;
     workloads_leave(&state->observer);
     if (state->requests && self->is_running)
-        requests_close(state->requests);
+        block_requests_close(state->requests);
     free(state->requests);
     records_leave(&state->records_observer);
 }
