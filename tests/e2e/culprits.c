@@ -169,10 +169,15 @@ TEST(a_burst_is_first_served_as_zero_and_comes_whole_after_the_warm_up) {
     assert_delays_sum_to_the_waits(exporter->last, "/victim");
 }
 
+// Urgent ones would starve the exporter as it starts: they take its scheduling group's weight to
+// their own CPU.
 TEST(once_names_a_culprit_at_once) {
-    start_victim();
-    cgroup_create("/batch");
-    work_urgently("/batch", ARGS("burn", "1000000"));
+    const char *cgroups[] = {"/victim", "/batch"};
+    for (size_t i = 0; i < ARRAY_SIZE(cgroups); i++) {
+        cgroup_create(cgroups[i]);
+        Process *work = work_start(cgroups[i], online_cpus() - 1, ARGS("burn", "1000000"));
+        WAIT_UNTIL(strstr(process_out(work), "started"));
+    }
     const char *text = process_output(
         exporter_command((Launch){.flags = ARGS("once", "--collector.scheduler", "--duration=200ms",
                                                 "--format=prometheus")}));
