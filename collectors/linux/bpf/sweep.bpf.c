@@ -311,8 +311,7 @@ static __always_inline void rehearse_copy(SweepArea *area, struct task_struct *t
         (switches_of((THREAD *)task) - last->switches) * SHORT_SLEEP_NS < area->interval_ns)
         return;
     __u64 sp = 0;
-    bpf_probe_read_kernel(&sp, sizeof sp,
-                          (__u64 *)bpf_task_pt_regs(task) + REGISTER_SP);
+    bpf_probe_read_kernel(&sp, sizeof sp, (__u64 *)bpf_task_pt_regs(task) + REGISTER_SP);
     __u64 end = 0;
     bpf_find_vma(task, sp, note_stack_end, &end, 0);
     if (end)
