@@ -83,7 +83,13 @@ compare_memory() {
 # run_guests [GUEST [PLAN]]: a skip is a failure here, and so is a guest that doesn't finish.
 run_guests() {
     local guest guests=(6.1 6.1-v1 5.10 6.12 6.12-latest newest newest-rt x86-2 x86-240) log=$logs/guests.log
-    (($# > 0)) && guests=("$1")
+    if (($# > 0)); then
+        guests=("$1")
+    elif [[ -e $cache/kernel-6.12.122 ]]; then
+        guests+=(6.12.122)
+    else
+        echo "dev: Debian no longer has Linux 6.12.122, so no guest hides a counter's times" >&2
+    fi
     pack_initramfs aarch64 "$sysroot" "$root/build-vm" perf prlimit python3 setpriv
     [[ ${guests[*]} == *x86* ]] && pack_initramfs x86_64 / "$root/build"
     # The first takes longest, so it starts first and keeps a CPU.

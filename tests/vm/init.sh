@@ -15,6 +15,9 @@ echo 2 >/proc/sys/kernel/perf_event_paranoid
 echo 2048 >/proc/sys/fs/inotify/max_queued_events # a test overflows it, which is slow here
 ip link set lo up
 echo "guest: Linux $(uname -r)"
+case $(uname -r) in
+6.12.122+*) export TEST_BPF_LACKS_TIMES=1 ;;
+esac
 
 # run ENGINE PROGRAM...
 run() {
@@ -96,9 +99,11 @@ case $plan in
     run events vm_native
     check_bpf
     ;;
-6.12-latest)
-    export TEST_BPF_LACKS_TIMES=1
-    check_bpf
+6.12-latest) check_bpf ;;
+6.12.122)
+    TEST_FILTER='known_*' run bpf vm_hardware
+    TEST_FILTER='twelve_cgroup_*' run bpf vm_hardware
+    TEST_FILTER='doctor_*' run bpf vm_kernel
     ;;
 5.10 | newest)
     check_probes

@@ -94,6 +94,10 @@ prepare_guest() {
     fetch_kernel x86 '6\.1\.0-[0-9]+' "\$p" amd64
     fetch_kernel 6.12 '6\.12\.[0-9]+\+deb12' 1p
     fetch_kernel 6.12-latest '6\.12\.[0-9]+\+deb12' "\$p"
+    # The one release that hides a counter's times from BPF. Debian keeps old ones only for a while.
+    if arm_apt apt-cache show linux-image-6.12.122+deb12-cloud-arm64 >/dev/null 2>&1; then
+        fetch_kernel 6.12.122 '6\.12\.122\+deb12' 1p
+    fi
     use_other_releases
     fetch_kernel 5.10 '5\.10\.0-[0-9]+' "\$p"
     fetch_kernel newest '[0-9.]+\+deb13' "\$p"
