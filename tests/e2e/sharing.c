@@ -113,16 +113,16 @@ TEST(a_command_line_that_hangs_takes_one_worker_and_no_other_target) {
 }
 
 // The record of the rename is lost, and nothing that the thread does afterwards is one for the
-// source of names.
+// source of names. Its first samples under the new name come in the same drain as the full ring.
 static void rename_in_a_gap(const char *more_samplers) {
     cgroup_create("/a");
     Exporter *exporter = SAMPLING(TEXT(
         "{name: s, event: 'syscalls:sys_enter_getppid', by: [cgroup, comm]}%s", more_samplers));
     const char *dir = scratch_directory();
-    Process *work =
-        work_start("/a", 0,
-                   ARGS("name", "old", "getppid", "5", "await", TEXT("%s/flood", dir), "spawn",
-                        "3000", "name", "new", "stop", "steady", TEXT("%s/end", dir)));
+    Process *work = work_start("/a", 0,
+                               ARGS("name", "old", "getppid", "5", "await", TEXT("%s/flood", dir),
+                                    "spawn", "3000", "name", "new", "getppid", "100", "stop",
+                                    "steady", TEXT("%s/end", dir)));
     WAIT_UNTIL(metric(scrape(exporter), "perf_sampled_s_total{comm='old'}") == 5);
     const char *exporters_state = TEXT("/proc/%d/stat", exporter->process->pid);
     REQUIRE(kill(exporter->process->pid, SIGSTOP) == 0);

@@ -81,14 +81,15 @@ static void note_gap(RingSet *set) {
 
 // The kernel reports a loss only with the ring's next record, and other CPUs' records come before
 // that. So the gap is taken to start with a full ring's last record, and to last for that drain.
+// It is noted after each record, since the next may be a sample in a ring of another kind.
 static void follow_gaps(CpuRing *ring, const struct perf_event_header *record) {
     RingSet *set = ring->set;
+    if (ring->bytes_to_gap > 0) {
+        ring->bytes_to_gap -= MIN(ring->bytes_to_gap, record->size);
+        set->is_in_gap |= ring->bytes_to_gap == 0;
+    }
     if (set->is_in_gap || record->type == PERF_RECORD_LOST)
         note_gap(set);
-    if (ring->bytes_to_gap == 0)
-        return;
-    ring->bytes_to_gap -= MIN(ring->bytes_to_gap, record->size);
-    set->is_in_gap |= ring->bytes_to_gap == 0;
 }
 
 static Cursor begin_draining(CpuRing *ring) {
@@ -97,9 +98,7 @@ static Cursor begin_draining(CpuRing *ring) {
     return (Cursor){.ring = &ring->ring, .data = ring};
 }
 
-static void take_record(const struct perf_event_header *record, void *data) {
-    CpuRing *ring = data;
-    follow_gaps(ring, record);
+static void hand_to_source(const CpuRing *ring, const struct perf_event_header *record) {
     uint64_t id = record_event_id(record);
     Source *source = LIST_FIRST(&ring->set->sources);
     while (source && (source->events[ring->cpu].id != id || !source->events[ring->cpu].perf))
@@ -120,6 +119,11 @@ static void take_record(const struct perf_event_header *record, void *data) {
             any->may_have_lost = true;
     }
     source->take(source->data, record, ring->cpu, event->scale);
+}
+
+static void take_record(const struct perf_event_header *record, void *ring) {
+    hand_to_source(ring, record);
+    follow_gaps(ring, record);
 }
 
 void stream_drain(Stream *stream) {
