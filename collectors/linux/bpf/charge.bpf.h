@@ -186,6 +186,16 @@ __noinline int find_shares(bool is_swept, __u32 cpu_number, __u64 since_ns, __u6
     return (int)charge->shares.count;
 }
 
+// 1 or 0. With a branch for each share, the verifier may follow every combination, and give up.
+static __always_inline __u64 is_own_share(const WaitCharge *charge, __u32 i) {
+    __u64 difference = charge->shares.holders[i] ^ charge->payer.innermost;
+    __u64 negated = -difference;
+    barrier_var(negated); // or clang makes a branch of it, and likewise below
+    __u64 is_own = 1 - ((difference | negated) >> 63);
+    barrier_var(is_own);
+    return is_own;
+}
+
 // Turns the ticks into parts of the wait. They also cover the time under a quota, which is no wait,
 // and in which only others can have held the CPU. So the task's own cgroup keeps all its time, and
 // the others share the rest. The first share gets what rounding leaves.
@@ -197,10 +207,9 @@ __noinline int scale_shares(bool is_swept) {
     __u64 own_ticks = 0;
     __u64 other_ticks = 0;
     for (__u32 i = 0; i <= HOLDERS && i < shares->count; i++) {
-        if (shares->holders[i] == charge->payer.innermost)
-            own_ticks += shares->parts[i];
-        else
-            other_ticks += shares->parts[i];
+        __u64 is_own = is_own_share(charge, i);
+        own_ticks += is_own * shares->parts[i];
+        other_ticks += (1 - is_own) * shares->parts[i];
     }
     __u64 own_ns = own_ticks << TICK_BITS;
     if (own_ns > charge->waited_ns || other_ticks == 0)
@@ -208,10 +217,9 @@ __noinline int scale_shares(bool is_swept) {
     __u64 scaled_ns_per_tick = other_ticks ? ((charge->waited_ns - own_ns) << 16) / other_ticks : 0;
     shares->parts[0] = charge->waited_ns;
     for (__u32 i = 1; i <= HOLDERS && i < shares->count; i++) {
-        if (shares->holders[i] == charge->payer.innermost)
-            shares->parts[i] = own_ns;
-        else
-            shares->parts[i] = shares->parts[i] * scaled_ns_per_tick >> 16;
+        __u64 is_own = is_own_share(charge, i);
+        __u64 scaled_ns = shares->parts[i] * scaled_ns_per_tick >> 16;
+        shares->parts[i] = is_own * own_ns + (1 - is_own) * scaled_ns;
         shares->parts[0] -= shares->parts[i];
     }
     return 0;
