@@ -241,14 +241,6 @@ static bool add_register(Rules *rules, Dwarf_Frame *frame, int number) {
                               number);
     if (number == REGISTER_FP)
         rules->frame_pointer_offset = (int32_t)ops[1].number;
-#ifndef __x86_64__
-    // glibc's _dl_runtime_resolve leaves out of its CFA the return address that the PLT has pushed.
-    if (number == REGISTER_LR && ops[1].number == 8) {
-        Dwarf_Op above[] = {ops[0], {.atom = DW_OP_plus_uconst, .number = 16}};
-        if (!add_expression(rules, above, ARRAY_SIZE(above), false, REGISTER_SP))
-            return false;
-    }
-#endif
     return add(rules, SAVED_NEAR_CFA, (uint64_t)number, ops[1].number);
 }
 
@@ -272,6 +264,29 @@ static bool copy_rules(Rules *rules, Dwarf_Frame *frame) {
 #endif
     return true;
 }
+
+#ifdef __x86_64__
+static bool add_push_of_plt(UNUSED Rules *rules, UNUSED Dwarf_CFI *table) {
+    return true;
+}
+#else
+// glibc's resolvers leave out of their CFA the two words that the PLT has pushed. They are known by
+// a return address above the CFA, of which they tell from their second instruction on.
+static bool add_push_of_plt(Rules *rules, Dwarf_CFI *table) {
+    Dwarf_Frame *frame = NULL;
+    Dwarf_Op room[3];
+    Dwarf_Op *ops = NULL;
+    size_t count = 0;
+    if (dwarf_cfi_addrframe(table, rules->function_start + 4, &frame) == 0)
+        dwarf_frame_register(frame, REGISTER_LR, room, &ops, &count);
+    bool is_resolver = count == 2 && ops[0].atom == DW_OP_call_frame_cfa &&
+                       ops[1].atom == DW_OP_plus_uconst && ops[1].number == 8;
+    free(frame);
+    Dwarf_Op above[] = {{.atom = DW_OP_call_frame_cfa},
+                        {.atom = DW_OP_plus_uconst, .number = PLT_PUSHED_BYTES}};
+    return !is_resolver || add_expression(rules, above, ARRAY_SIZE(above), false, REGISTER_SP);
+}
+#endif
 
 // Whether the function's own entry says that it ends before the address.
 static bool ends_before(const Cfi *cfi, const ElfFile *file, CfiRow row, uint64_t address) {
@@ -299,7 +314,7 @@ int cfi_rules_at(const Cfi *cfi, const ElfFile *file, uint64_t address, RulesDra
     int result = 0;
     // A damaged rule can have libdw ask for gigabytes, which says nothing of our memory.
     if (!table || dwarf_cfi_addrframe(table, address, &frame) != 0 ||
-        !copy_rules(&draft->rules, frame))
+        !copy_rules(&draft->rules, frame) || !add_push_of_plt(&draft->rules, table))
         result = errno == ENOMEM && !budget_has_slack() ? -ENOMEM : -EBADMSG;
     free(frame);
     dwarf_cfi_end(table);
@@ -412,6 +427,14 @@ bool rules_have_set_frame(const Rules *rules, const Thread *thread) {
            thread->registers[REGISTER_FP] == cfa + (uint64_t)(int64_t)rules->frame_pointer_offset;
 }
 
+// Only on arm64 does a function go on after it has popped its return address, into the link
+// register.
+static bool has_popped_link(const Operation *op, const Thread *thread, uint64_t cfa) {
+    return op->code == SAVED_NEAR_CFA && op->index != REGISTER_PC && !thread->has_lost_sp &&
+           thread->registers[REGISTER_SP] == thread->stack_start &&
+           cfa + (uint64_t)op->number < thread->stack_start;
+}
+
 bool rules_apply(const Rules *rules, Thread *thread) {
     const Operation *op = rules->operations;
     uint64_t cfa = 0;
@@ -430,7 +453,7 @@ bool rules_apply(const Rules *rules, Thread *thread) {
         if (op->code == SAVED_NEAR_CFA ? thread_read(thread, cfa + (uint64_t)op->number, &value)
                                        : evaluate(&op, thread, cfa, &value))
             caller[op->index] = value;
-        else if (op->index == rules->return_register)
+        else if (op->index == rules->return_register && !has_popped_link(op, thread, cfa))
             return false;
     }
     caller[REGISTER_PC] = caller[rules->return_register];

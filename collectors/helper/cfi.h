@@ -11,6 +11,7 @@
 enum { REGISTER_FP = 6, REGISTER_SP = 7, REGISTER_PC = 16 };
 #else
 enum { REGISTER_FP = 29, REGISTER_LR = 30, REGISTER_SP = 31, REGISTER_PC = 32 };
+enum { PLT_PUSHED_BYTES = 16 }; // on its way to the loader, for a function that isn't bound yet
 #endif
 
 // On arm64 a return address may be signed in its upper bits.

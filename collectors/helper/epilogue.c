@@ -179,8 +179,29 @@ static CodePath *next_path(EpilogueSearch *search) {
     return best;
 }
 
+#ifndef __x86_64__
+// The PLT's header pushes what only the loader pops, so the way ahead doesn't tell. It has a
+// landing pad or none, the push, and four instructions more.
+static bool find_layout_of_plt_header(CodeReader *code, uint64_t offset, FrameLayout *layout) {
+    static const uint32_t push = 0xa9bf7bf0; // stp x16, x30, [sp, #-16]!
+    for (uint64_t at = offset - 4 * sizeof push; at <= offset + sizeof push; at += sizeof push) {
+        const uint8_t *bytes = bytes_at(code, at);
+        if (bytes && memcmp(bytes, &push, sizeof push) == 0) {
+            *layout =
+                (FrameLayout){.base = REGISTER_SP, .size = at < offset ? PLT_PUSHED_BYTES : 0};
+            return true;
+        }
+    }
+    return false;
+}
+#endif
+
 bool epilogue_find_layout(CodeReader *code, uint64_t offset, bool is_interrupted,
                           FrameLayout *layout) {
+#ifndef __x86_64__
+    if (is_interrupted && find_layout_of_plt_header(code, offset, layout))
+        return true;
+#endif
     EpilogueSearch search = {.code = code};
     CodePath first = {.sp.base = PLACE_BY_SP, .fp.base = PLACE_BY_FP};
     if (!is_interrupted)

@@ -166,6 +166,10 @@ TEST(stacks_pass_through_the_vdso_signals_vfork_and_the_loader) {
     const char *lazy = folded(exporter, "cpu", "/lazy");
     assert_share(lazy, "*;main;*", "*", 0.98);
     assert_share(lazy, "*;profiled_lazy;[_l]*", "*", 0.5); // _dl_* or ld-linux*
+    // On arm64 the PLT pushes two words that the loader pops, with a few instructions at each end.
+    assert_share(lazy, "*;main;profiled_act;profiled_lazy*", "*profiled_lazy*", 1);
+    assert_lacks(lazy, "[truncated];ld-linux");
+    assert_lacks(lazy, "[unknown]");
 }
 
 TEST(a_frame_beyond_the_copy_is_truncated_and_counted) {
