@@ -23,6 +23,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "schedstat.h"
 
 enum { MIXED_THREADS = 4 };
 
@@ -56,11 +57,8 @@ static uint64_t on_cpu_ns(void) {
 
 // A clock that runs only while this process sleeps.
 static int64_t asleep_ns(void) {
-    char schedstat[128];
-    read_proc("/proc/self/schedstat", schedstat, sizeof schedstat);
-    char *after_run_time = NULL;
-    strtoll(schedstat, &after_run_time, 10);
-    return (int64_t)(monotonic_ns() - on_cpu_ns()) - strtoll(after_run_time, NULL, 10);
+    uint64_t waited_ns = schedstat_waited_ns();
+    return (int64_t)(monotonic_ns() - on_cpu_ns() - waited_ns);
 }
 
 static void join_cgroup(const char *directory) {
@@ -75,6 +73,7 @@ static void ignore(UNUSED int signal) {
 
 // After each way's preparations, which aren't to be counted. A signal breaks the sleep off.
 static void begin(void) {
+    stay_on_this_cpu();
     on_cpu_ns(); // opening it can sleep
     join_cgroup(cgroup);
     asleep_at_start_ns = asleep_ns();
@@ -111,15 +110,12 @@ static pid_t start_reader(int fd) {
     return child;
 }
 
-// In few and long sleeps on one CPU, since schedstat is a little off at each wake-up and migration.
+// In few and long sleeps, since schedstat is a little off at each wake-up.
 static void on_disk(void) {
     static _Alignas(4096) char block[16 << 20];
     memset(block, 1, sizeof block);
     int fd = checked(open(file, O_WRONLY | O_TMPFILE | O_DIRECT, 0600), file);
     start_reader(checked(eventfd(0, 0), "eventfd")); // so that freeing the file is not counted
-    cpu_set_t here = {0};
-    CPU_SET(sched_getcpu(), &here);
-    checked(sched_setaffinity(0, sizeof here, &here), "sched_setaffinity");
     checked((int)pwrite(fd, block, sizeof block, 0), file);
     begin();
     while (!has_slept_enough())

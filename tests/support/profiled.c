@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
+#include "schedstat.h"
 
 // Each stays a function of its own, with a frame of its own.
 #ifdef __clang__
@@ -247,12 +248,7 @@ static APART void *profiled_deep_hang(void *data) {
 
 // The time so far in which this thread has neither run nor waited for a CPU, from some origin.
 static uint64_t blocked_clock_ns(void) {
-    char text[128] = "";
-    FILE *file = fopen("/proc/thread-self/schedstat", "r");
-    if (!file || !fgets(text, sizeof text, file))
-        exit(1);
-    fclose(file);
-    uint64_t waited_ns = strtoull(strchr(text, ' '), NULL, 10);
+    uint64_t waited_ns = schedstat_waited_ns();
     return monotonic_ns() - clock_ns(CLOCK_THREAD_CPUTIME_ID) - waited_ns;
 }
 
@@ -283,6 +279,7 @@ static APART void *profiled_naps_5ms(UNUSED void *data) {
 }
 
 static APART void *profiled_naps_5s(UNUSED void *data) {
+    stay_on_this_cpu();
     measured_ns[2] = take_naps(5 * NS_PER_SECOND, naps_ns * 3 / 4, 0);
     return NULL;
 }
