@@ -157,6 +157,16 @@ TEST(kernel_threads_show_as_system) {
     assert_between(preempted(scrape(exporter), "/a", "system"), 1, INFINITY);
 }
 
+// By the kernel's own account, in the cgroup that give_quota has limited.
+static double kernels_throttled_seconds(void) {
+    const char *v1 = TEXT("/sys/fs/cgroup/cpu%s/cpu.stat", sandbox_path());
+    bool is_v1 = access(v1, F_OK) == 0;
+    const char *stat = read_text(is_v1 ? v1 : TEXT("%s/cpu.stat", sandbox_directory()));
+    const char *line = strstr(stat, is_v1 ? "throttled_time " : "throttled_usec ");
+    REQUIRE(line);
+    return strtod(strchr(line, ' '), NULL) / (is_v1 ? 1e9 : 1e6);
+}
+
 TEST(waiting_under_a_quota_is_no_neighbours_fault) {
     cgroup_create("/a");
     const char *limited = give_quota("/a", 20);
@@ -170,7 +180,9 @@ TEST(waiting_under_a_quota_is_no_neighbours_fault) {
     print_message("throttled %.4f s and waited %.4f s of %.4f\n", throttled,
                   waited(exporter->last, "/a"), usage.wall_seconds);
     assert_near(throttled, usage.wall_seconds - usage.cpu_seconds, 10);
-    assert_between(waited(exporter->last, "/a"), 0, 0.2 * usage.cpu_seconds);
+    // On a busy machine it does wait, for another task's turn to end after each throttling.
+    double unthrottled = usage.wall_seconds - usage.cpu_seconds - kernels_throttled_seconds();
+    assert_between(waited(exporter->last, "/a"), 0, fmax(unthrottled, 0) + 0.2 * usage.cpu_seconds);
     assert_near(metric(scrape(watching), "%s", series), throttled, 1);
     assert_between(waited(watching->last, "/a") - waited(exporter->last, "/a"), -0.015, 0.015);
 }
