@@ -17,6 +17,7 @@ static double sleeps_up_to(const Exposition *exposition, const char *cgroup, con
                   bound);
 }
 
+// The kernel times a sleep from after its timer is set, so none is asked for at a bucket's bound.
 static void assert_sleeps(const Exposition *after) {
     assert_exactly(sleeps_up_to(after, "/a", "0.0025") - sleeps_up_to(after, "/a", "0.001"), 100);
     assert_exactly(sleeps_up_to(after, "/a", "0.005") - sleeps_up_to(after, "/a", "0.0025"), 100);
@@ -37,7 +38,7 @@ TEST(sleeps_go_to_the_sleeper) {
     Exporter *exporter = start_with_schedstats();
     work_start("/b", 0, ARGS("instructions", "100000000000"));
     Process *sleeper = work_start("/a", 0,
-                                  ARGS("realtime", "sleeps", "100", "1000", "sleeps", "100", "4000",
+                                  ARGS("realtime", "sleeps", "100", "1500", "sleeps", "100", "3500",
                                        "name", "done", "sleeps", "1", "100000000"));
     WAIT_UNTIL(strstr(read_text(TEXT("/proc/%d/comm", sleeper->pid)), "done"));
     assert_sleeps(scrape(exporter));
@@ -47,7 +48,7 @@ TEST(sleeps_go_to_the_sleeper) {
 TEST(also_when_it_has_exited) {
     Exporter *exporter = start_with_schedstats();
     kill(exporter->process->pid, SIGSTOP);
-    WORK("/a", 0, "sleeps", "100", "1000", "sleeps", "100", "4000");
+    WORK("/a", 0, "sleeps", "100", "1500", "sleeps", "100", "3500");
     kill(exporter->process->pid, SIGCONT);
     assert_sleeps(scrape(exporter));
 }
@@ -55,8 +56,8 @@ TEST(also_when_it_has_exited) {
 TEST(sleeps_before_a_move_go_to_the_cgroup_of_that_time) {
     Exporter *exporter = start_with_schedstats();
     kill(exporter->process->pid, SIGSTOP);
-    WORK("/b", 0, "sleeps", "50", "4000", "join", cgroup_directory("/a"), "sleeps", "100", "1000",
-         "sleeps", "100", "4000");
+    WORK("/b", 0, "sleeps", "50", "3500", "join", cgroup_directory("/a"), "sleeps", "100", "1500",
+         "sleeps", "100", "3500");
     kill(exporter->process->pid, SIGCONT);
     assert_sleeps(scrape(exporter));
     assert_exactly(sleeps_up_to(exporter->last, "/b", "0.005") -
