@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 
 from podman import STORAGE, Container, base_image, build, host_root
 from support import BUILD, PROFILE_CAPABILITIES, ROOT, SUITE, assert_faults, directory, run, start, subtree
@@ -43,11 +44,11 @@ def confined(*capabilities):
     return ["--cap-drop=ALL", *grants, "--security-opt=no-new-privileges", "--read-only"]
 
 
-def start_app(cleanup, name, parent):
-    """It touches its pages when the returned function is called."""
+def start_app(cleanup, name, parent, rounds=1):
+    """It touches its pages when the returned function is called, which waits for the first round."""
     shared = directory(cleanup)
     mounts = ["-v", f"{BUILD}/tests/workload:/workload:ro", "-v", f"{shared}:/shared:ro"]
-    script = ["name", name, "await", "/shared/go", "faults", PAGES, "await", "/shared/end"]
+    script = ["name", name, "await", "/shared/go", *["faults", PAGES] * rounds, "await", "/shared/end"]
     command = [base_image(), "/workload", "", "-1", *script]
     app = Container(cleanup, name, parent, "--user=1234", *mounts, *command)
     wait_for(lambda: f"Name:\t{name}" in app.status())
@@ -92,14 +93,14 @@ def test_node_agent_as_the_chart_runs_it(cleanup):
 
 
 def test_node_agent_with_profiles_as_the_chart_runs_it(cleanup):
-    _, work = start_app(cleanup, "shop", "libpod_parent")
+    _, work = start_app(cleanup, "shop", "libpod_parent", rounds=500)  # one has only a few samples
     needs = PROFILE_CAPABILITIES
     options = ["--user=0", "--pid=host", *confined(*needs), runtime_default_profile(*needs)]
     agent = start_agent(cleanup, *options, more_flags=["--collector.profile"])
     wait_for(lambda: agent.get("/-/ready"))
     work()
-    profile = agent.get("/debug/pprof/profile?last=5m&format=folded&container=shop")
-    assert ";main;" in profile and "handle_mm_fault" in profile, profile
+    path = "/debug/pprof/profile?last=5m&format=folded&container=shop"
+    wait_for(lambda: re.search(";main;.*handle_mm_fault", agent.get(path)))
     assert values(agent.get("/metrics"), "perf_event_status", "off_cpu", 'state="counting"') == [1]
 
 
